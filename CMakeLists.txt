@@ -1,0 +1,46 @@
+cmake_minimum_required(VERSION 3.22)
+project(plimsoll VERSION 0.1.0 LANGUAGES CXX)
+
+option(PLIMSOLL_TESTS "Build the tests" OFF)
+option(PLIMSOLL_WERROR "Treat warnings as errors" OFF)
+set(PLIMSOLL_CUDA_ARCHITECTURES "" CACHE STRING
+    "Compute capabilities of the CUDA plug-in, such as 90a or 80;120. Empty: no plug-in")
+
+include(cmake/targets.cmake)
+
+find_package(Boost 1.81 REQUIRED CONFIG)
+find_package(CLI11 REQUIRED)
+find_package(CURL REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+
+# One library a folder, lowest layer first.
+plimsoll_library(base base fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
+plimsoll_library(memory memory plimsoll_base)
+plimsoll_library(device device plimsoll_memory ${CMAKE_DL_LIBS})
+plimsoll_library(dry device/dry plimsoll_device)
+plimsoll_library(cpu device/cpu plimsoll_device)
+plimsoll_library(checkpoint checkpoint plimsoll_base CURL::libcurl)
+plimsoll_library(tokenizer text/tokenizer plimsoll_base PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+plimsoll_library(jinja text/jinja plimsoll_base PkgConfig::UTF8PROC)
+plimsoll_library(chat text/chat plimsoll_jinja plimsoll_tokenizer)
+plimsoll_library(models models plimsoll_device plimsoll_checkpoint)
+plimsoll_library(runner runner plimsoll_models)
+plimsoll_library(plan plan plimsoll_runner plimsoll_dry)
+plimsoll_library(engine engine plimsoll_plan plimsoll_cpu plimsoll_chat)
+plimsoll_library(http server/http plimsoll_memory Boost::headers)
+plimsoll_library(server server plimsoll_http plimsoll_engine)
+plimsoll_program(plimsoll src/cli plimsoll_server CLI11::CLI11)
+
+if(PLIMSOLL_CUDA_ARCHITECTURES)
+  include(cmake/cuda.cmake)
+endif()
+
+if(PLIMSOLL_TESTS)
+  include(cmake/tests.cmake)
+endif()

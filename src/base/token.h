@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace plimsoll {
+
+using TokenId = int32_t;
+
+}  // namespace plimsoll

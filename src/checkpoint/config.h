@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json_fwd.h"
+
+namespace plimsoll {
+
+// Typed access to one object of a JSON settings file. A null field counts as absent. A field of
+// the wrong type, or a required one that is absent, throws an Error that names file and field.
+class Config {
+ public:
+  static Config read(const std::filesystem::path& path);
+  static Config parse(std::string_view text, std::string source);
+
+  bool has(std::string_view key) const;
+
+  // T is bool, int64_t, double, std::string, std::vector<int64_t> or std::vector<std::string>.
+  // A list also accepts one bare value.
+  template <typename T>
+  std::optional<T> find(std::string_view key) const;
+  template <typename T>
+  T get(std::string_view key) const;
+  template <typename T>
+  T get_or(std::string_view key, T fallback) const {
+    return find<T>(key).value_or(std::move(fallback));
+  }
+
+  // A whole number from 1 to 2^24, such as a width or a number of layers.
+  int get_count(std::string_view key) const;
+  int get_count_or(std::string_view key, int fallback) const;
+
+  std::optional<Config> section(std::string_view key) const;
+
+  // Throws "<file>: <path.to.key> <problem>".
+  [[noreturn]] void reject(std::string_view key, std::string_view problem) const;
+
+ private:
+  Config(std::shared_ptr<const Json> object, std::string source, std::string key_prefix);
+
+  std::shared_ptr<const Json> object_;
+  std::string source_;
+  std::string key_prefix_;
+};
+
+}  // namespace plimsoll

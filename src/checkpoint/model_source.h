@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace plimsoll {
+
+struct ModelSourceOptions {
+  std::string revision = "main";
+  std::optional<std::filesystem::path> download_dir;  // instead of the standard hub cache
+  // Polled during downloads. Returning true ends one with an Error; what arrived is kept.
+  std::function<bool()> is_cancelled;
+};
+
+// Where a model's files are: a folder, or a repository on the hub seen through the standard cache.
+// Files arrive in stages, so that a model can be planned before its weights are downloaded.
+class ModelSource {
+ public:
+  // `model` is a folder or a hub id. Afterwards config.json is in folder().
+  static std::unique_ptr<ModelSource> open(const std::string& model,
+                                           const ModelSourceOptions& options = {});
+  virtual ~ModelSource() = default;
+
+  virtual const std::filesystem::path& folder() const = 0;
+
+  // Brings the tokenizer, the chat template and generation_config.json, where the model has them.
+  virtual void fetch_text_files() = 0;
+  // Brings the safetensors index and the shards that it names, or the one unsharded file.
+  virtual void fetch_weights() = 0;
+};
+
+}  // namespace plimsoll

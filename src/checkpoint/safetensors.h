@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/bf16.h"
+
+namespace plimsoll {
+
+struct StoredTensor {
+  std::string name;
+  std::string dtype;  // as safetensors spells it: "BF16", "F16", "F32", "I32"
+  std::vector<int64_t> shape;
+  int file_index = 0;
+  int64_t file_offset_bytes = 0;
+  int64_t size_bytes = 0;
+};
+
+// The tensors of a folder: the shards that model.safetensors.index.json names, or
+// model.safetensors. Files are read, never mapped, since mapped pages count as resident.
+class Safetensors {
+ public:
+  // Reads and checks every header. A missing shard or a truncated file throws an Error naming it.
+  explicit Safetensors(const std::filesystem::path& folder);
+  ~Safetensors();
+  Safetensors(const Safetensors&) = delete;
+  Safetensors& operator=(const Safetensors&) = delete;
+
+  const std::map<std::string, StoredTensor, std::less<>>& tensors() const;
+  const StoredTensor* find(std::string_view name) const;
+  const std::filesystem::path& path_of(const StoredTensor& tensor) const;
+
+  // Fills `values` from element `first_element` on, converting F16 and F32 with no more than a
+  // small buffer on the stack. Other types throw. Several threads may read at once.
+  void read_bf16(const StoredTensor& tensor, int64_t first_element, std::span<Bf16> values) const;
+};
+
+}  // namespace plimsoll
