@@ -16,10 +16,16 @@ namespace plimsoll {
 // the wrong type, or a required one that is absent, throws an Error that names file and field.
 class Config {
  public:
+  static constexpr int64_t kLargestTextBytes = int64_t{32} << 20;
+
+  // Both take Python's NaN and Infinity, which are an error only in a field that is read.
   static Config read(const std::filesystem::path& path);
   static Config parse(std::string_view text, std::string source);
 
   bool has(std::string_view key) const;
+  bool has_section(std::string_view key) const;
+  // The fields that are not null, sorted.
+  std::vector<std::string> keys() const;
 
   // T is bool, int64_t, double, std::string, std::vector<int64_t> or std::vector<std::string>.
   // A list also accepts one bare value.
@@ -42,9 +48,13 @@ class Config {
   [[noreturn]] void reject(std::string_view key, std::string_view problem) const;
 
  private:
-  Config(std::shared_ptr<const Json> object, std::string source, std::string key_prefix);
+  // Not Json, whose objects take quadratic time to fill: an index has a key for every tensor.
+  using Tree = nlohmann::json;
 
-  std::shared_ptr<const Json> object_;
+  Config(std::shared_ptr<const Tree> object, std::string source, std::string key_prefix);
+  const Tree* field(std::string_view key) const;
+
+  std::shared_ptr<const Tree> object_;
   std::string source_;
   std::string key_prefix_;
 };

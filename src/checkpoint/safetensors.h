@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/bf16.h"
+#include "checkpoint/file.h"
 
 namespace plimsoll {
 
@@ -39,6 +40,10 @@ class Safetensors {
   // Fills `values` from element `first_element` on, converting F16 and F32 with no more than a
   // small buffer on the stack. Other types throw. Several threads may read at once.
   void read_bf16(const StoredTensor& tensor, int64_t first_element, std::span<Bf16> values) const;
+
+ private:
+  std::vector<File> files_;
+  std::map<std::string, StoredTensor, std::less<>> tensors_;
 };
 
 }  // namespace plimsoll

@@ -1,0 +1,141 @@
+#include "checkpoint/safetensors.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "base/error.h"
+#include "checkpoint/safetensors_header.h"
+#include "checkpoint/shard_index.h"
+
+namespace plimsoll {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Without branches, so that a loop over it vectorises.
+float half_to_float(uint16_t half) {
+  const uint32_t sign = (half & 0x8000U) << 16;
+  const uint32_t magnitude = half & 0x7fffU;
+  const uint32_t exponent_shift = (magnitude >= 0x7c00U ? 255U - 31U : 127U - 15U) << 23;
+  const uint32_t normal = (magnitude << 13) + exponent_shift;
+  const auto subnormal =
+      std::bit_cast<uint32_t>(static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24F);
+  const uint32_t is_subnormal = magnitude < 0x400U ? ~0U : 0U;
+  return std::bit_cast<float>(sign | (subnormal & is_subnormal) | (normal & ~is_subnormal));
+}
+
+template <typename Stored, typename ToFloat>
+void read_converted(const File& file, int64_t offset_bytes, std::span<Bf16> values,
+                    ToFloat to_float) {
+  constexpr size_t kGroup = 16;  // at -O2, g++ vectorises only loops of a fixed length
+  std::array<Stored, 32768 / sizeof(Stored)> buffer;
+  while (!values.empty()) {
+    const auto stored = std::span(buffer).first(std::min(buffer.size(), values.size()));
+    file.read(offset_bytes, std::as_writable_bytes(stored));
+    size_t at = 0;
+    for (; at + kGroup <= stored.size(); at += kGroup) {
+      std::array<Bf16, kGroup> group;
+      for (size_t lane = 0; lane < kGroup; ++lane) {
+        group[lane].bits = to_bf16(to_float(buffer[at + lane])).bits;
+      }
+      std::ranges::copy(group, &values[at]);
+    }
+    for (; at < stored.size(); ++at) values[at] = to_bf16(to_float(buffer[at]));
+    offset_bytes += static_cast<int64_t>(stored.size_bytes());
+    values = values.subspan(stored.size());
+  }
+}
+
+std::vector<std::string> file_names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code failure;
+  for (fs::directory_iterator entry(folder, failure), end; !failure && entry != end;
+       entry.increment(failure)) {
+    if (is_file(entry->path())) names.push_back(entry->path().filename());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+void check_shards_exist(const fs::path& folder, const ShardIndex& shards) {
+  std::vector<fs::path> missing;
+  for (const auto& [shard, names] : shards) {
+    if (!is_file(folder / shard)) missing.push_back(folder / shard);
+  }
+  if (missing.empty()) return;
+  fail(ErrorKind::kNotFound,
+       "the shard {} is missing\n  {} of the {} shards that {} names are present: download or "
+       "copy the rest",
+       missing[0].string(), shards.size() - missing.size(), shards.size(), kShardIndexName);
+}
+
+}  // namespace
+
+Safetensors::Safetensors(const fs::path& folder) {
+  if (!is_file(folder / kShardIndexName)) {
+    if (!is_file(folder / kUnshardedName)) {
+      fail_without_safetensors(folder.string(), file_names_in(folder));
+    }
+    files_.push_back(File::open_to_read(folder / kUnshardedName));
+    tensors_ = read_safetensors_header(files_[0], 0);
+    return;
+  }
+  const ShardIndex shards = read_shard_index(folder / kShardIndexName);
+  check_shards_exist(folder, shards);
+  for (const auto& [shard, names] : shards) {
+    const File& file = files_.emplace_back(File::open_to_read(folder / shard));
+    auto held = read_safetensors_header(file, static_cast<int>(files_.size()) - 1);
+    for (const std::string& name : names) {
+      auto entry = held.extract(name);
+      if (entry.empty()) {
+        fail_input(
+            "{} lacks the tensor {}, which {} places there\n  the files may come from "
+            "different versions of the model: download or copy them again",
+            file.path().string(), name, kShardIndexName);
+      }
+      tensors_.insert(std::move(entry));
+    }
+  }
+}
+
+Safetensors::~Safetensors() = default;
+
+const std::map<std::string, StoredTensor, std::less<>>& Safetensors::tensors() const {
+  return tensors_;
+}
+
+const StoredTensor* Safetensors::find(std::string_view name) const {
+  const auto found = tensors_.find(name);
+  return found == tensors_.end() ? nullptr : &found->second;
+}
+
+const fs::path& Safetensors::path_of(const StoredTensor& tensor) const {
+  return files_.at(tensor.file_index).path();
+}
+
+void Safetensors::read_bf16(const StoredTensor& tensor, int64_t first_element,
+                            std::span<Bf16> values) const {
+  const File& file = files_.at(tensor.file_index);
+  if (tensor.dtype != "BF16" && tensor.dtype != "F16" && tensor.dtype != "F32") {
+    fail_input("{}: {} is stored as {}, but only BF16, F16 and F32 weights are supported",
+               file.path().string(), tensor.name, tensor.dtype);
+  }
+  const int64_t element_bytes = tensor.dtype == "F32" ? 4 : 2;
+  const int64_t element_count = tensor.size_bytes / element_bytes;
+  if (first_element < 0 || std::ssize(values) > element_count - first_element) {
+    fail_input("{}: {} has {} elements, too few to read {} from element {} on",
+               file.path().string(), tensor.name, element_count, values.size(), first_element);
+  }
+  const int64_t offset_bytes = tensor.file_offset_bytes + first_element * element_bytes;
+  if (tensor.dtype == "BF16") {
+    file.read(offset_bytes, std::as_writable_bytes(values));
+  } else if (tensor.dtype == "F16") {
+    read_converted<uint16_t>(file, offset_bytes, values,
+                             [](uint16_t half) { return half_to_float(half); });
+  } else {
+    read_converted<float>(file, offset_bytes, values, [](float value) { return value; });
+  }
+}
+
+}  // namespace plimsoll
