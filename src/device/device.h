@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "device/operations.h"
+#include "device/sizing.h"
+#include "memory/page_mapper.h"
+
+namespace plimsoll {
+
+// The rows and picks to compute. A device may pad the batch's own counts, but never past the next
+// power of two or its limits.
+struct StepExtent {
+  int rows = 0;
+  int picks = 0;
+};
+
+struct HardwareLimits {
+  double read_bytes_per_second = 0;
+  double flops = 0;  // in bf16 products with fp32 sums
+};
+
+// One model's queue of work on a device, used by one thread at a time. Work runs in order. A
+// stream takes no device memory: each operation is given the workspace that Sizing asks for,
+// aligned to 256 bytes and holding anything.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  // Queues one step. `issue` calls the operations below, which see `batch`. If `repeatable`, it
+  // issues the same calls whenever the extent is the same, so a device may replay a recording
+  // instead. A batch without rows is not issued, but still has to be waited for.
+  virtual void launch(const Batch& batch, bool repeatable,
+                      const std::function<void(StepExtent)>& issue) = 0;
+  // Waits for the oldest launched step, and gives one result for each of its picks. At most
+  // DeviceTraits::steps_in_flight steps are launched and not yet waited for.
+  virtual void wait(std::vector<PickResult>& results) = 0;
+
+  virtual void run(const EmbedOp& op) = 0;
+  virtual void run(const LinearOp& op, std::byte* workspace) = 0;
+  virtual void run(const AttentionOp& op, std::byte* workspace) = 0;
+  virtual void run(const GatherOp& op) = 0;
+  virtual void run(const PickOp& op, std::byte* workspace) = 0;
+
+  // Within the device, inside or outside a step.
+  virtual void copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
+  // These wait for all queued work and for the transfer.
+  virtual void upload(std::byte* to, std::span<const std::byte> from) = 0;
+  virtual void download(std::span<std::byte> to, const std::byte* from) = 0;
+
+  // Times the hardware for a fraction of a second, reading the one range and writing the other.
+  virtual HardwareLimits measure_limits(std::span<const std::byte> readable,
+                                        std::span<std::byte> writable) = 0;
+};
+
+// Carries weights to the device, packing them on the way. Each loader thread has its own, and
+// several may write different rows of one matrix at once.
+class WeightWriter {
+ public:
+  virtual ~WeightWriter() = default;
+
+  // Host memory of DeviceTraits::staging_bytes.
+  virtual std::span<Bf16> buffer() = 0;
+  // Stores rows that lie row-major at the start of buffer(). They are in place on return.
+  virtual void write(const Matrix& matrix, int first_row, int row_count) = 0;
+};
+
+// A CPU, a GPU, or a dry stand-in that only counts. It outlives all that it opens.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const Sizing& sizing() const = 0;
+  virtual PageMapper& mapper() = 0;
+
+  virtual std::unique_ptr<WeightWriter> open_writer() = 0;
+  // `storage` has StreamFootprint::storage_bytes. It is mapped from a launch until no step is in
+  // flight, and may be unmapped and lose its contents in between.
+  virtual std::unique_ptr<Stream> open_stream(const StreamSpec& spec, std::byte* storage) = 0;
+};
+
+}  // namespace plimsoll

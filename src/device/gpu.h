@@ -1,0 +1,55 @@
+#pragma once
+
+// What the rest of the program knows of GPUs. The code behind it is a plug-in, loaded at run time,
+// so the program starts where there are no CUDA libraries.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "device/device.h"
+#include "memory/usage_probe.h"
+
+namespace plimsoll {
+
+struct GpuCard {
+  std::string name;
+  int64_t total_bytes = 0;
+  int multiprocessors = 0;
+  int threads_per_multiprocessor = 0;
+};
+
+struct MemoryHolder {
+  int pid = 0;
+  int64_t bytes = 0;
+};
+
+// One GPU. Until open() it has no context and costs the GPU nothing.
+class Gpu : public UsageProbe {
+ public:
+  virtual const GpuCard& card() const = 0;
+  // The other processes that hold memory on it, as far as the driver tells.
+  virtual std::vector<MemoryHolder> other_holders() const = 0;
+  // Creates a private context, which ends with the Device.
+  virtual std::unique_ptr<Device> open() = 0;
+};
+
+struct GpuSearch {
+  std::unique_ptr<Gpu> gpu;
+  bool hardware_is_present = false;
+  std::string problem;  // without a gpu: why, and how to mend it
+};
+
+// The first GPU that CUDA_VISIBLE_DEVICES allows.
+GpuSearch find_gpu();
+
+// A well-known card by its name or a part of it, such as "H100" or "rtx 4090". Throws with the
+// names that it knows.
+GpuCard known_gpu_card(const std::string& name);
+// Stands in where no card is named: its foreign bytes are as large as any known card's.
+GpuCard default_gpu_card();
+
+std::unique_ptr<Sizing> make_gpu_sizing(const GpuCard& card);
+
+}  // namespace plimsoll

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "device/device.h"
+#include "engine/engine_options.h"
+#include "engine/generation.h"
+#include "engine/request.h"
+#include "engine/runtime.h"
+#include "plan/plan.h"
+#include "text/chat/chat_template.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace plimsoll {
+
+struct EngineStats {
+  int running_sequences = 0;
+  int waiting_sequences = 0;
+  int64_t steps = 0;
+  int64_t prompt_tokens = 0;
+  int64_t cached_prompt_tokens = 0;
+  int64_t generated_tokens = 0;
+  int64_t preemptions = 0;
+};
+
+// One model, loaded and stepping on its own thread. Any thread may call it.
+class Engine {
+ public:
+  // Plans, downloads and loads, logging what it decides. Throws before any weight is downloaded
+  // if the model does not fit.
+  Engine(Runtime& runtime, EngineOptions options);
+  // Ends unfinished requests with kUnavailable, and gives all memory back.
+  ~Engine();
+
+  // Throws at once for a request that is invalid (kInvalidInput), can never fit (kDoesNotFit) or
+  // finds the queue or the request memory full (kOverloaded). `on_output` is called on the step
+  // thread when output arrives and none was waiting. It must be quick and must not touch the
+  // Generation. It is never called once the Generation is destroyed.
+  Generation submit(Request request, std::function<void()> on_output = {});
+
+  // Renders and tokenizes a chat. Throws kInvalidInput if the model has no template.
+  std::vector<TokenId> encode_chat(const Json& messages, const ChatRenderOptions& options,
+                                   bool add_special_tokens = false) const;
+
+  // Charges host memory that serving a request needs, or grows such a charge to `bytes`. `what`
+  // names it in the error: kDoesNotFit if so much can never be had, kOverloaded if not now.
+  Reservation charge_request(int64_t bytes, std::string_view what) const;
+  void grow_request_charge(Reservation& charge, int64_t bytes, std::string_view what) const;
+
+  const Tokenizer& tokenizer() const;
+  int vocabulary_size() const;  // the model's rows, which can exceed the tokenizer's size
+  // With the values of the model's generation_config.json.
+  const SamplingParams& default_sampling() const;
+  const Plan& plan() const;
+  EngineStats stats() const;
+  // Nothing while the engine is well; otherwise what is wrong.
+  std::optional<std::string> health_problem() const;
+
+  // Times the device between two steps.
+  HardwareLimits measure_hardware();
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+// Plans from config.json alone: no weight is downloaded, and no GPU context is created. With
+// kCuda and no GPU, it needs a limit or `gpu_name`, and says what it assumed.
+Plan plan_model(const RuntimeOptions& runtime, const EngineOptions& options,
+                const std::optional<std::string>& gpu_name = {});
+
+}  // namespace plimsoll

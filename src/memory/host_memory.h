@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+
+#include "memory/page_mapper.h"
+#include "memory/usage_probe.h"
+
+namespace plimsoll {
+
+class HostMapper final : public PageMapper {
+ public:
+  std::byte* reserve_addresses(int64_t bytes) override;
+  void release_addresses(std::byte* base, int64_t bytes) override;
+  bool map(std::byte* address, int64_t bytes) override;
+  void unmap(std::byte* address, int64_t bytes) override;
+};
+
+class HostProbe final : public UsageProbe {
+ public:
+  // `root` stands for "/".
+  explicit HostProbe(std::filesystem::path root = "/") : root_(std::move(root)) {}
+
+  int64_t process_bytes() const override;
+  // The machine's available memory, or less where a control group's limit is nearer.
+  int64_t free_bytes() const override;
+
+  // VmHWM.
+  int64_t highest_process_bytes() const;
+
+ private:
+  std::filesystem::path root_;
+};
+
+// Keeps the C heap near what is in use. For a program's main(): a library must leave its host's
+// allocator alone.
+void configure_heap();
+
+// Returns the heap's free pages to the system.
+void trim_heap();
+
+}  // namespace plimsoll

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "memory/ledger.h"
+
+namespace plimsoll {
+
+struct PlanLine {
+  Account account{};
+  int64_t floor_bytes = 0;
+  int64_t peak_bytes = 0;
+};
+
+// The floor is what one longest request needs with the smallest step. The peak is the most that
+// any traffic can take. Either can exceed the sum of the lines, where start-up needs more.
+struct PoolPlan {
+  std::string name;  // "the CPU", "GPU 0 (...)", "the host"
+  int64_t limit_bytes = 0;
+  int64_t floor_bytes = 0;
+  int64_t peak_bytes = 0;
+  std::vector<PlanLine> lines;
+};
+
+// What a model will need, and what was decided to make it fit.
+struct Plan {
+  std::string model;
+  std::string architecture;
+  bool fits = false;
+  std::string refusal;  // when it does not fit: the cause, the figures and the next step
+
+  PoolPlan device;               // the pool of the device that computes
+  std::optional<PoolPlan> host;  // the resident set beside a GPU
+
+  int64_t weights_bytes = 0;
+  int64_t kv_bytes_per_token = 0;
+  std::optional<std::string> quantization;
+  int max_model_len = 0;
+  int max_num_batched_tokens = 0;
+  int max_num_seqs = 0;
+  int64_t kv_capacity_tokens = 0;
+  int concurrent_longest_requests = 0;
+
+  // For setting speeds beside the hardware's limits.
+  int64_t bytes_read_per_step = 0;  // the weights, less an embedding table that is only indexed
+  int64_t layer_parameters = 0;     // multiplied for every token
+  int64_t head_parameters = 0;      // multiplied for every sampled token
+
+  // Sentences.
+  std::vector<std::string> decisions;
+  std::vector<std::string> assumptions;
+  std::vector<std::string> warnings;
+};
+
+}  // namespace plimsoll

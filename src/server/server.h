@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/byte_size.h"
+#include "engine/engine.h"
+
+namespace plimsoll {
+
+struct ServerOptions {
+  std::string host = "127.0.0.1";
+  int port = 8000;  // 0: any free port
+  int64_t max_body_bytes = 32 * kMiB;
+};
+
+// The OpenAI-compatible HTTP server.
+class Server {
+ public:
+  // Takes the port at once, so that a busy one is reported before a model is loaded.
+  explicit Server(const ServerOptions& options);
+  // Stops accepting, ends open requests with an error that says so, and joins its threads.
+  ~Server();
+
+  // "http://127.0.0.1:8000", with the port that was really taken.
+  std::string url() const;
+
+  // Starts answering, on its own threads. The runtime and the engine must outlive the Server.
+  // The first of `model_names` is the one that replies carry.
+  void start(Runtime& runtime, Engine& engine, std::vector<std::string> model_names);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace plimsoll
