@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "text/tokenizer/tokenizer.h"
 
@@ -18,6 +19,21 @@ class Detokenizer {
   void push(TokenId token, std::string& text);
   // Appends what was held back, with U+FFFD for an unfinished character.
   void finish(std::string& text);
+
+ private:
+  void push_bytes(std::string_view bytes, std::string& text);
+  void push_fallback_byte(char byte, std::string& text);
+  void end_fallback_run(std::string& text);
+  void write(std::string_view characters, std::string& text);
+
+  const Tokenizer::Parts* parts_;
+  bool skip_special_tokens_;
+  bool at_first_token_;
+  int strips_left_;
+  // An unfinished character, or with byte fallback the current run of byte tokens.
+  std::string held_;
+  size_t held_valid_bytes_ = 0;
+  bool run_is_broken_ = false;
 };
 
 }  // namespace plimsoll

@@ -53,6 +53,9 @@ class Tokenizer {
   struct Parts;
   explicit Tokenizer(std::unique_ptr<const Parts> parts);
 
+  std::vector<TokenId> encode_marked(std::string_view text, std::string marks,
+                                     bool add_special_tokens) const;
+
   std::unique_ptr<const Parts> parts_;
 };
 
