@@ -17,7 +17,9 @@ struct ChatRenderOptions {
   bool continue_final_message = false;
   const Json* tools = nullptr;
   const Json* variables = nullptr;  // an object of extra template variables
-  // Rendering fails with kDoesNotFit rather than hold more heap memory than this.
+  // Rendering fails with kDoesNotFit rather than hold more heap memory than this, its copy of the
+  // inputs and its result included. Allow 8 bytes for each byte of text in the inputs, 512 for each
+  // JSON value in them, and 256 KiB besides.
   int64_t max_memory_bytes = int64_t{64} << 20;
 };
 
@@ -35,6 +37,7 @@ class ChatTemplate {
   ~ChatTemplate();
 
   // `messages` is an array of objects. A failure, raise_exception() included, is kInvalidInput.
+  // Strings in the inputs stay the caller's, but for a message's role if it is a standard one.
   std::vector<TextSpan> render(const Json& messages, const ChatRenderOptions& options) const;
 
  private:
