@@ -1,0 +1,338 @@
+#!/usr/bin/env python3
+"""Make a Hugging Face checkpoint with random weights, for tests and benchmarks.
+
+    make_checkpoint.py Qwen2.5-7B-Instruct out/qwen              # published shape
+    make_checkpoint.py Qwen3-8B out/short --layers 4             # published widths
+    make_checkpoint.py Mistral-7B-v0.1 out/tiny --tiny --set sliding_window=24
+
+A freshly initialised model is a poor test: with zero biases, unit norm scales and nearly uniform
+attention, a wrong engine gives nearly the right answer. These weights are spread so that such a
+fault moves log-probabilities much further than bf16 rounding does.
+"""
+
+import argparse
+import functools
+import json
+import math
+import re
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from pydoc_data.topics import topics
+from typing import Any
+
+import tokenizers
+import torch
+import transformers
+
+Config = dict[str, Any]
+
+CONFIGS = Path(__file__).resolve().parent / "configs"
+MARKER_FILE = "RANDOM_WEIGHTS.txt"
+STORED_DTYPES = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
+
+# Published embedding tables are padded, so an engine must cope with ids that have no token.
+SPARE_ROWS = 64
+LEARNED_TOKENS = 2000
+SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+CHAT_TEMPLATE = (
+    "{% for message in messages %}"
+    "<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+@dataclass(frozen=True)
+class Weight:
+    name: str
+    shape: tuple[int, ...]
+    size_bytes: int
+
+
+def read_config(model: str | Path) -> Config:
+    for path in (CONFIGS / f"{model}.json", Path(model) / "config.json", Path(model)):
+        if path.is_file():
+            config: Config = json.loads(path.read_text())
+            break
+    else:
+        names = ", ".join(sorted(path.stem for path in CONFIGS.glob("*.json")))
+        raise ValueError(f"{model} is neither a config file nor one of: {names}")
+    for key in ("vision_config", "quantization_config", "num_experts", "num_local_experts"):
+        if key in config:
+            raise ValueError(f"{path} has {key}, but only dense 16-bit text models can be made")
+    return config
+
+
+def reshape(config: Config, tiny: bool, layers: int | None, overrides: Config) -> Config:
+    config = dict(config)
+    if tiny:
+        # Heads keep their width, so the kernels and rotary frequencies are the real model's.
+        head_width = (
+            config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+        )
+        heads = 4 if "head_dim" in config | overrides else overrides.get("num_attention_heads", 4)
+        config.update(
+            hidden_size=heads * head_width,
+            intermediate_size=768,
+            num_attention_heads=heads,
+            num_key_value_heads=2,
+            vocab_size=2304,
+        )
+    if layers is None and tiny:
+        layers = 4
+    if layers is not None:
+        if layers < 1:
+            raise ValueError(f"a model needs at least one layer, not {layers}")
+        config["num_hidden_layers"] = layers
+        if "max_window_layers" in config:
+            config["max_window_layers"] = layers
+        if "layer_types" in config:
+            config["layer_types"] = config["layer_types"][:layers]
+    return config | overrides
+
+
+@functools.cache
+def learn_bpe(token_count: int) -> str:
+    """A byte-level BPE as JSON, learned from the English help texts that ship with Python."""
+    pre = tokenizers.pre_tokenizers
+    words = tokenizers.Regex(r" ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s+")
+    bpe = tokenizers.Tokenizer(tokenizers.models.BPE())
+    bpe.normalizer = tokenizers.normalizers.NFC()
+    bpe.pre_tokenizer = pre.Sequence(
+        [pre.Split(words, "isolated"), pre.ByteLevel(add_prefix_space=False, use_regex=False)]
+    )
+    bpe.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=token_count, initial_alphabet=pre.ByteLevel.alphabet(), show_progress=False
+    )
+    bpe.train_from_iterator(topics.values(), trainer)
+    return str(bpe.to_str())
+
+
+def write_tokenizer(out: Path, vocab_size: int) -> Config:
+    """Writes the tokenizer's files and returns the config fields that name its tokens."""
+    first_special = vocab_size - SPARE_ROWS - len(SPECIAL_TOKENS)
+    if first_special < 256:
+        least = vocab_size - first_special + 256
+        raise ValueError(f"vocab_size must be at least {least}, not {vocab_size}")
+    layout = json.loads(learn_bpe(min(LEARNED_TOKENS, first_special)))
+    vocabulary = layout["model"]["vocab"]
+    # No merge leads to these, but they let every id that the model samples decode to a word.
+    for token_id in range(len(vocabulary), first_special):
+        vocabulary[f"Ġw{token_id}"] = token_id
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(layout))
+    tokenizer.add_special_tokens(SPECIAL_TOKENS)
+    tokenizer.save(str(out / "tokenizer.json"), pretty=False)
+
+    end_of_text, _, end_of_turn = SPECIAL_TOKENS
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "eos_token": end_of_turn,
+        "pad_token": end_of_text,
+    }
+    write_json(out / "tokenizer_config.json", settings)
+    (out / "chat_template.jinja").write_text(CHAT_TEMPLATE)
+    return {
+        "bos_token_id": tokenizer.token_to_id(end_of_text),
+        "eos_token_id": tokenizer.token_to_id(end_of_turn),
+    }
+
+
+def list_weights(out: Path, dtype: str) -> list[Weight]:
+    """What transformers expects for the config in `out`. A tied head is not listed."""
+    with torch.device("meta"):
+        config = transformers.AutoConfig.from_pretrained(out)
+        model = transformers.AutoModelForCausalLM.from_config(config)
+    element_bytes = getattr(torch, dtype).itemsize
+    return [
+        Weight(name, tuple(parameter.shape), parameter.numel() * element_bytes)
+        for name, parameter in model.named_parameters()
+    ]
+
+
+def mean_and_deviation(weight: Weight, layers: int) -> tuple[float, float]:
+    module, kind = weight.name.split(".")[-2:]
+    if kind == "bias":
+        return 0.0, 0.2
+    if module == "norm":
+        return 0.0, 1.0  # with scales of one sign, a tied head would only echo its input
+    if module == "q_norm":
+        return 1.7, 0.2  # the norm cancels q_proj's gain, so the gain goes here
+    if len(weight.shape) == 1:
+        return 1.0, 0.2
+    into_residual = 0.5 / math.sqrt(layers)  # rounding errors must not grow with depth
+    gains = {
+        "embed_tokens": 3.0,  # a few likely tokens, as in a trained model
+        "lm_head": 3.0,
+        "q_proj": 1.4,  # attention that favours a few positions
+        "k_proj": 1.4,
+        "o_proj": into_residual,
+        "down_proj": into_residual,
+    }
+    return 0.0, gains.get(module, 1.0) / math.sqrt(weight.shape[1])
+
+
+def draw(weight: Weight, layers: int, seed: int) -> torch.Tensor:
+    """Seeded by name, so the values depend on neither the sharding nor the stored type."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    generator = torch.Generator(device).manual_seed(zlib.crc32(f"{seed} {weight.name}".encode()))
+    values = torch.empty(weight.shape, dtype=torch.float32, device=device)
+    return values.normal_(*mean_and_deviation(weight, layers), generator=generator)
+
+
+def split_into_shards(weights: list[Weight], max_shard_bytes: int) -> dict[str, list[Weight]]:
+    shards: list[list[Weight]] = []
+    room_bytes = 0
+    for weight in weights:
+        if weight.size_bytes > room_bytes:
+            shards.append([])
+            room_bytes = max_shard_bytes
+        shards[-1].append(weight)
+        room_bytes -= weight.size_bytes
+    if len(shards) == 1:
+        return {"model.safetensors": weights}
+    return {
+        f"model-{number:05}-of-{len(shards):05}.safetensors": shard
+        for number, shard in enumerate(shards, start=1)
+    }
+
+
+def write_shard(path: Path, weights: list[Weight], dtype: str, layers: int, seed: int) -> None:
+    """Holds one tensor at a time, where the safetensors package would hold the whole shard."""
+    header: Config = {"__metadata__": {"format": "pt"}}
+    offset = 0
+    for weight in weights:
+        header[weight.name] = {
+            "dtype": STORED_DTYPES[dtype],
+            "shape": weight.shape,
+            "data_offsets": [offset, offset + weight.size_bytes],
+        }
+        offset += weight.size_bytes
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for weight in weights:
+            values = draw(weight, layers, seed).to(getattr(torch, dtype))
+            file.write(values.view(torch.uint8).cpu().numpy().data)
+
+
+def write_weights(out: Path, dtype: str, max_shard_bytes: int, layers: int, seed: int) -> None:
+    weights = list_weights(out, dtype)
+    shards = split_into_shards(weights, max_shard_bytes)
+    with ThreadPoolExecutor(max_workers=8) as pool:
+        jobs = [
+            pool.submit(write_shard, out / name, shard, dtype, layers, seed)
+            for name, shard in shards.items()
+        ]
+    for job in jobs:
+        job.result()
+    if len(shards) > 1:
+        index = {
+            "metadata": {"total_size": sum(weight.size_bytes for weight in weights)},
+            "weight_map": {weight.name: name for name in shards for weight in shards[name]},
+        }
+        write_json(out / "model.safetensors.index.json", index)
+
+
+def write_json(path: Path, value: Config) -> None:
+    path.write_text(json.dumps(value, indent=2) + "\n")
+
+
+def parse_size(size: int | str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMG])(I?))?B?", str(size).upper())
+    if not match:
+        raise ValueError(f"'{size}' is not a size: write it like 500KB, 4GB or 2GiB")
+    number, prefix, binary = match.groups()
+    power = "KMG".index(prefix) + 1 if prefix else 0
+    return int(float(number) * (1024 if binary else 1000) ** power)
+
+
+def prepare_folder(out: Path) -> None:
+    """Clears the weights of an earlier run, and refuses to touch any other model."""
+    old_files = [*out.glob("model*.safetensors*"), *out.glob("config.json")]
+    if old_files and not (out / MARKER_FILE).exists():
+        raise ValueError(f"{out} holds a model that this tool did not make: choose another folder")
+    for path in old_files:
+        path.unlink()
+    out.mkdir(parents=True, exist_ok=True)
+    (out / MARKER_FILE).write_text("These weights are random. make_checkpoint.py drew them.\n")
+
+
+def make_checkpoint(
+    model: str | Path,
+    out: str | Path,
+    *,
+    tiny: bool = False,
+    layers: int | None = None,
+    dtype: str = "bfloat16",
+    max_shard_size: int | str = "4GB",
+    overrides: Config | None = None,
+    seed: int = 0,
+) -> Path:
+    """Writes a checkpoint to the folder `out`, and returns that folder.
+
+    `model` is the name of a file in tools/configs, a config file, or a folder with config.json.
+    `overrides` replace config fields after `tiny` and `layers` have had their effect. A tiny model
+    with no head_dim field widens to keep its head width when they set num_attention_heads.
+    A seed gives different weights on a GPU than on the CPU.
+    """
+    if dtype not in STORED_DTYPES:
+        raise ValueError(f"dtype must be one of {', '.join(STORED_DTYPES)}, not {dtype}")
+    out, overrides, max_shard_bytes = Path(out), overrides or {}, parse_size(max_shard_size)
+    config = reshape(read_config(model), tiny, layers, overrides)
+    prepare_folder(out)
+
+    token_ids = write_tokenizer(out, config["vocab_size"])
+    config.pop("pad_token_id", None)
+    config["dtype" if "dtype" in config else "torch_dtype"] = dtype
+    config |= token_ids | overrides
+    write_json(out / "config.json", config)
+    write_json(out / "generation_config.json", {key: config[key] for key in token_ids})
+    write_weights(out, dtype, max_shard_bytes, config["num_hidden_layers"], seed)
+    return out
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    key, _, value = text.partition("=")
+    try:
+        return key, json.loads(value)
+    except json.JSONDecodeError:
+        example = "head_dim=64 or 'hidden_act=\"silu\"'"
+        raise argparse.ArgumentTypeError(f"'{text}' is not KEY=JSON, like {example}") from None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("model", help="a name from tools/configs, a config file or its folder")
+    parser.add_argument("out", help="the folder to write")
+    parser.add_argument("--tiny", action="store_true", help="four narrow layers, a few MB in all")
+    parser.add_argument("--layers", type=int, help="the number of layers")
+    parser.add_argument("--dtype", choices=STORED_DTYPES, default="bfloat16")
+    parser.add_argument("--max-shard-size", default="4GB", metavar="SIZE")
+    parser.add_argument(
+        "--set",
+        dest="overrides",
+        type=parse_override,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=JSON",
+        help="config fields to replace, after --tiny and --layers",
+    )
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = vars(parser.parse_args())
+    try:
+        out = make_checkpoint(**arguments | {"overrides": dict(arguments["overrides"])})
+    except (ValueError, OSError) as error:
+        parser.exit(1, f"error: {error}\n")
+    size_bytes = sum(path.stat().st_size for path in out.glob("model*.safetensors"))
+    print(f"{out}: {size_bytes / 2**20:,.1f} MiB of random weights")
+
+
+if __name__ == "__main__":
+    main()
