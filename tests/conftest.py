@@ -1,15 +1,42 @@
+import json
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
+
+pytest.register_assert_rewrite("tests.harness")
+
+from tests.harness import devices  # noqa: E402
 
 ROOT = Path(__file__).resolve().parent.parent
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: skipped without a GPU, unless PLIMSOLL_REQUIRE_GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and devices.gpu_count() == 0:
+        devices.lack_gpu("there is no NVIDIA GPU")
+
+
 @pytest.fixture(scope="session")
 def bin_dir():
     return Path(os.environ.get("PLIMSOLL_BUILD_DIR", ROOT / "build")).resolve() / "bin"
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(devices.CPU, id="cpu"),
+        pytest.param(devices.CUDA, id="cuda", marks=pytest.mark.gpu),
+        pytest.param(devices.CUDA_PORTABLE, id="portable", marks=pytest.mark.gpu),
+    ]
+)
+def device(request):
+    """Use it as `serve(bin_dir, model, *device.flags, env=device.env)`."""
+    return request.param
 
 
 @pytest.fixture(scope="session")
@@ -19,3 +46,41 @@ def real_model():
 
     patterns = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors"]
     return Path(snapshot_download(REAL_MODEL, allow_patterns=patterns))
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tmp_path_factory):
+    """`tiny_checkpoint(name, **options)` is a folder that tests share, so copy it to change it."""
+    from tools.make_checkpoint import make_checkpoint
+
+    made = {}
+
+    def make(name, **options):
+        key = json.dumps([name, options], sort_keys=True)
+        if key not in made:
+            made[key] = make_checkpoint(name, tmp_path_factory.mktemp(name), tiny=True, **options)
+        return made[key]
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def full_checkpoint():
+    """`full_checkpoint(name)` has random weights at the published shape.
+
+    They are kept between runs in the folder that PLIMSOLL_CHECKPOINTS names, if it is set.
+    """
+    import torch
+
+    from tools.make_checkpoint import make_checkpoint
+
+    with tempfile.TemporaryDirectory(prefix="plimsoll-checkpoints-") as temporary:
+        home = Path(os.environ.get("PLIMSOLL_CHECKPOINTS") or temporary).resolve()
+
+        def make(name):
+            if not (home / name).exists():
+                make_checkpoint(name, home / f"{name}.partial").rename(home / name)
+                torch.cuda.empty_cache()
+            return home / name
+
+        yield make
