@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/file.h"
+#include "checkpoint/hub_cache.h"
+#include "checkpoint/hub_source.h"
 
 namespace plimsoll {
 namespace {
@@ -60,7 +62,13 @@ std::unique_ptr<ModelSource> ModelSource::open(const std::string& model,
     fail_input("{} is a file: give the model's folder, {}", model,
                fs::absolute(model).parent_path().string());
   }
-  fail(ErrorKind::kNotFound, "there is no folder {}", model);
+  if (is_hub_id(model)) return open_hub_source(model, options);
+  std::error_code failure;
+  if (!fs::exists(model, failure) && failure) {
+    fail_input("cannot look for the folder {}: {}", model, failure.message());
+  }
+  fail(ErrorKind::kNotFound,
+       "there is no folder {}\n  check the path, or give a hub id of the form OWNER/NAME", model);
 }
 
 }  // namespace plimsoll

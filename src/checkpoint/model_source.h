@@ -11,7 +11,8 @@ namespace plimsoll {
 struct ModelSourceOptions {
   std::string revision = "main";
   std::optional<std::filesystem::path> download_dir;  // instead of the standard hub cache
-  // Polled during downloads. Returning true ends one with an Error; what arrived is kept.
+  // Polled during downloads, on the calling thread. Returning true ends one with an Error; what
+  // arrived is kept.
   std::function<bool()> is_cancelled;
 };
 

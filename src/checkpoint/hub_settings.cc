@@ -1,0 +1,97 @@
+#include "checkpoint/hub_settings.h"
+
+#include <pwd.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/files.h"
+
+namespace plimsoll {
+namespace {
+
+namespace fs = std::filesystem;
+
+// An empty variable counts as unset.
+std::optional<std::string> variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr || *value == '\0' ? std::nullopt : std::optional<std::string>(value);
+}
+
+bool is_on(const char* name) {
+  const std::string value = variable(name).value_or("");
+  return std::ranges::any_of(std::initializer_list<const char*>{"1", "on", "yes", "true"},
+                             [&](auto word) { return ::strcasecmp(value.c_str(), word) == 0; });
+}
+
+// A container may run under a user id with no home. The working directory then stands in.
+fs::path home_folder() {
+  if (const std::optional<std::string> home = variable("HOME")) return *home;
+  const passwd* user = ::getpwuid(::getuid());
+  return user != nullptr ? user->pw_dir : ".";
+}
+
+// Variables set in a Dockerfile or a unit file pass through no shell that would expand "~".
+fs::path path_variable(const char* name, const fs::path& fallback) {
+  const std::optional<std::string> value = variable(name);
+  if (!value) return fallback;
+  for (const std::string_view home : {"~/", "$HOME/", "${HOME}/"}) {
+    if ((*value + "/").starts_with(home)) {
+      return home_folder().string() + value->substr(home.size() - 1);
+    }
+  }
+  return *value;
+}
+
+std::chrono::milliseconds seconds_variable(const char* name, double fallback_seconds) {
+  constexpr double kLongestSeconds = 24 * 3600;
+  double seconds = fallback_seconds;
+  if (const std::optional<std::string> value = variable(name)) {
+    char* end = nullptr;
+    seconds = std::strtod(value->c_str(), &end);
+    if (*end != '\0' || !(seconds >= 0.001)) {
+      fail_input("{} must be a number of seconds above 0, not '{}'", name, *value);
+    }
+  }
+  return std::chrono::milliseconds(static_cast<int64_t>(std::min(seconds, kLongestSeconds) * 1000));
+}
+
+void find_token(const fs::path& token_file, HubSettings& settings) {
+  const auto accept = [&](std::optional<std::string> token, std::string source) {
+    if (!token || !settings.token.empty()) return;
+    std::erase_if(*token, [](unsigned char letter) { return letter <= ' '; });
+    settings.token = std::move(*token);
+    settings.token_source = std::move(source);
+  };
+  for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) accept(variable(name), name);
+  accept(try_read_file(token_file), token_file);
+}
+
+}  // namespace
+
+HubSettings HubSettings::from_environment(const std::optional<fs::path>& download_dir) {
+  HubSettings settings;
+  settings.endpoint = variable("HF_ENDPOINT").value_or("https://huggingface.co");
+  while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
+
+  const fs::path caches = path_variable("XDG_CACHE_HOME", home_folder() / ".cache");
+  const fs::path home = path_variable("HF_HOME", caches / "huggingface");
+  const fs::path standard_cache =
+      path_variable("HF_HUB_CACHE", path_variable("HUGGINGFACE_HUB_CACHE", home / "hub"));
+  if (download_dir && download_dir->empty()) fail_input("the download folder's name is empty");
+  settings.cache_folder = fs::absolute(download_dir.value_or(standard_cache));
+  if (!is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) {
+    find_token(path_variable("HF_TOKEN_PATH", home / "token"), settings);
+  }
+
+  settings.offline = is_on(variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE");
+  settings.show_progress = !is_on("HF_HUB_DISABLE_PROGRESS_BARS");
+  settings.lookup_timeout = seconds_variable("HF_HUB_ETAG_TIMEOUT", 10);
+  settings.stall_timeout = seconds_variable("HF_HUB_DOWNLOAD_TIMEOUT", 30);
+  return settings;
+}
+
+}  // namespace plimsoll
