@@ -1,0 +1,95 @@
+#include "cli/flag_values.h"
+
+#include <charconv>
+#include <cmath>
+#include <filesystem>
+#include <optional>
+
+#include "base/byte_size.h"
+#include "base/error.h"
+#include "base/files.h"
+
+namespace plimsoll {
+namespace {
+
+template <typename Number>
+std::optional<Number> read_whole_text(std::string_view text) {
+  Number number{};
+  const char* const end = text.data() + text.size();
+  const auto [rest, status] = std::from_chars(text.data(), end, number);
+  if (status != std::errc() || rest != end) return std::nullopt;
+  return number;
+}
+
+double suffix_factor(std::string_view text) {
+  if (text.ends_with('k')) return 1e3;
+  if (text.ends_with('m')) return 1e6;
+  if (text.ends_with('K')) return kKiB;
+  if (text.ends_with('M')) return kMiB;
+  return 1;
+}
+
+}  // namespace
+
+int parse_count(std::string_view text, int lowest, int highest) {
+  const std::optional<int> count = read_whole_text<int>(text);
+  if (!count || *count < lowest || *count > highest) {
+    fail_input("'{}' is not a whole number from {} to {}", text, lowest, highest);
+  }
+  return *count;
+}
+
+int parse_token_count(std::string_view text, int lowest, int highest) {
+  const double factor = suffix_factor(text);
+  const std::string_view digits = factor == 1 ? text : text.substr(0, text.size() - 1);
+  const double count = read_whole_text<double>(digits).value_or(NAN) * factor;
+  if (!(count >= lowest && count <= highest) || std::abs(count - std::round(count)) > 1e-6) {
+    fail_input("'{}' is not a whole number from {} to {} (8k is 8000, 8K is 8192)", text, lowest,
+               highest);
+  }
+  return static_cast<int>(std::lround(count));
+}
+
+double parse_number(std::string_view text, double lowest, double highest) {
+  const double number = read_whole_text<double>(text).value_or(NAN);
+  if (!(number >= lowest && number <= highest)) {
+    fail_input("'{}' is not a number from {} to {}", text, lowest, highest);
+  }
+  return number;
+}
+
+int64_t parse_size(std::string_view text, int64_t lowest_bytes, int64_t highest_bytes) {
+  const int64_t bytes = parse_byte_size(text);
+  if (bytes < lowest_bytes || bytes > highest_bytes) {
+    fail_input("'{}' is {}: give a size from {} to {}, with its unit", text,
+               format_byte_size(bytes), format_byte_size(lowest_bytes),
+               format_byte_size(highest_bytes));
+  }
+  return bytes;
+}
+
+uint64_t parse_seed(std::string_view text) {
+  const std::optional<uint64_t> seed = read_whole_text<uint64_t>(text);
+  if (!seed) fail_input("'{}' is not a whole number from 0 to {}", text, UINT64_MAX);
+  return *seed;
+}
+
+std::string parse_chat_template(const std::string& text) {
+  constexpr uintmax_t kLargestFileBytes = kMiB;
+  std::error_code no_such_file;
+  const uintmax_t file_bytes = std::filesystem::file_size(text, no_such_file);
+  if (!no_such_file) {
+    if (file_bytes > kLargestFileBytes) {
+      fail_input("{} has {} bytes, and a template may have {}", text, file_bytes,
+                 kLargestFileBytes);
+    }
+    return read_file(text);
+  }
+  // A mistyped path would otherwise become every prompt.
+  if (text.find('{') == std::string::npos) {
+    fail_input("'{}' is neither a file nor a Jinja template", text);
+  }
+  return text;
+}
+
+}  // namespace plimsoll

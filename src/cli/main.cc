@@ -1,0 +1,23 @@
+#include <exception>
+#include <new>
+#include <utility>
+
+#include "base/log.h"
+#include "cli/command_line.h"
+#include "cli/commands.h"
+#include "memory/host_memory.h"
+
+int main(int argc, char** argv) {
+  using namespace plimsoll;
+  configure_heap();
+  try {
+    std::optional<Command> command = parse_command_line({argv + 1, argv + argc});
+    if (!command) return 0;
+    return std::visit([](auto& options) { return execute(std::move(options)); }, *command);
+  } catch (const std::bad_alloc&) {
+    log_error("the system refused memory: free some, or lift `ulimit -v`");
+  } catch (const std::exception& error) {
+    log_error("{}", error.what());
+  }
+  return 1;
+}

@@ -1,0 +1,50 @@
+#pragma once
+
+// What the command line asks for, as plain data.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/engine_options.h"
+#include "engine/runtime_options.h"
+#include "server/server.h"
+
+namespace plimsoll {
+
+struct ModelOptions {
+  RuntimeOptions runtime;
+  EngineOptions engine;
+};
+
+struct ServeOptions {
+  ModelOptions model;
+  ServerOptions server;
+  std::vector<std::string> served_names;  // by default, MODEL as it was typed
+};
+
+struct RunOptions {
+  ModelOptions model;
+  std::optional<std::string> prompt;
+  std::optional<std::string> system;
+  std::optional<double> temperature;
+  std::optional<int> max_tokens;
+};
+
+struct PlanOptions {
+  ModelOptions model;
+  std::optional<std::string> gpu_name;
+  bool json = false;
+};
+
+// What is not set depends on the device.
+struct BenchOptions {
+  ModelOptions model;
+  std::optional<int> prompt_count;
+  std::optional<int> input_tokens;
+  std::optional<int> output_tokens;
+  std::optional<int> prefill_tokens;
+  bool json = false;
+};
+
+}  // namespace plimsoll

@@ -1,0 +1,223 @@
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+
+#include "base/byte_size.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/load.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr int kPollMilliseconds = 50;  // how soon Ctrl+C is noticed
+constexpr size_t kTerminalLineBytes = 4096;
+
+void show(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
+}
+
+// The next piece of standard input, which from a terminal is one line. Empty at the input's end
+// and on an interrupt.
+std::string read_input(const Interrupts& interrupts) {
+  pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
+  std::array<char, kTerminalLineBytes> buffer;
+  while (!interrupts.pending()) {
+    if (poll(&input, 1, kPollMilliseconds) <= 0) continue;
+    const ssize_t bytes = read(STDIN_FILENO, buffer.data(), buffer.size());
+    if (bytes >= 0) return {buffer.data(), static_cast<size_t>(bytes)};
+    if (errno != EINTR && errno != EAGAIN) break;
+  }
+  return {};
+}
+
+std::string without_last_newlines(std::string text) {
+  text.erase(text.find_last_not_of("\r\n") + 1);
+  return text;
+}
+
+class Chat {
+ public:
+  Chat(Engine& engine, const RunOptions& options, const Interrupts& interrupts)
+      : engine_(engine), options_(options), interrupts_(interrupts) {
+    clear();
+  }
+
+  void clear() {
+    messages_ = Json::array();
+    if (options_.system) messages_.push_back(message("system", *options_.system));
+  }
+
+  // Streams the answer, until it ends or is interrupted. A failure leaves the history as it was.
+  void answer(const std::string& question) {
+    Json messages = messages_;
+    messages.push_back(message("user", question));
+    Request request{.prompt = encode_forgetting_oldest(messages),
+                    .sampling = engine_.default_sampling()};
+    const int room_tokens = context_tokens() - static_cast<int>(request.prompt.size());
+    const bool flag_binds = options_.max_tokens && *options_.max_tokens <= room_tokens;
+    request.sampling.max_tokens = flag_binds ? options_.max_tokens : std::nullopt;
+    if (options_.temperature) {
+      request.sampling.temperature = static_cast<float>(*options_.temperature);
+    }
+
+    std::string text;
+    if (stream(engine_.submit(std::move(request)), text) == FinishReason::kLength) {
+      log_warning("the answer was cut at {}",
+                  flag_binds ? fmt::format("--max-tokens {}", *options_.max_tokens)
+                             : fmt::format("the end of the {}-token context", context_tokens()));
+    }
+    messages.push_back(message("assistant", text));
+    messages_ = std::move(messages);
+  }
+
+ private:
+  static Json message(const char* role, const std::string& content) {
+    return {{"role", role}, {"content", content}};
+  }
+
+  int context_tokens() const { return engine_.plan().max_model_len; }
+
+  std::vector<TokenId> encode(const Json& messages) const {
+    int64_t text_bytes = 0;
+    for (const Json& entry : messages) {
+      text_bytes += std::ssize(entry["content"].get_ref<const std::string&>());
+    }
+    const Reservation charge =
+        engine_.charge_request(Tokenizer::encoding_bytes_bound(text_bytes), "the conversation");
+    return engine_.encode_chat(messages, {});
+  }
+
+  // Drops the oldest exchanges until a fair answer has room.
+  std::vector<TokenId> encode_forgetting_oldest(Json& messages) const {
+    const int answer_tokens = std::min(options_.max_tokens.value_or(1024), context_tokens() / 4);
+    const int oldest = options_.system ? 1 : 0;
+    int forgotten = 0;
+    std::vector<TokenId> prompt = encode(messages);
+    while (std::ssize(prompt) + answer_tokens > context_tokens() &&
+           std::ssize(messages) > oldest + 1) {
+      messages.erase(messages.begin() + oldest, messages.begin() + oldest + 2);
+      forgotten += 2;
+      prompt = encode(messages);
+    }
+    if (forgotten > 0 && std::ssize(prompt) < context_tokens()) {
+      log_warning(
+          "the history no longer fits the {}-token context: its {} oldest messages are "
+          "forgotten",
+          context_tokens(), forgotten);
+    }
+    return prompt;
+  }
+
+  std::optional<FinishReason> stream(Generation generation, std::string& text) const {
+    std::optional<FinishReason> reason;
+    GenerationOutput output;
+    while (!output.finished && !interrupts_.pending()) {
+      output = generation.wait(kPollMilliseconds / 1000.0);
+      for (const ChoiceOutput& choice : output.choices) {
+        show(choice.text);
+        text += choice.text;
+        reason = choice.finish_reason;
+      }
+    }
+    show("\n");
+    if (output.error) throw Error(*output.error);
+    return reason;
+  }
+
+  Engine& engine_;
+  const RunOptions& options_;
+  const Interrupts& interrupts_;
+  Json messages_;
+};
+
+void respond_to_line(Chat& chat, const std::string& line) {
+  const bool is_command = line.starts_with('/') && line.find_first_of(" /", 1) == std::string::npos;
+  if (line == "/clear") {
+    chat.clear();
+    show("The history is cleared.\n");
+  } else if (is_command) {
+    show("The commands are /clear and /exit.\n");
+  } else if (line.size() >= kTerminalLineBytes - 1) {
+    log_error("the terminal cuts a line at {} bytes: pipe longer text in", kTerminalLineBytes - 1);
+  } else if (!line.empty()) {
+    try {
+      chat.answer(line);
+    } catch (const Error& error) {
+      log_error("{}", error.what());
+    }
+  }
+}
+
+void converse(Chat& chat, Interrupts& interrupts) {
+  show("Ctrl+C stops an answer, /clear forgets the history, and Ctrl+D or /exit leaves.\n");
+  while (!interrupts.pending()) {
+    show("\n>>> ");
+    const std::string input = read_input(interrupts);
+    if (interrupts.dismiss_ctrl_c()) {
+      show("\nCtrl+D or /exit leaves.\n");
+      continue;
+    }
+    const std::string line = without_last_newlines(input);
+    if (input.empty()) return show("\n");
+    if (line == "/exit") return;
+    respond_to_line(chat, line);
+    interrupts.dismiss_ctrl_c();
+  }
+}
+
+void answer_piped_input(Chat& chat, const Engine& engine, const Interrupts& interrupts) {
+  const int context_tokens = engine.plan().max_model_len;
+  const int64_t most_bytes = int64_t{context_tokens} * engine.tokenizer().longest_token_bytes();
+  constexpr int kCopies = 4;  // a growing string, the message and the rendered chat
+  Reservation charge = engine.charge_request(0, "standard input");
+  std::string text;
+  for (std::string piece; !(piece = read_input(interrupts)).empty(); text += piece) {
+    const int64_t bytes = std::ssize(text) + std::ssize(piece);
+    if (bytes > most_bytes) {
+      fail_input("standard input has more than {}, which cannot fit the {}-token context",
+                 format_byte_size(most_bytes), context_tokens);
+    }
+    engine.grow_request_charge(charge, kCopies * bytes, "standard input");
+  }
+  if (interrupts.pending()) return;
+  text = without_last_newlines(std::move(text));
+  if (text.empty()) fail_input("standard input is empty: give a PROMPT, or chat from a terminal");
+  chat.answer(text);
+}
+
+bool has_piped_input() {
+  int waiting_bytes = 0;
+  return !isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &waiting_bytes) == 0 &&
+         waiting_bytes > 0;
+}
+
+}  // namespace
+
+int execute(RunOptions options) {
+  Interrupts interrupts;
+  Runtime runtime(options.model.runtime);
+  const std::unique_ptr<Engine> engine =
+      load_unless_interrupted(runtime, options.model.engine, interrupts);
+  if (interrupts.pending()) return interrupts.exit_status();
+
+  Chat chat(*engine, options, interrupts);
+  if (options.prompt) {
+    if (has_piped_input()) log_warning("standard input is not read when PROMPT is given");
+    chat.answer(*options.prompt);
+  } else if (isatty(STDIN_FILENO)) {
+    converse(chat, interrupts);
+  } else {
+    answer_piped_input(chat, *engine, interrupts);
+  }
+  return interrupts.pending() ? interrupts.exit_status() : 0;
+}
+
+}  // namespace plimsoll
