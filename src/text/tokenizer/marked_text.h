@@ -38,9 +38,10 @@ class GrowthLimit {
 
   void check(size_t size) const {
     if (size <= most()) return;
-    fail_input("this tokenizer expands the text of {} bytes beyond the limit of {}; send it in "
-               "parts, or normalize it first",
-               text_bytes_, most());
+    fail_input(
+        "this tokenizer expands the text of {} bytes beyond the limit of {}; send it in "
+        "parts, or normalize it first",
+        text_bytes_, most());
   }
 
  private:

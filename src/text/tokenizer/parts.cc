@@ -39,9 +39,10 @@ std::vector<AddedToken> assign_ids(std::vector<AddedToken> listed,
     }
   }
   if (renumbered_count > 0) {
-    log_warning("{} added tokens get other ids than tokenizer.json lists, as they do in the "
-                "`tokenizers` library",
-                renumbered_count);
+    log_warning(
+        "{} added tokens get other ids than tokenizer.json lists, as they do in the "
+        "`tokenizers` library",
+        renumbered_count);
   }
   std::sort(tokens.begin(), tokens.end(), [](auto& a, auto& b) { return a.id < b.id; });
   return tokens;
@@ -115,15 +116,19 @@ int64_t Tokenizer::Parts::resident_bytes() const {
   return static_cast<int64_t>(bytes);
 }
 
-// Tables are built one after another, and one that grows by doubling briefly takes three times its
-// final size. The merges take twice theirs, less the index that comes later.
+// The highest of the phases of loading. A table that grows by doubling briefly takes three times
+// its final size, and the merges are copied once before they get their index.
 int64_t Tokenizer::Parts::loading_bytes() const {
-  const size_t vocabulary_bytes = model.vocabulary().heap_bytes();
-  const size_t growth_bytes =
-      std::max({2 * vocabulary_bytes, (model.heap_bytes() - vocabulary_bytes) / 4,
-                2 * decoding.heap_bytes()});
-  const size_t added_bytes = raw_tokens.heap_bytes() + normalized_tokens.heap_bytes();
-  return resident_bytes() + static_cast<int64_t>(growth_bytes + 3 * added_bytes);
+  const size_t resident = resident_bytes();
+  const size_t vocabulary = model.vocabulary().heap_bytes();
+  const size_t merges = model.heap_bytes() - vocabulary;
+  const size_t finders = raw_tokens.heap_bytes() + normalized_tokens.heap_bytes();
+  return static_cast<int64_t>(std::max({
+      3 * vocabulary + 3 * finders,
+      vocabulary + merges * 4 / 3 + 3 * finders,
+      resident - decoding.heap_bytes() + 3 * finders,
+      resident + 2 * decoding.heap_bytes(),
+  }));
 }
 
 }  // namespace plimsoll

@@ -26,9 +26,9 @@ struct Tokenizer::Parts {
   tokenizing::PreTokenizer pre_tokenizer;
   tokenizing::BpeModel model;
   tokenizing::Frame frame;
-  tokenizing::Vocabulary added;                   // by position in `added_ids`
-  std::vector<TokenId> added_ids;                 // ascending
-  tokenizing::AddedTokenFinder raw_tokens;        // sought before normalization
+  tokenizing::Vocabulary added;                    // by position in `added_ids`
+  std::vector<TokenId> added_ids;                  // ascending
+  tokenizing::AddedTokenFinder raw_tokens;         // sought before normalization
   tokenizing::AddedTokenFinder normalized_tokens;  // sought after it
   std::vector<bool> special;
   std::vector<bool> is_normalized;

@@ -97,9 +97,10 @@ std::optional<ByteRange> Matches::search() {
   if (result < PCRE2_ERROR_NOMATCH && pattern_.has_machine_code_) result = search_with_more_room();
   if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
   if (result < 0) {
-    fail_input("the tokenizer's pattern '{}' gave up on a run of text near byte {} of {} ({}); "
-               "break up or shorten that run",
-               pattern_.source_, offset_, text_.size(), describe_pcre2_error(result));
+    fail_input(
+        "the tokenizer's pattern '{}' gave up on a run of text near byte {} of {} ({}); "
+        "break up or shorten that run",
+        pattern_.source_, offset_, text_.size(), describe_pcre2_error(result));
   }
   const PCRE2_SIZE* offsets = pcre2_get_ovector_pointer(match_data_);
   return ByteRange{offsets[0], offsets[1]};

@@ -44,8 +44,8 @@ class Translator {
   void add_set(std::string_view members, bool negated) {
     if (in_class_ && negated) refuse(2);
     take(2);
-    result_ += in_class_ ? std::string(members)
-                         : fmt::format("[{}{}]", negated ? "^" : "", members);
+    result_ +=
+        in_class_ ? std::string(members) : fmt::format("[{}{}]", negated ? "^" : "", members);
   }
 
   void translate_escape() {

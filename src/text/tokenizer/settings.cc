@@ -15,8 +15,7 @@ constexpr size_t kMaxSteps = 32;
 
 constexpr std::string_view kByteLevelWords =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kWordsOrSigns =
-    R"([\w\x{200C}\x{200D}]+|[^\w\x{200C}\x{200D}\s]+)";
+constexpr std::string_view kWordsOrSigns = R"([\w\x{200C}\x{200D}]+|[^\w\x{200C}\x{200D}\s]+)";
 constexpr std::string_view kPunctuation = R"([\p{P}$+<=>^`|~])";
 
 // A JSON object that names its place in the file when a member is wrong. Null counts as missing.
@@ -161,7 +160,8 @@ Split parse_split(const Node& step) {
   }
   if (type == "Whitespace") return {Pattern::regex(kWordsOrSigns), kRemoved, true};
   if (type == "WhitespaceSplit") return {Pattern::regex(R"(\s)"), kRemoved};
-  if (type == "CharDelimiterSplit") return {Pattern::literal(step.character("delimiter")), kRemoved};
+  if (type == "CharDelimiterSplit")
+    return {Pattern::literal(step.character("delimiter")), kRemoved};
   step.refuse("type");
 }
 

@@ -25,10 +25,10 @@ void check_text_size(size_t bytes) {
 
 void check_memory(std::string_view use, int64_t bytes, int64_t bound_bytes, int token_count) {
   if (bytes + kSettingsBytes <= bound_bytes) return;
-  fail_input("it takes {} {}, but memory is planned for at most {} with {} tokens; it has far "
-             "longer tokens or far more merges than is usual",
-             format_byte_size(bytes + kSettingsBytes), use, format_byte_size(bound_bytes),
-             token_count);
+  fail_input(
+      "it takes {} {}, but memory is planned for at most {} with {} tokens; it has far "
+      "longer tokens or far more merges than is usual",
+      format_byte_size(bytes + kSettingsBytes), use, format_byte_size(bound_bytes), token_count);
 }
 
 }  // namespace
@@ -52,7 +52,7 @@ int64_t Tokenizer::resident_bytes_bound(int64_t vocabulary_size) {
 }
 
 int64_t Tokenizer::loading_bytes_bound(int64_t vocabulary_size) {
-  return 176 * vocabulary_size + 2 * kMiB;
+  return 136 * vocabulary_size + 2 * kMiB;
 }
 
 // GrowthLimit lets n bytes become 3n. The peak is in the merging of one word of that length: the

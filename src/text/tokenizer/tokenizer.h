@@ -21,6 +21,7 @@ class Tokenizer {
   static Tokenizer load(const std::filesystem::path& tokenizer_json);
 
   // Upper bounds on heap memory, for planning and charging before the work is done.
+  // `vocabulary_size` is size() or more. The loading bound includes the resident one.
   static int64_t resident_bytes_bound(int64_t vocabulary_size);
   static int64_t loading_bytes_bound(int64_t vocabulary_size);
   static int64_t encoding_bytes_bound(int64_t text_bytes);
@@ -30,6 +31,7 @@ class Tokenizer {
   ~Tokenizer();
 
   // Special tokens in `text` are recognised. `add_special_tokens` applies the post-processor.
+  // Throws an Error if `text` is not UTF-8.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
   // Encodes the joined spans, but a special token that touches the caller's text stays text.
   std::vector<TokenId> encode(std::span<const TextSpan> spans, bool add_special_tokens) const;

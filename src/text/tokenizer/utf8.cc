@@ -39,9 +39,10 @@ Utf8Prefix scan_utf8(std::string_view bytes) {
 void require_utf8(std::string_view bytes, std::string_view what) {
   const Utf8Prefix prefix = scan_utf8(bytes);
   if (prefix.broken_bytes == 0) return;
-  fail_input("{} is not valid UTF-8: byte 0x{:02X} at offset {} starts no character; convert it "
-             "to UTF-8",
-             what, static_cast<unsigned char>(bytes[prefix.valid_bytes]), prefix.valid_bytes);
+  fail_input(
+      "{} is not valid UTF-8: byte 0x{:02X} at offset {} starts no character; convert it "
+      "to UTF-8",
+      what, static_cast<unsigned char>(bytes[prefix.valid_bytes]), prefix.valid_bytes);
 }
 
 bool is_white_space(char32_t code) {
