@@ -1,41 +1,101 @@
 #include "base/json.h"
 
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
 #include "base/error.h"
 #include "base/files.h"
 
 namespace plimsoll {
 namespace {
 
-void check_depth(std::string_view text, std::string_view source) {
-  int depth = 0;
-  bool in_string = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char letter = text[at];
-    if (in_string) {
-      if (letter == '\\') ++at;
-      in_string = letter != '"';
-    } else if (letter == '"') {
-      in_string = true;
-    } else if (letter == ']' || letter == '}') {
-      --depth;
-    } else if ((letter == '[' || letter == '{') && ++depth > kMaxJsonDepth) {
-      fail_input("{} nests more than {} levels deep at byte {}", source, kMaxJsonDepth, at);
-    }
+// Builds a Json from the parser's events. The library's own builder searches an object for every
+// key that it adds, so one request with many keys could hold a thread for minutes.
+class JsonBuilder {
+ public:
+  explicit JsonBuilder(std::string_view source) : source_(source) {}
+
+  Json take_result() { return std::move(result_); }
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(int64_t value) { return add(value); }
+  bool number_unsigned(uint64_t value) { return add(value); }
+  bool number_float(double value, const std::string& /*spelling*/) { return add(value); }
+  bool string(std::string& value) { return add(std::move(value)); }
+  bool binary(Json::binary_t& value) { return add(std::move(value)); }
+  bool start_array(size_t /*size*/) { return open(); }
+  bool start_object(size_t /*size*/) { return open(); }
+
+  bool key(std::string& name) {
+    open_.back().keys.push_back(std::move(name));
+    return true;
   }
-}
+
+  bool end_array() { return add(close().values); }
+
+  // A repeated key keeps its first place and takes its last value.
+  bool end_object() {
+    Container container = close();
+    Json::object_t members;
+    members.reserve(container.keys.size());  // so that the views of its keys stay valid
+    std::unordered_map<std::string_view, Json*> slots;
+    for (size_t at = 0; at < container.keys.size(); ++at) {
+      if (const auto slot = slots.find(container.keys[at]); slot != slots.end()) {
+        *slot->second = std::move(container.values[at]);
+      } else {
+        members.emplace_back(std::move(container.keys[at]), std::move(container.values[at]));
+        slots.emplace(members.back().first, &members.back().second);
+      }
+    }
+    return add(std::move(members));
+  }
+
+  bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                   const Json::exception& error) {
+    constexpr size_t kLongestDetail = 300;  // the library quotes the last token, however long
+    std::string_view detail = error.what();
+    detail.remove_prefix(detail.find("] ") + 2);
+    fail_input("{} is not valid JSON: {}", source_, detail.substr(0, kLongestDetail));
+  }
+
+ private:
+  struct Container {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool open() {
+    if (std::ssize(open_) == kMaxJsonDepth) {
+      fail_input("{} nests more than {} levels deep", source_, kMaxJsonDepth);
+    }
+    open_.emplace_back();
+    return true;
+  }
+
+  Container close() {
+    Container container = std::move(open_.back());
+    open_.pop_back();
+    return container;
+  }
+
+  bool add(Json value) {
+    (open_.empty() ? result_ : open_.back().values.emplace_back()) = std::move(value);
+    return true;
+  }
+
+  std::string_view source_;
+  std::vector<Container> open_;
+  Json result_;
+};
 
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view source) {
-  check_depth(text, source);
-  try {
-    return Json::parse(text.data(), text.data() + text.size());
-  } catch (const Json::exception& error) {
-    constexpr size_t kLongestDetail = 300;  // the library quotes the last token, however long
-    std::string_view detail = error.what();
-    detail.remove_prefix(detail.find("] ") + 2);
-    fail_input("{} is not valid JSON: {}", source, detail.substr(0, kLongestDetail));
-  }
+  JsonBuilder builder(source);
+  Json::sax_parse(text.data(), text.data() + text.size(), &builder);
+  return builder.take_result();
 }
 
 Json read_json_file(const std::filesystem::path& path) {
