@@ -199,6 +199,7 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
   if (transfer.response.status / 100 == 3) {
     transfer.response.redirect_url = resolve_url(request.url, transfer.response.header("location"));
   }
+  transfer.response.origin = url_origin(request.url);
   return std::move(transfer.response);
 }
 

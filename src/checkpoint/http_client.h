@@ -28,6 +28,7 @@ class TransientError : public Error {
 };
 
 struct HttpResponse {
+  std::string origin;  // who answered
   int status = 0;
   std::map<std::string, std::string, std::less<>> headers;  // names in lower case
   std::string redirect_url;                                 // absolute, or empty

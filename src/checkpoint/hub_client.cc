@@ -182,12 +182,18 @@ void HubClient::fail_refused(const HttpResponse& response, std::string_view revi
   const int status = response.status;
   const std::string_view code = response.header("x-error-code");
   const std::string_view reason = response.header("x-error-message");
-  const std::string answer = fmt::format("{} answered HTTP {}{}{:.300}", origin_, status,
+  const std::string answer = fmt::format("{} answered HTTP {}{}{:.300}", response.origin, status,
                                          reason.empty() ? "" : ": ", reason);
   if (status == 408 || status == 429 || status >= 500) {
     const std::optional<int64_t> wait_seconds = response.count_header("retry-after");
     throw TransientError(answer,
                          wait_seconds ? std::optional(seconds(*wait_seconds)) : std::nullopt);
+  }
+  if (response.origin != origin_ && code.empty()) {
+    fail(ErrorKind::kUnavailable,
+         "cannot get {} of {}: {}\n  the hub keeps the file there: check that your proxy or "
+         "firewall lets {} through",
+         name, repo_id_, answer, response.origin);
   }
   const std::string page = fmt::format("{}/{}", origin_, repo_id_);
   const std::string token_advice =

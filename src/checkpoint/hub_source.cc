@@ -70,8 +70,11 @@ class HubSource final : public ModelSource {
   void fetch_weights() override {
     const std::string index(kShardIndexName);
     const std::string unsharded(kUnshardedName);
-    if (!is_cached(index) && !is_cached(unsharded) && !fetch(index) && !fetch(unsharded)) {
-      fail_without_safetensors(repo_id_, other_weight_files());
+    if (!is_cached(index) && !is_cached(unsharded)) {
+      if (settings_.offline) fail_offline(fmt::format("{} or {}", unsharded, index));
+      if (!fetch(index) && !fetch(unsharded)) {
+        fail_without_safetensors(repo_id_, other_weight_files());
+      }
     }
     if (is_cached(index)) fetch_shards(read_shard_index(folder_ / index));
     has_weights_ = true;
@@ -143,15 +146,17 @@ class HubSource final : public ModelSource {
 
   std::optional<HubFile> look_up(const std::string& name, Patience patience = Patience::kFull) {
     if (cache_.is_marked_absent(commit_, name)) return std::nullopt;
-    if (settings_.offline) {
-      fail(ErrorKind::kNotFound,
-           "{} of {} is not in the cache at {}\n  offline mode is on: unset HF_HUB_OFFLINE to "
-           "download it",
-           name, repo_id_, folder_.string());
-    }
+    if (settings_.offline) fail_offline(name);
     HubLookup lookup = client_.look_up(commit_, name, patience);
     if (lookup.surely_absent) cache_.mark_absent(commit_, name);
     return std::move(lookup.file);
+  }
+
+  [[noreturn]] void fail_offline(std::string_view name) const {
+    fail(ErrorKind::kNotFound,
+         "the cached copy of {} at {} has no {}\n  offline mode is on: unset HF_HUB_OFFLINE to "
+         "download it",
+         repo_id_, folder_.string(), name);
   }
 
   bool fetch(const std::string& name) {
@@ -179,7 +184,7 @@ class HubSource final : public ModelSource {
   std::vector<std::string> other_weight_files() {
     std::vector<std::string> names;
     for (const char* name : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
-      if (is_cached(name) || (!settings_.offline && look_up(name))) names.emplace_back(name);
+      if (is_cached(name) || look_up(name)) names.emplace_back(name);
     }
     return names;
   }
