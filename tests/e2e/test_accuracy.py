@@ -1,0 +1,150 @@
+"""Every family meets the accuracy rule of tests/harness/reference.py, on every device."""
+
+import json
+from random import Random
+
+import pytest
+import torch
+
+from tests.harness.checkpoints import edited_copy
+from tests.harness.devices import CUDA, lack_gpu
+from tests.harness.load import complete_all, completion, random_tokens, spread, vocabulary_size
+from tests.harness.reference import check_accuracy
+from tests.harness.server import plan, serve
+
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    # Short enough for the scaled frequencies to matter in short sequences.
+    "original_max_position_embeddings": 128,
+}
+YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 8192}
+SOME_LAYERS_SLIDE = {"use_sliding_window": True, "sliding_window": 56, "max_window_layers": 2}
+SEVEN_HEADS = {"num_attention_heads": 7, "num_key_value_heads": 1}
+
+# The published config, and make_checkpoint's options.
+FAMILIES = {
+    "llama3": ("Llama-3.1-8B-Instruct", {"max_shard_size": "4MB"}),
+    "llama3-tied": ("Llama-3.2-1B-Instruct", {"overrides": {"rope_scaling": LLAMA3_ROPE}}),
+    "smollm2": ("SmolLM2-135M-Instruct", {"dtype": "float32"}),
+    "mistral": ("Mistral-7B-v0.1", {"dtype": "float16", "overrides": {"sliding_window": 40}}),
+    "qwen2": ("Qwen2.5-7B-Instruct", {"dtype": "float16", "max_shard_size": "4MB"}),
+    "qwen2-seven-heads": ("Qwen2.5-7B-Instruct", {"overrides": SEVEN_HEADS}),
+    "qwen2-some-layers-slide": ("Qwen2.5-7B-Instruct", {"overrides": SOME_LAYERS_SLIDE}),
+    "qwen2-yarn": ("Qwen2.5-7B-Instruct", {"overrides": {"rope_scaling": YARN}}),
+    "qwen3": ("Qwen3-0.6B", {}),
+}
+RESPELLED = {"llama3-tied", "qwen3"}
+
+# A GPU's floor includes the brief peak of opening a context. Weights smaller than that peak leave
+# so much room for the cache that nothing is ever preempted, so that run gets a deeper model.
+GPU_LAYERS = 40
+GPU_LAYER_WEIGHTS = 4_000_000
+
+
+def spell_as_rope_parameters(config):
+    scaling = config.pop("rope_scaling", None) or {"rope_type": "default"}
+    config["rope_parameters"] = scaling | {"rope_theta": config.pop("rope_theta")}
+
+
+def sampled(random, prompt, output_tokens, **options):
+    # Greedy answers of random weights soon repeat themselves.
+    seed = random.randrange(2**31)
+    return completion(prompt, output_tokens, temperature=1, seed=seed, **options)
+
+
+def send_crowd(server, random, vocabulary, count):
+    """Ragged lengths, so that sequences begin and end anywhere in blocks, chunks and slabs."""
+    long_prompts = count // 4
+    lengths = spread(random, long_prompts, 130, 620) + spread(random, count - long_prompts, 1, 70)
+    random.shuffle(lengths)
+    bodies = [
+        sampled(random, random_tokens(random, length, vocabulary), output, score_prompt=True)
+        for length, output in zip(lengths, spread(random, count, 40, 100), strict=True)
+    ]
+    return complete_all(server.url, bodies)
+
+
+def send_shared_prefix(server, random, vocabulary):
+    """These prompts are not scored, since scoring passes the prefix cache by."""
+    prefix = random_tokens(random, 150, vocabulary)
+    leader, *followers = [
+        sampled(random, prefix + random_tokens(random, extra, vocabulary), output)
+        for extra, output in ((1, 4), (1, 40), (9, 33), (26, 47), (90, 36))
+    ]
+    answers = complete_all(server.url, [leader]) + complete_all(server.url, followers)
+    assert any(answer.cached_tokens >= 128 for answer in answers), "no prefix was shared"
+    return answers
+
+
+def answer_freely(bin_dir, model, device, *flags):
+    random, vocabulary = Random(1), vocabulary_size(model)
+    with serve(bin_dir, model, *device.flags, *flags, env=device.env) as server:
+        answers = send_shared_prefix(server, random, vocabulary)
+        return answers + send_crowd(server, random, vocabulary, 16)
+
+
+def answer_at_the_floor(bin_dir, model, device, *flags):
+    """At the floor, steps are the smallest and the cache is sure of one longest sequence only."""
+    random, vocabulary = Random(2), vocabulary_size(model)
+    flags = (*device.flags, *flags, "--max-model-len", 768)
+    floor_bytes = plan(bin_dir, model, *flags, env=device.env)["floor_bytes"]
+    with serve(bin_dir, model, *flags, "--memory-limit", floor_bytes, env=device.env) as server:
+        answers = send_shared_prefix(server, random, vocabulary)
+        # What the plan allowed for and did not need goes to the cache, so its size is not known.
+        for count in (24, 64) if device.name == "cpu" else (64, 256):
+            answers += send_crowd(server, random, vocabulary, count)
+            if preemptions := server.memory()["engine"]["preemptions"]:
+                print(f"\n{preemptions} preemptions among {len(answers)} sequences")
+                return answers
+        pytest.fail(f"nothing was preempted: {server.memory()}")
+
+
+def assert_accurate(model, runs):
+    """For when the servers have ended. The reference frees its memory before another starts."""
+    checks = [(run, c) for run, found in check_accuracy(model, runs).items() for c in found]
+    print("", *(f"{run}: {check}" for run, check in checks), sep="\n")
+    assert [f"{run}: {check}" for run, check in checks if not check.holds] == []
+
+
+def deepened(model, options):
+    width = json.loads((model / "config.json").read_text())["hidden_size"]
+    overrides = dict(options.get("overrides", {}))
+    overrides["intermediate_size"] = GPU_LAYER_WEIGHTS // (3 * width) // 128 * 128
+    if "max_window_layers" in overrides:
+        overrides["max_window_layers"] = GPU_LAYERS // 2
+    return options | {"layers": GPU_LAYERS, "overrides": overrides, "max_shard_size": "64MB"}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("answer", [answer_freely, answer_at_the_floor], ids=["free", "floor"])
+def test_tiny_model_is_accurate(bin_dir, tiny_checkpoint, tmp_path, family, answer, device):
+    name, options = FAMILIES[family]
+    model = tiny_checkpoint(name, **options)
+    if device.name == "cuda" and answer is answer_at_the_floor:
+        model = tiny_checkpoint(name, **deepened(model, options))
+    if family in RESPELLED:
+        model = edited_copy(model, tmp_path / "model", spell_as_rope_parameters)
+    assert_accurate(model, {family: answer(bin_dir, model, device, "--kv-slab-size", "2MiB")})
+
+
+def test_rule_catches_a_wrong_rope_base(bin_dir, tiny_checkpoint, tmp_path, device):
+    model = tiny_checkpoint("Qwen3-0.6B")
+    wrong = edited_copy(model, tmp_path / "model", lambda config: config.update(rope_theta=1e5))
+    (checks,) = check_accuracy(model, {"": answer_freely(bin_dir, wrong, device)}).values()
+    print("", *checks, sep="\n")
+    broken = {check.name for check in checks if not check.holds}
+    assert {"prefill, median", "decode, median"} <= broken
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["Qwen2.5-7B-Instruct", "Llama-3.1-8B-Instruct"])
+def test_model_at_its_published_shape_is_accurate(bin_dir, full_checkpoint, name):
+    if not torch.cuda.is_available():
+        lack_gpu("this PyTorch has no CUDA, which the reference needs")
+    model = full_checkpoint(name)
+    free = answer_freely(bin_dir, model, CUDA)
+    assert_accurate(model, {"free": free, "floor": answer_at_the_floor(bin_dir, model, CUDA)})

@@ -1,0 +1,119 @@
+"""The accuracy rule: how far log-probabilities may lie from those of transformers in float32.
+
+The yardstick is the error that transformers itself makes in bfloat16 on the same tokens.
+"""
+
+import gc
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import transformers
+
+BATCH_TOKENS = 4096
+
+
+def load(folder, dtype):
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+    return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+
+
+@torch.no_grad()
+def score(model, sequences):
+    """For each sequence, the log-probabilities of its tokens 1 and later."""
+    scores = [None] * len(sequences)
+    waiting = sorted(range(len(sequences)), key=lambda index: -len(sequences[index]))
+    while waiting:
+        width = len(sequences[waiting[0]])
+        # Padding is wasted work, which only a GPU can afford.
+        count = max(1, BATCH_TOKENS // width) if model.device.type == "cuda" else 1
+        batch, waiting = waiting[:count], waiting[count:]
+        # Attention is causal, so padding on the right needs no mask.
+        rows = [sequences[index] + [0] * (width - len(sequences[index])) for index in batch]
+        ids = torch.tensor(rows, device=model.device)
+        logprobs = model(ids, use_cache=False).logits[:, :-1].float().log_softmax(-1)
+        chosen = logprobs.gather(-1, ids[:, 1:, None])[..., 0].cpu().numpy()
+        for index, row in zip(batch, chosen, strict=True):
+            scores[index] = row[: len(sequences[index]) - 1]
+    return scores
+
+
+def score_in_both_types(folder, sequences):
+    """Returns the float32 and the bfloat16 scores, and leaves the GPU's memory free."""
+    torch.set_float32_matmul_precision("highest")  # no TF32
+    transformers.logging.disable_progress_bar()
+    model = load(folder, torch.bfloat16)
+    rounded = score(model, sequences)
+    is_stored_in_bf16 = transformers.AutoConfig.from_pretrained(folder).dtype == torch.bfloat16
+    model = model.float() if is_stored_in_bf16 else load(folder, torch.float32)
+    exact = score(model, sequences)
+    del model
+    gc.collect()
+    torch.cuda.empty_cache()
+    return exact, rounded
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    tokens: int
+    error: float
+    bf16_error: float
+    bound: float
+
+    @property
+    def holds(self):
+        return self.error <= self.bound  # false for NaN
+
+    def __str__(self):
+        return (
+            f"{self.name:<32} {self.tokens:>6} tokens: error {self.error:.4f}, "
+            f"bf16 {self.bf16_error:.4f}, bound {self.bound:.4f}"
+        )
+
+
+def check_median(name, errors):
+    ours, theirs = np.median(errors, axis=1)
+    return Check(f"{name}, median", errors.shape[1], ours, theirs, 2 * theirs + 0.01)
+
+
+def check_tail(name, errors):
+    assert errors.shape[1] >= 1000, "a 99th percentile needs 1,000 tokens"
+    ours, theirs = np.percentile(errors, 99, axis=1)
+    return Check(f"{name}, 99th percentile", errors.shape[1], ours, theirs, 3 * theirs + 0.05)
+
+
+def check_run(answers, exact, rounded):
+    """Errors are arrays of two rows: the engine's, and those of transformers in bfloat16."""
+    prefill, decode, after_hits = [], [], []
+    for answer, reference, bf16 in zip(answers, exact, rounded, strict=True):
+        ours = answer.prompt_logprobs + answer.logprobs
+        errors = np.abs(np.array([ours, bf16[-len(ours) :]]) - reference[-len(ours) :])
+        # The first output token comes from the prompt's last row.
+        first_decoded = len(answer.prompt_logprobs) + 1
+        prefill.append(errors[:, :first_decoded])
+        decode.append(errors[:, first_decoded:])
+        if answer.cached_tokens:
+            after_hits.append(errors)
+    checks = []
+    for name, parts in (("prefill", prefill), ("decode", decode)):
+        checks += [check_median(name, np.hstack(parts)), check_tail(name, np.hstack(parts))]
+    if after_hits:
+        checks.append(check_median("after a prefix hit", np.hstack(after_hits)))
+    # One sequence that a preemption has spoilt could hide in the last percent.
+    tail = check_tail("decode", np.hstack(decode))
+    worst = max(decode, key=lambda errors: np.median(errors[0]))
+    ours, theirs = np.median(worst, axis=1)
+    return [*checks, Check("worst sequence, median", worst.shape[1], ours, theirs, tail.bound)]
+
+
+def check_accuracy(folder, runs):
+    """Maps each run's name to its checks, given a map of the names to lists of answers."""
+    sequences = [answer.prompt + answer.tokens for run in runs.values() for answer in run]
+    exact, rounded = score_in_both_types(folder, sequences)
+    checks = {}
+    for name, answers in runs.items():
+        count = len(answers)
+        checks[name] = check_run(answers, exact[:count], rounded[:count])
+        exact, rounded = exact[count:], rounded[count:]
+    return checks
