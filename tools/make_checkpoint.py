@@ -36,6 +36,11 @@ STORED_DTYPES = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
 SPARE_ROWS = 64
 LEARNED_TOKENS = 2000
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+# Qwen2's, which transformers uses for that family whatever tokenizer.json says.
+WORD_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 CHAT_TEMPLATE = (
     "{% for message in messages %}"
     "<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
@@ -97,7 +102,7 @@ def reshape(config: Config, tiny: bool, layers: int | None, overrides: Config) -
 def learn_bpe(token_count: int) -> str:
     """A byte-level BPE as JSON, learned from the English help texts that ship with Python."""
     pre = tokenizers.pre_tokenizers
-    words = tokenizers.Regex(r" ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s+")
+    words = tokenizers.Regex(WORD_PATTERN)
     bpe = tokenizers.Tokenizer(tokenizers.models.BPE())
     bpe.normalizer = tokenizers.normalizers.NFC()
     bpe.pre_tokenizer = pre.Sequence(
@@ -288,6 +293,8 @@ def make_checkpoint(
     token_ids = write_tokenizer(out, config["vocab_size"])
     config.pop("pad_token_id", None)
     config["dtype" if "dtype" in config else "torch_dtype"] = dtype
+    # Without a version, transformers warns of a tokenizer fault of older releases.
+    config["transformers_version"] = transformers.__version__
     config |= token_ids | overrides
     write_json(out / "config.json", config)
     write_json(out / "generation_config.json", {key: config[key] for key in token_ids})
@@ -326,8 +333,9 @@ def main() -> None:
     )
     parser.add_argument("--seed", type=int, default=0)
     arguments = vars(parser.parse_args())
+    arguments["overrides"] = dict(arguments["overrides"])
     try:
-        out = make_checkpoint(**arguments | {"overrides": dict(arguments["overrides"])})
+        out = make_checkpoint(**arguments)
     except (ValueError, OSError) as error:
         parser.exit(1, f"error: {error}\n")
     size_bytes = sum(path.stat().st_size for path in out.glob("model*.safetensors"))

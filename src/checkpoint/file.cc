@@ -47,7 +47,7 @@ void File::fail_to(std::string_view action) const {
 }
 
 int64_t File::size_bytes() const {
-  struct stat status {};
+  struct stat status{};
   if (::fstat(descriptor_, &status) != 0) fail_to("measure");
   return status.st_size;
 }

@@ -3,6 +3,7 @@ import json
 import pytest
 import torch
 from safetensors.torch import load_file
+from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tools.make_checkpoint import CONFIGS, list_weights, make_checkpoint
@@ -79,6 +80,14 @@ def test_overrides_and_tokenizer(tmp_path):
     ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
     expected = "<|im_start|>user\nnaïve 船 42<|im_end|>\n<|im_start|>assistant\n"
     assert tokenizer.decode(ids) == expected
+
+
+@pytest.mark.parametrize("name", ["Qwen2.5-7B-Instruct", "Qwen3-8B", "Llama-3.2-1B-Instruct"])
+def test_transformers_splits_text_as_the_tokenizer_file_does(name, tmp_path):
+    make_checkpoint(name, tmp_path, tiny=True, layers=1)
+    text = "It's  a (test)\n\n 12 of.the class"
+    expected = Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode(text).ids
+    assert AutoTokenizer.from_pretrained(tmp_path).encode(text) == expected
 
 
 def test_another_model_is_not_overwritten(tmp_path):
