@@ -18,8 +18,8 @@ struct ChatRenderOptions {
   const Json* tools = nullptr;
   const Json* variables = nullptr;  // an object of extra template variables
   // Rendering fails with kDoesNotFit rather than hold more heap memory than this, its copy of the
-  // inputs and its result included. Allow 8 bytes for each byte of text in the inputs, 512 for each
-  // JSON value in them, and 256 KiB besides.
+  // inputs and its result included. Allow 8 bytes for each byte of the inputs as JSON text, 512 for
+  // each JSON value in them, and 256 KiB besides.
   int64_t max_memory_bytes = int64_t{64} << 20;
 };
 

@@ -166,7 +166,8 @@ Value int_filter(const Value& self, const Call& call) {
 
 Value absolute(const Value& self, const Call& call) {
   call.expect_no_arguments();
-  return std::signbit(self.as_float()) ? negate(self) : self;
+  if (std::signbit(self.as_float())) return negate(self);
+  return self.is_integral() ? Value::integer(self.as_int()) : self;
 }
 
 Value round_filter(const Value& self, const Call& call) {
@@ -175,7 +176,7 @@ Value round_filter(const Value& self, const Call& call) {
   const int64_t digits = precision.int_or(0);
   if (digits < 0 || digits > 100) fail_input("'round' keeps 0 to 100 digits, not {}", digits);
   if (method == "common") {
-    if (self.is_integral()) return self;
+    if (self.is_integral()) return Value::integer(self.as_int());
     // Printing rounds the exact binary value, as Python does; scaling would round twice.
     const std::string text = fmt::format("{:.{}f}", self.as_float(), digits);
     return Value::real(to_float(call.budget, Value::string(call.budget, text)).value_or(0));

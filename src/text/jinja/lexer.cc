@@ -10,6 +10,7 @@ namespace plimsoll::jinja {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kMaxNameBytes = 200;  // so that comparing two names is one step's work
 
 // Jinja reads every line ending as \n, and drops one at the very end.
 std::string normalize_line_endings(std::string_view source) {
@@ -143,6 +144,9 @@ class Lexer {
     if (is_decimal(byte(at_))) return read_number();
     size_t end = at_;
     while (is_name_part(end)) end = next_boundary(source_, end);
+    if (end - at_ > kMaxNameBytes) {
+      fail_syntax(line_, fmt::format("a name is longer than {} bytes", kMaxNameBytes));
+    }
     if (end > at_) return take(TokenKind::kName, end);
     for (const std::string_view symbol : {"//", "**", "==", "!=", "<=", ">="}) {
       if (has(at_, symbol)) return take(TokenKind::kSymbol, at_ + 2);
