@@ -1,0 +1,203 @@
+#include "server/completion_writer.h"
+
+#include <ctime>
+#include <random>
+
+#include "server/json_text.h"
+#include "server/written_reply.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr std::string_view kStreamEnd = "data: [DONE]\n\n";
+
+std::string make_opening(const ReplyOptions& options, std::string_view model) {
+  const bool is_chat = options.api == Api::kChat;
+  const char* chat_object = options.stream ? "chat.completion.chunk" : "chat.completion";
+  std::random_device random;
+  return fmt::format(
+      R"({}{{"id":"{}-{:08x}{:08x}{:08x}","object":"{}","created":{},"model":{},"choices":[)",
+      options.stream ? "data: " : "", is_chat ? "chatcmpl" : "cmpl", random(), random(), random(),
+      is_chat ? chat_object : "text_completion", std::time(nullptr), json_string(model));
+}
+
+bool has_news(const ChoiceOutput& output) {
+  return !output.tokens.empty() || !output.text.empty() || output.finish_reason;
+}
+
+}  // namespace
+
+CompletionWriter::CompletionWriter(const ReplyOptions& options, const Tokenizer& tokenizer,
+                                   std::string_view model, std::string_view role, std::string& out)
+    : options_(options),
+      out_(out),
+      logprobs_(tokenizer, options.return_tokens_as_token_ids, out),
+      opening_(make_opening(options, model)),
+      role_(json_string(role)) {}
+
+Writing CompletionWriter::write_whole(std::span<PromptRun> runs) {
+  out_ += opening_;
+  size_t written_count = 0;
+  for (PromptRun& run : runs) {
+    for (ChoiceProgress& choice : run.choices) {
+      append_separator(written_count++, out_);
+      co_yield write_choice(run, choice);
+    }
+  }
+  out_ += ']';
+  append_total_usage(runs);
+  if (is_chat()) co_yield write_prompt_members(runs.front());
+  out_ += '}';
+}
+
+Writing CompletionWriter::write_events(PromptRun& run) {
+  for (ChoiceProgress& choice : run.choices) {
+    if (has_news(choice.output)) co_yield write_event(run, choice);
+  }
+}
+
+Writing CompletionWriter::write_event(PromptRun& run, ChoiceProgress& choice) {
+  // The role waits for the first token, because clients time that by the first event.
+  if (is_chat() && !choice.has_begun) co_yield write_role_event(run, choice);
+  choice.token_count += std::ssize(choice.output.tokens);
+  out_ += opening_;
+  co_yield write_choice(run, choice);
+  out_ += ']';
+  append_event_end(run, choice);
+  choice.has_begun = true;
+  choice.output = ChoiceOutput{.index = choice.output.index};
+}
+
+Writing CompletionWriter::write_role_event(PromptRun& run, ChoiceProgress& choice) {
+  out_ += opening_;
+  out_ += R"({"index":)";
+  append_integer(choice.output.index, out_);
+  out_ += R"(,"delta":{"role":)";
+  out_ += role_;
+  out_ += R"(,"content":""},"logprobs":null,"finish_reason":null}])";
+  co_yield write_prompt_members(run);
+  append_event_end(run, choice);
+}
+
+void CompletionWriter::append_event_end(const PromptRun& run, const ChoiceProgress& choice) {
+  if (options_.include_usage && options_.continuous_usage_stats) {
+    append_usage(std::ssize(run.generation.prompt()), choice.token_count, run.cached_tokens);
+  }
+  out_ += "}\n\n";
+}
+
+Writing CompletionWriter::write_stream_end(std::span<const PromptRun> runs) {
+  if (options_.include_usage) {
+    out_ += opening_;
+    out_ += ']';
+    append_total_usage(runs);
+    out_ += "}\n\n";
+  }
+  out_ += kStreamEnd;
+  co_return;
+}
+
+Writing CompletionWriter::write_stream_error(std::string error_body) {
+  out_.append("data: ").append(error_body).append("\n\n").append(kStreamEnd);
+  co_return;
+}
+
+Writing CompletionWriter::write_choice(PromptRun& run, ChoiceProgress& choice) {
+  const ChoiceOutput& output = choice.output;
+  const std::string_view echo = choice.has_begun ? std::string_view() : run.echo_text;
+  out_ += R"({"index":)";
+  append_integer(run.first_choice_index + output.index, out_);
+  co_yield write_text(echo, output.text);
+  out_ += R"(,"logprobs":)";
+  if (options_.logprobs) {
+    co_yield write_logprobs(run, choice);
+  } else {
+    out_ += "null";
+  }
+  co_yield write_ending(output);
+  if (options_.return_token_ids) {
+    out_ += R"(,"token_ids":)";
+    co_yield write_token_ids(output.tokens, out_);
+  }
+  if (!is_chat() && !choice.has_begun) co_yield write_prompt_members(run);
+  out_ += '}';
+}
+
+Writing CompletionWriter::write_text(std::string_view echo, std::string_view text) {
+  if (!is_chat()) {
+    out_ += R"(,"text":)";
+  } else if (options_.stream) {
+    out_ += R"(,"delta":{"content":)";
+  } else {
+    out_.append(R"(,"message":{"role":)").append(role_).append(R"(,"refusal":null,"content":)");
+  }
+  co_yield write_string(echo, text, out_);
+  if (is_chat()) out_ += '}';
+}
+
+Writing CompletionWriter::write_logprobs(PromptRun& run, ChoiceProgress& choice) {
+  ScoredTokens tokens{.output = choice.output.tokens,
+                      .output_scores = &choice.output.logprobs,
+                      .top_count = options_.logprobs.value_or(0)};
+  if (is_chat()) return logprobs_.write_for_chat(tokens);
+  if (options_.echo && !choice.has_begun) {
+    tokens.prompt = run.generation.prompt();
+    tokens.prompt_scores = &run.prompt_logprobs;
+  }
+  return logprobs_.write_for_completion(tokens, choice.text_offset);
+}
+
+Writing CompletionWriter::write_ending(const ChoiceOutput& output) {
+  out_ += R"(,"finish_reason":)";
+  if (output.finish_reason) {
+    out_ += output.finish_reason == FinishReason::kStop ? R"("stop")" : R"("length")";
+  } else {
+    out_ += "null";
+  }
+  out_ += R"(,"stop_reason":)";
+  if (output.stop_string) {
+    co_yield write_string(*output.stop_string, "", out_);
+  } else if (output.stop_token) {
+    append_integer(*output.stop_token, out_);
+  } else {
+    out_ += "null";
+  }
+}
+
+Writing CompletionWriter::write_prompt_members(PromptRun& run) {
+  if (options_.prompt_logprobs) {
+    const ScoredTokens tokens{.prompt = run.generation.prompt(),
+                              .prompt_scores = &run.prompt_logprobs,
+                              .top_count = *options_.prompt_logprobs};
+    out_ += R"(,"prompt_logprobs":)";
+    co_yield logprobs_.write_for_prompt(tokens);
+  }
+  if (options_.return_token_ids) {
+    out_ += R"(,"prompt_token_ids":)";
+    co_yield write_token_ids(run.generation.prompt(), out_);
+  }
+}
+
+void CompletionWriter::append_usage(int64_t prompt_tokens, int64_t completion_tokens,
+                                    int64_t cached_tokens) {
+  out_ += fmt::format(R"(,"usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
+                      R"("prompt_tokens_details":{{"cached_tokens":{}}}}})",
+                      prompt_tokens, completion_tokens, prompt_tokens + completion_tokens,
+                      cached_tokens);
+}
+
+void CompletionWriter::append_total_usage(std::span<const PromptRun> runs) {
+  int64_t prompt_tokens = 0;
+  int64_t completion_tokens = 0;
+  int64_t cached_tokens = 0;
+  for (const PromptRun& run : runs) {
+    prompt_tokens += std::ssize(run.generation.prompt());
+    cached_tokens += run.cached_tokens;
+    for (const ChoiceProgress& choice : run.choices) {
+      completion_tokens += choice.token_count + std::ssize(choice.output.tokens);
+    }
+  }
+  append_usage(prompt_tokens, completion_tokens, cached_tokens);
+}
+
+}  // namespace plimsoll

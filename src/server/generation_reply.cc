@@ -1,0 +1,93 @@
+#include "server/generation_reply.h"
+
+#include <utility>
+
+namespace plimsoll {
+namespace {
+
+template <typename Sequence>
+void extend(Sequence& whole, Sequence& more) {
+  if (whole.empty()) {
+    whole = std::move(more);
+  } else {
+    whole.insert(whole.end(), more.begin(), more.end());
+  }
+}
+
+void extend_choice(ChoiceOutput& whole, ChoiceOutput& more) {
+  extend(whole.tokens, more.tokens);
+  extend(whole.text, more.text);
+  if (!more.logprobs.values.empty()) whole.logprobs.top_count = more.logprobs.top_count;
+  extend(whole.logprobs.values, more.logprobs.values);
+  extend(whole.logprobs.ranks, more.logprobs.ranks);
+  extend(whole.logprobs.top, more.logprobs.top);
+  whole.finish_reason = more.finish_reason;
+  whole.stop_string = std::move(more.stop_string);
+  whole.stop_token = more.stop_token;
+}
+
+Writing write_as_is(std::string text, std::string& out) {
+  out += text;
+  co_return;
+}
+
+}  // namespace
+
+GenerationReply::GenerationReply(Submission submission, const Tokenizer& tokenizer,
+                                 std::string_view model, Reservation charge, int64_t buffer_bytes)
+    : WrittenReply(std::move(charge), buffer_bytes),
+      options_(std::move(submission.options)),
+      runs_(std::move(submission.runs)),
+      writer_(options_, tokenizer, model, submission.role, buffer()),
+      unfinished_count_(runs_.size()) {}
+
+bool GenerationReply::collect(PromptRun& run) {
+  if (run.is_finished) return false;
+  GenerationOutput news = run.generation.take();
+  if (news.prompt_logprobs) run.prompt_logprobs = std::move(*news.prompt_logprobs);
+  run.cached_tokens = std::max(run.cached_tokens, news.cached_prompt_tokens);
+  for (ChoiceOutput& choice : news.choices) {
+    extend_choice(run.choices.at(choice.index).output, choice);
+  }
+  if (news.error && !failure_) failure_ = ApiError::from(*news.error);
+  if (news.finished) {
+    run.is_finished = true;
+    --unfinished_count_;
+  }
+  return !news.choices.empty();
+}
+
+std::optional<http::ReplyHead> GenerationReply::head() {
+  if (!options_.stream) {
+    for (PromptRun& run : runs_) collect(run);
+    if (!failure_ && unfinished_count_ > 0) return std::nullopt;
+  }
+  head_was_failure_ = failure_.has_value();
+  if (!failure_) return success_head(options_);
+  runs_.clear();
+  return failure_->head();
+}
+
+void GenerationReply::interrupt(const Error& reason) {
+  if (!failure_ && unfinished_count_ > 0) failure_ = ApiError::from(reason);
+}
+
+std::optional<Writing> GenerationReply::next_writing() {
+  if (options_.stream) {
+    // In turn, so that no prompt's events wait for another's.
+    for (size_t count = 0; count < runs_.size() && !failure_; ++count) {
+      PromptRun& run = runs_[next_run_++ % runs_.size()];
+      if (collect(run)) return writer_.write_events(run);
+    }
+    if (!failure_ && unfinished_count_ > 0) return std::nullopt;
+  }
+  end();
+  if (!failure_) {
+    return options_.stream ? writer_.write_stream_end(runs_) : writer_.write_whole(runs_);
+  }
+  runs_.clear();
+  if (head_was_failure_) return write_as_is(failure_->body(), buffer());
+  return writer_.write_stream_error(failure_->body());
+}
+
+}  // namespace plimsoll

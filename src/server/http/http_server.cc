@@ -1,0 +1,157 @@
+#include "server/http/http_server.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <deque>
+#include <system_error>
+#include <thread>
+
+#include "base/log.h"
+#include "server/http/connection.h"
+
+// After connection.h, for the reason given in event_loop.h.
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/detached.hpp>
+#include <boost/asio/executor_work_guard.hpp>
+
+namespace plimsoll::http {
+namespace {
+
+constexpr std::chrono::milliseconds kStopGrace{1000};
+constexpr std::chrono::milliseconds kAcceptPause{10};
+constexpr int kAcceptsPerTurn = 64;
+
+struct IoThread {
+  EventLoop loop;
+  asio::executor_work_guard<asio::io_context::executor_type> keep_running{
+      loop.context.get_executor()};
+  std::thread thread;
+
+  void stop() {
+    loop.stop_deadline = Clock::now() + kStopGrace;
+    for (Waiter* waiter : loop.waiters) waiter->wake();
+    keep_running.reset();
+  }
+};
+
+}  // namespace
+
+class HttpServer::Parts {
+ public:
+  explicit Parts(HttpOptions options)
+      : options_(std::move(options)), listener_(options_.host, options_.port) {}
+
+  ~Parts() {
+    if (threads_.empty()) return;
+    // From the accepting thread, so that no connection is handed to a thread that has stopped.
+    asio::post(threads_.front().loop.context, [this] {
+      threads_.front().stop();
+      for (size_t at = 1; at < threads_.size(); ++at) {
+        asio::post(threads_[at].loop.context, [this, at] { threads_[at].stop(); });
+      }
+    });
+    for (IoThread& io : threads_) io.thread.join();
+  }
+
+  int port() const { return listener_.port(); }
+
+  void start(Handler& handler, ChargeFunction charge) {
+    PLIMSOLL_CHECK(threads_.empty() && options_.thread_count > 0);
+    handler_ = &handler;
+    charge_ = std::move(charge);
+    standing_charge_ = charge_(options_.spare_connections * kConnectionBytes +
+                                   options_.thread_count * EventLoop::kReadBufferBytes,
+                               "the server's buffers");
+    free_spares_ = options_.spare_connections;
+    raise_open_file_limit();
+    for (int count = 0; count < options_.thread_count; ++count) {
+      IoThread& io = threads_.emplace_back();
+      io.thread = std::thread([&io] { io.loop.context.run(); });
+    }
+    EventLoop& first = threads_.front().loop;
+    asio::co_spawn(first.context, accept_connections(first), asio::detached);
+  }
+
+ private:
+  Task<> accept_connections(EventLoop& loop) {
+    Waiter waiter(loop, listener_.descriptor());
+    while (!loop.stop_deadline) {
+      if (accept_some()) {
+        co_await waiter.wait(Waiter::Until::kReadable, Clock::time_point::max());
+      } else {
+        co_await waiter.wait(Waiter::Until::kWoken, Clock::now() + kAcceptPause);
+      }
+    }
+  }
+
+  // False when memory or descriptors have run out; clients then wait in the kernel's backlog.
+  bool accept_some() {
+    for (int count = 0; count < kAcceptsPerTurn; ++count) {
+      std::optional<Reservation> charge = try_charge_connection();
+      if (!charge && free_spares_ == 0) return false;
+      const int socket = listener_.accept();
+      if (socket < 0) return can_accept_after(errno);
+      if (!charge) --free_spares_;
+      EventLoop& loop = threads_[accepted_count_++ % threads_.size()].loop;
+      asio::co_spawn(loop.context, serve(loop, socket, std::move(charge)), asio::detached);
+    }
+    return true;
+  }
+
+  std::optional<Reservation> try_charge_connection() const {
+    try {
+      return charge_(kConnectionBytes, "a connection");
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+
+  bool can_accept_after(int cause) {
+    if (cause == EAGAIN || cause == EINTR || cause == ECONNABORTED) return true;
+    if (Clock::now() >= next_warning_) {
+      next_warning_ = Clock::now() + std::chrono::minutes(1);
+      log_warning("cannot accept connections for now: {}{}", std::generic_category().message(cause),
+                  cause == EMFILE ? "; raise the limit with ulimit -n" : "");
+    }
+    return false;
+  }
+
+  // Without a charge, the connection is one of the spares.
+  Task<> serve(EventLoop& loop, int socket, std::optional<Reservation> charge) {
+    try {
+      Connection connection(loop, socket, !charge, options_, *handler_, charge_);
+      co_await connection.serve();
+    } catch (const std::exception& error) {
+      log_error("a connection was dropped: {}", error.what());
+    }
+    if (!charge) ++free_spares_;
+    charge.reset();
+    ::close(socket);
+  }
+
+  const HttpOptions options_;
+  const Listener listener_;
+  Handler* handler_ = nullptr;
+  ChargeFunction charge_;
+  Reservation standing_charge_;
+  std::atomic<int> free_spares_ = 0;
+  size_t accepted_count_ = 0;
+  Clock::time_point next_warning_;
+  std::deque<IoThread> threads_;
+};
+
+HttpServer::HttpServer(HttpOptions options) : parts_(std::make_unique<Parts>(std::move(options))) {}
+
+HttpServer::~HttpServer() = default;
+
+int HttpServer::port() const {
+  return parts_->port();
+}
+
+void HttpServer::start(Handler& handler, ChargeFunction charge) {
+  parts_->start(handler, std::move(charge));
+}
+
+}  // namespace plimsoll::http

@@ -1,0 +1,142 @@
+#include "server/http/socket.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <memory>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace plimsoll::http {
+namespace {
+
+void set_option(int socket, int level, int name, int value) {
+  ::setsockopt(socket, level, name, &value, sizeof value);
+}
+
+// -1 with errno set on failure.
+int listen_at(const addrinfo& address) {
+  const int socket = ::socket(address.ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  if (socket < 0) return -1;
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (::bind(socket, address.ai_addr, address.ai_addrlen) == 0 &&
+      ::listen(socket, SOMAXCONN) == 0) {
+    return socket;
+  }
+  const int cause = errno;
+  ::close(socket);
+  errno = cause;
+  return -1;
+}
+
+[[noreturn]] void fail_to_listen(const std::string& host, int port, int cause) {
+  const std::string what = fmt::format("cannot listen on {} port {}", host, port);
+  if (cause == EADDRINUSE) {
+    fail(ErrorKind::kUnavailable,
+         "{}: the port is already in use\n  stop the program that holds it, or choose another "
+         "with --port",
+         what);
+  }
+  if (cause == EADDRNOTAVAIL) {
+    fail_input("{}: no interface of this machine has that address\n  try --host 127.0.0.1", what);
+  }
+  if (cause == EACCES) fail_input("{}: permission denied\n  choose a --port above 1023", what);
+  fail(ErrorKind::kUnavailable, "{}: {}", what, std::generic_category().message(cause));
+}
+
+bool is_transient(int cause) {
+  return cause == EAGAIN || cause == EINTR;
+}
+
+}  // namespace
+
+Listener::Listener(const std::string& host, int port) {
+  if (port < 0 || port > 65535) fail_input("--port must be from 0 to 65535, not {}", port);
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int code = ::getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found)) {
+    fail_input("cannot listen on host '{}': {}\n  give --host an address such as 127.0.0.1", host,
+               ::gai_strerror(code));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> addresses(found, ::freeaddrinfo);
+  int cause = 0;
+  // A busy port ends the search: on another of the name's addresses, clients would miss us.
+  for (const addrinfo* at = found; at != nullptr && cause != EADDRINUSE; at = at->ai_next) {
+    descriptor_ = listen_at(*at);
+    if (descriptor_ >= 0) return;
+    cause = errno;
+  }
+  fail_to_listen(host, port, cause);
+}
+
+Listener::~Listener() {
+  ::close(descriptor_);
+}
+
+int Listener::port() const {
+  sockaddr_storage address{};
+  socklen_t size = sizeof address;
+  PLIMSOLL_CHECK(::getsockname(descriptor_, reinterpret_cast<sockaddr*>(&address), &size) == 0);
+  return ntohs(address.ss_family == AF_INET6 ? reinterpret_cast<sockaddr_in6*>(&address)->sin6_port
+                                             : reinterpret_cast<sockaddr_in*>(&address)->sin_port);
+}
+
+int Listener::accept() const {
+  const int socket = ::accept4(descriptor_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  if (socket < 0) return -1;
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  // Otherwise the kernel queues megabytes for each slow client, and a control group counts them.
+  set_option(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 128 << 10);
+  return socket;
+}
+
+void raise_open_file_limit() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+std::optional<std::string_view> receive_some(int socket, std::span<char> buffer) {
+  const ssize_t count = ::recv(socket, buffer.data(), buffer.size(), 0);
+  if (count > 0) return std::string_view(buffer.data(), count);
+  if (count < 0 && is_transient(errno)) return std::string_view();
+  return std::nullopt;
+}
+
+bool send_some(int socket, std::span<std::string_view> parts) {
+  std::array<iovec, 4> vectors{};
+  msghdr message{.msg_iov = vectors.data(), .msg_iovlen = std::min(parts.size(), vectors.size())};
+  for (size_t at = 0; at < message.msg_iovlen; ++at) {
+    vectors[at] = {const_cast<char*>(parts[at].data()), parts[at].size()};
+  }
+  const ssize_t count = ::sendmsg(socket, &message, MSG_NOSIGNAL);
+  if (count < 0) return is_transient(errno);
+  size_t left = count;
+  for (std::string_view& part : parts) {
+    const size_t taken = std::min(left, part.size());
+    part.remove_prefix(taken);
+    left -= taken;
+  }
+  return true;
+}
+
+bool peer_has_closed(int socket) {
+  pollfd query{.fd = socket, .events = POLLRDHUP};
+  return ::poll(&query, 1, 0) > 0;
+}
+
+void end_sending(int socket) {
+  ::shutdown(socket, SHUT_WR);
+}
+
+}  // namespace plimsoll::http

@@ -1,0 +1,24 @@
+#pragma once
+
+// The routes that parse a body, render and tokenize. They run on a worker.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/engine.h"
+#include "server/api_request.h"
+#include "server/http/message.h"
+
+namespace plimsoll {
+
+struct ServedModel {
+  Engine& engine;
+  std::vector<std::string> names;  // replies carry the first
+};
+
+// Throws what the client should be told.
+std::unique_ptr<http::Reply> answer_model_request(Api api, const ServedModel& model,
+                                                  http::Request request, const http::Waker& wake);
+
+}  // namespace plimsoll

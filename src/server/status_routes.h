@@ -1,0 +1,19 @@
+#pragma once
+
+// The bodies of the routes that only report.
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "engine/engine.h"
+
+namespace plimsoll {
+
+// GET /v1/models. `created` is in seconds since 1970.
+std::string models_json(std::span<const std::string> names, const Plan& plan, int64_t created);
+
+// GET /memory.
+std::string memory_json(std::span<const PoolReport> pools, const EngineStats& stats);
+
+}  // namespace plimsoll
