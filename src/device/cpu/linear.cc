@@ -1,0 +1,76 @@
+#include "device/cpu/linear.h"
+
+#include "base/error.h"
+
+namespace plimsoll::cpu {
+namespace {
+
+// Enough rows to hide the reading of the weights, and few enough that their operands stay cached.
+constexpr int kMostTaskRows = 16 * kTileRows;
+// Spare tasks let the other threads make up for a slow one.
+constexpr int kTasksPerThread = 8;
+// Smaller tasks lose more by starting on weights that nobody has fetched than they gain in balance.
+constexpr int64_t kLeastTaskProducts = 128 * kKiB;
+
+int64_t operands_bytes(const LinearOp& op, const KernelSet& kernels) {
+  return round_up(int64_t{op.weight.columns}, kSliceColumns) * op.rows * kernels.operand_bytes;
+}
+
+int64_t sums_per_thread(const LinearOp& op) {
+  return int64_t{std::min(op.rows, kMostTaskRows)} * kSumsPerRow;
+}
+
+// Part `index` of `count` even parts starts here.
+int part_start(int total, int index, int count) {
+  return static_cast<int>(int64_t{total} * index / count);
+}
+
+}  // namespace
+
+int64_t linear_workspace_bytes(const LinearOp& op, const KernelSet& kernels, int thread_count) {
+  if (op.weight.format != WeightFormat::kPackedBf16) {
+    fail_input("the CPU multiplies only packed matrices, and this one of {} x {} is plain",
+               op.weight.rows, op.weight.columns);
+  }
+  if (op.epilogue == Epilogue::kSwiGlu && op.weight.rows % 2 != 0) {
+    fail_input("a gated product needs an even number of outputs, not {}", op.weight.rows);
+  }
+  return operands_bytes(op, kernels) + thread_count * sums_per_thread(op) * int64_t{sizeof(float)};
+}
+
+void run_linear(const Processor& processor, const LinearOp& op, std::byte* workspace) {
+  if (op.rows == 0) return;
+  const KernelSet& kernels = processor.kernels;
+  processor.for_each_row(op.rows, [&](int row) { kernels.prepare_row(op, row, workspace); });
+
+  const int threads = processor.team.size();
+  const int outputs = op.epilogue == Epilogue::kSwiGlu ? op.weight.rows / 2 : op.weight.rows;
+  const int strips = ceil_div(outputs, kernels.strip_outputs);
+  const int tiles = ceil_div(op.rows, kTileRows);
+  const int row_parts = ceil_div(op.rows, kMostTaskRows);
+  const int64_t products = int64_t{op.rows} * op.weight.rows * op.weight.columns;
+  const auto tasks_per_thread = static_cast<int>(
+      std::clamp<int64_t>(products / (threads * kLeastTaskProducts), 1, kTasksPerThread));
+  const int output_parts = std::min(strips, threads * tasks_per_thread);
+  auto* const sums = reinterpret_cast<float*>(workspace + operands_bytes(op, kernels));
+
+  processor.team.run(row_parts * output_parts, [&](int task, int member) {
+    const auto row_at = [&](int part) {
+      return std::min(part_start(tiles, part, row_parts) * kTileRows, op.rows);
+    };
+    const auto output_at = [&](int part) {
+      return std::min(part_start(strips, part, output_parts) * kernels.strip_outputs, outputs);
+    };
+    const int row_part = task / output_parts;
+    const int output_part = task % output_parts;
+    kernels.multiply({.op = op,
+                      .operands = workspace,
+                      .sums = sums + member * sums_per_thread(op),
+                      .first_row = row_at(row_part),
+                      .row_count = row_at(row_part + 1) - row_at(row_part),
+                      .first_output = output_at(output_part),
+                      .end_output = output_at(output_part + 1)});
+  });
+}
+
+}  // namespace plimsoll::cpu

@@ -1,0 +1,172 @@
+#pragma once
+
+#include "device/cpu/tile.h"
+
+namespace plimsoll::cpu {
+
+template <typename V>
+class LinearKernel {
+ public:
+  static constexpr int kStripOutputs = kStripVectors * V::kLanes;
+
+  static void prepare_row(const LinearOp& op, int row, std::byte* operands) {
+    const int columns = op.weight.columns;
+    const Bf16* const input = op.input + int64_t{row} * columns;
+    const Bf16* const norm_weight = op.norm.weight;
+    const float scale = norm_weight ? inverse_rms(input, columns, op.norm.epsilon) : 1;
+    for (int slice = 0; slice < columns; slice += kSliceColumns) {
+      Operand* to = reinterpret_cast<Operand*>(operands) + operand_index(op, row, slice);
+      const int end = std::min(slice + kSliceColumns, columns);
+      for (int column = slice; column < end; column += V::kLanes, to += V::kLanes) {
+        Floats values = V::load(input + column, end - column);
+        if (norm_weight) values = values * scale * V::load(norm_weight + column, end - column);
+        V::store(to, values);  // with the zero that completes an odd width's last pair
+      }
+    }
+  }
+
+  static void multiply(const LinearTask& task) {
+    const bool is_gated = task.op.epilogue == Epilogue::kSwiGlu;
+    const int half = task.op.weight.rows / 2;
+    for (int output = task.first_output; output < task.end_output; output += kStripOutputs) {
+      const int count = std::min(task.end_output - output, int{kStripOutputs});
+      const int next = output + count < task.end_output ? output + count : output;
+      if (is_gated) {
+        const int partner = (half + output) / kStripOutputs * kStripOutputs;
+        multiply_strip(task, output, partner, task.sums);
+        multiply_strip(task, partner, next, task.sums + kStripOutputs);
+        if (half + output + count > partner + kStripOutputs) {
+          multiply_strip(task, partner + kStripOutputs, next, task.sums + 2 * kStripOutputs);
+        }
+        finish_gated(task, output, count, kStripOutputs + half + output - partner);
+      } else {
+        multiply_strip(task, output, next, task.sums);
+        finish(task, output, count);
+      }
+    }
+  }
+
+ private:
+  using Floats = typename V::Floats;
+  using Operand = typename V::Operand;
+
+  // One slice of one strip, for a few rows.
+  struct Block {
+    const Operand* operands;
+    const Bf16* weights;
+    int64_t panel_elements;
+    int line_count;
+    bool is_first_slice;
+    Lookahead ahead;
+    float* sums;
+  };
+
+  static int64_t operand_index(const LinearOp& op, int row, int slice_column) {
+    return int64_t{slice_column} * op.rows + int64_t{row} * kSliceColumns;
+  }
+
+  static float inverse_rms(const Bf16* input, int count, float epsilon) {
+    Floats squares{};
+    for (int column = 0; column < count; column += V::kLanes) {
+      const Floats values = V::load(input + column, count - column);
+      squares = V::multiply_add(values, values, squares);
+    }
+    return 1 / std::sqrt(V::sum_of_lanes(squares) / static_cast<float>(count) + epsilon);
+  }
+
+  // A slice of weights stays in the first-level cache while the rows pass by, and each tile of rows
+  // fetches its share of the next slice. So memory is read at an even pace for any number of rows.
+  static void multiply_strip(const LinearTask& task, int output, int next_output, float* sums) {
+    const LinearOp& op = task.op;
+    const int columns = op.weight.columns;
+    const auto* const weights = reinterpret_cast<const Bf16*>(op.weight.data);
+    const int tile_count = ceil_div(task.row_count, kTileRows);
+    const int step_bytes = ceil_div(kLineBytes, tile_count);
+    for (int slice = 0; slice < columns; slice += kSliceColumns) {
+      const int64_t start = panel_index(output, slice, columns);
+      const int line_count = ceil_div(std::min(columns - slice, int{kSliceColumns}), 2);
+      const int64_t next_start = slice + kSliceColumns < columns
+                                     ? panel_index(output, slice + kSliceColumns, columns)
+                                     : panel_index(next_output, 0, columns);
+      Block block{.operands = reinterpret_cast<const Operand*>(task.operands) +
+                              operand_index(op, task.first_row, slice),
+                  .weights = weights + start,
+                  .panel_elements = panel_index(kPanelOutputs, 0, columns),
+                  .line_count = line_count,
+                  .is_first_slice = slice == 0,
+                  .ahead = {(next_start - start) * int64_t{sizeof(Bf16)}, step_bytes},
+                  .sums = sums};
+      for (int tile = 0, rows_left = task.row_count; tile < tile_count; ++tile) {
+        const int rows = ceil_div(rows_left, tile_count - tile);
+        multiply_block<kTileRows>(block, rows);
+        block.operands += rows * kSliceColumns;
+        block.sums += rows * kSumsPerRow;
+        block.ahead.offset_bytes += int64_t{step_bytes} * line_count;
+        rows_left -= rows;
+      }
+    }
+  }
+
+  template <int kRows>
+  [[gnu::noinline]] static void multiply_block(const Block& block, int rows) {
+    if constexpr (kRows > 1) {
+      if (rows < kRows) return multiply_block<kRows - 1>(block, rows);
+    }
+    using BlockTile = Tile<V, kRows, tile_vectors<V>(kRows)>;
+    for (int output = 0; output < kStripOutputs; output += BlockTile::kOutputs) {
+      const Bf16* panels[BlockTile::kPanels];
+      PLIMSOLL_UNROLL
+      for (int panel = 0; panel < BlockTile::kPanels; ++panel) {
+        panels[panel] = block.weights + (output / kPanelOutputs + panel) * block.panel_elements +
+                        output % kPanelOutputs * 2;
+      }
+      BlockTile tile;
+      if (block.is_first_slice) {
+        tile.clear();
+      } else {
+        tile.load(block.sums + output, kSumsPerRow);
+      }
+      tile.accumulate(block.operands, panels, block.line_count, block.ahead);
+      tile.store(block.sums + output, kSumsPerRow);
+    }
+  }
+
+  PLIMSOLL_INLINE static Floats biased(const float* sums, const Bf16* bias, int output, int count) {
+    return bias ? V::load(sums) + V::load(bias + output, count) : V::load(sums);
+  }
+
+  static void finish(const LinearTask& task, int output, int count) {
+    const LinearOp& op = task.op;
+    for (int row = 0; row < task.row_count; ++row) {
+      const float* const sums = task.sums + row * kSumsPerRow;
+      const int64_t start = int64_t{task.first_row + row} * op.weight.rows + output;
+      for (int i = 0; i < count; i += V::kLanes) {
+        Floats values = biased(sums + i, op.bias, output + i, count - i);
+        if (op.epilogue == Epilogue::kStoreFloat) {
+          V::store(static_cast<float*>(op.output) + start + i, values, count - i);
+          continue;
+        }
+        Bf16* const to = static_cast<Bf16*>(op.output) + start + i;
+        if (op.epilogue == Epilogue::kAdd) values += V::load(to, count - i);
+        V::store(to, values, count - i);
+      }
+    }
+  }
+
+  static void finish_gated(const LinearTask& task, int output, int count, int partner_offset) {
+    const LinearOp& op = task.op;
+    const int half = op.weight.rows / 2;
+    for (int row = 0; row < task.row_count; ++row) {
+      const float* const sums = task.sums + row * kSumsPerRow;
+      Bf16* const to =
+          static_cast<Bf16*>(op.output) + int64_t{task.first_row + row} * half + output;
+      for (int i = 0; i < count; i += V::kLanes) {
+        const Floats gate = biased(sums + i, op.bias, output + i, count - i);
+        const Floats up = biased(sums + partner_offset + i, op.bias, half + output + i, count - i);
+        V::store(to + i, V::silu(gate) * up, count - i);
+      }
+    }
+  }
+};
+
+}  // namespace plimsoll::cpu

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "device/cpu/kernel_set.h"
+#include "device/cpu/thread_team.h"
+
+namespace plimsoll::cpu {
+
+// What every operation runs on.
+struct Processor {
+  const KernelSet& kernels;
+  ThreadTeam& team;
+
+  // Calls work(row) for every row, in tasks that are worth handing to another thread.
+  template <typename Work>
+  void for_each_row(int rows, const Work& work) const {
+    constexpr int kTaskRows = 16;
+    team.run(ceil_div(rows, kTaskRows), [&](int task, int /*member*/) {
+      const int end = std::min((task + 1) * kTaskRows, rows);
+      for (int row = task * kTaskRows; row < end; ++row) work(row);
+    });
+  }
+};
+
+}  // namespace plimsoll::cpu
