@@ -13,7 +13,7 @@
 namespace plimsoll {
 
 struct ChoiceProgress {
-  ChoiceOutput output;  // all of it so far; in a stream, what is not written yet
+  ChoiceOutput output;      // all of it so far; in a stream, what is not written yet
   int64_t token_count = 0;  // those already streamed
   int64_t text_offset = 0;
   bool has_begun = false;  // its first event is written

@@ -18,7 +18,8 @@ int quoted_bytes(char letter) {
 }
 
 bool starts_number(char previous, char letter) {
-  const bool is_after_gap = previous == '[' || previous == ',' || previous == ':' || previous == ' ';
+  const bool is_after_gap =
+      previous == '[' || previous == ',' || previous == ':' || previous == ' ';
   return is_after_gap && (letter == '-' || (letter >= '0' && letter <= '9'));
 }
 

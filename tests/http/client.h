@@ -32,8 +32,8 @@ class Client {
   void connect(int port) const {
     const sockaddr_in address{
         .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    PLIMSOLL_CHECK(::connect(socket_, reinterpret_cast<const sockaddr*>(&address),
-                             sizeof address) == 0);
+    PLIMSOLL_CHECK(
+        ::connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
   }
 
   void close() {

@@ -73,10 +73,10 @@ TEST(ApiRequest, ReadsEverySamplingField) {
                     "max_tokens":9,"max_completion_tokens":5,"ignore_eos":true,"logprobs":3,
                     "skip_special_tokens":false,"include_stop_str_in_output":true)")
           .sampling;
-  EXPECT_THAT((std::vector{sampling.temperature, sampling.top_p, sampling.min_p,
-                           sampling.presence_penalty, sampling.frequency_penalty,
-                           sampling.repetition_penalty}),
-              ElementsAre(0, 0.25, 0.125, 1, -2, 1.5));
+  EXPECT_THAT(
+      (std::vector{sampling.temperature, sampling.top_p, sampling.min_p, sampling.presence_penalty,
+                   sampling.frequency_penalty, sampling.repetition_penalty}),
+      ElementsAre(0, 0.25, 0.125, 1, -2, 1.5));
   EXPECT_THAT((std::vector{sampling.n, sampling.top_k, sampling.min_tokens, *sampling.max_tokens,
                            *sampling.logprobs}),
               ElementsAre(2, -1, 4, 5, 3));

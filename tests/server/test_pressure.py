@@ -1,0 +1,136 @@
+"""The server at its tightest memory limit, with a tiny model of random weights."""
+
+import json
+import random
+import signal
+
+import pytest
+
+from tests.harness.server import MIB, plan, serve, start, status_bytes, wait_until
+from tests.server.wire import ask, begin, connect, error_of, events_of, finish
+
+CONTEXT = 8192
+# Each goes on for far longer than any test waits.
+ENDLESS = {"prompt": "a", "max_tokens": 8000, "ignore_eos": True, "n": 2}
+
+
+@pytest.fixture(scope="module")
+def model(tiny_checkpoint):
+    return tiny_checkpoint("SmolLM2-135M-Instruct", layers=1)
+
+
+@pytest.fixture(scope="module")
+def tight(bin_dir, model):
+    flags = ["--device", "cpu", "--max-model-len", CONTEXT]
+    limit = plan(bin_dir, model, *flags)["floor_bytes"]
+    with serve(bin_dir, model, *flags, "--memory-limit", limit) as server:
+        server.idle_bytes = request_bytes(server)
+        yield server
+        assert status_bytes(server.pid, "VmHWM") <= limit
+
+
+def request_bytes(server):
+    return server.pool("host")["accounts"]["requests"]
+
+
+def sequences(server):
+    engine = server.memory()["engine"]
+    return engine["running_sequences"] + engine["waiting_sequences"]
+
+
+def wait_until_idle(server):
+    def is_idle():
+        return sequences(server) == 0 and request_bytes(server) <= server.idle_bytes
+
+    wait_until(is_idle, 30, server.memory)
+
+
+def test_64_long_chats_at_once_are_all_served(tight):
+    words = random.Random(0).choices(["the", "object", "function", "value", "class"], k=1980)
+    chats = [[{"role": "user", "content": f"{' '.join(words)} {index}"}] for index in range(64)]
+    bodies = [{"messages": chat, "max_tokens": 2, "ignore_eos": True} for chat in chats]
+    for connection in [begin(tight, "/v1/chat/completions", body) for body in bodies]:
+        response = finish(connection)
+        assert response.status == 200, response.data
+        assert json.loads(response.data)["usage"]["prompt_tokens"] >= 1990
+    wait_until_idle(tight)
+
+
+def test_the_longest_request_gets_all_its_prompt_logprobs(tight):
+    prompt = random.Random(0).choices(range(2000), k=CONTEXT - 1)
+    body = {"prompt": prompt, "prompt_logprobs": 20, "echo": True, "logprobs": 20}
+    (choice,) = tight.request("/v1/completions", body)["choices"]
+    assert len(choice["prompt_logprobs"]) == CONTEXT - 1
+    assert len(choice["prompt_logprobs"][-1]) >= 20
+    assert len(choice["logprobs"]["top_logprobs"]) == CONTEXT
+    wait_until_idle(tight)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_leaves_frees_its_sequences(tight, stream):
+    before = tight.memory()["engine"]["generated_tokens"]
+    connection = begin(tight, "/v1/completions", ENDLESS | {"stream": stream})
+    wait_until(lambda: sequences(tight) > 0, 30, tight.memory)
+    connection.close()
+    wait_until_idle(tight)
+    assert tight.memory()["engine"]["generated_tokens"] - before < ENDLESS["max_tokens"]
+
+
+def test_what_can_never_fit_is_refused_while_others_go_on(tight):
+    other = begin(tight, "/v1/completions", ENDLESS | {"max_tokens": 300, "stream": True})
+    error = error_of(ask(tight, "/v1/completions", {"prompt": [1] * 9000}), 400)
+    assert "8192" in error["message"]
+    assert "9000" in error["message"]
+    for element in (b"[],", b"1,", b'{"":0},'):
+        body = b'{"prompt":[' + element * (4 * MIB // len(element)) + b"1]}"
+        assert "parsing" in error_of(ask(tight, "/v1/completions", body), 413)["message"]
+    keys = {"prompt": "a"} | {str(key): 0 for key in range(100_000)}
+    assert "1024 keys" in error_of(ask(tight, "/v1/completions", keys), 400)["message"]
+    assert "tokenizing" in error_of(ask(tight, "/tokenize", {"prompt": "a" * MIB}), 400)["message"]
+    assert events_of(finish(other).data)[-1]["choices"][0]["finish_reason"] == "length"
+    wait_until_idle(tight)
+
+
+def test_full_memory_gives_429_and_health_still_answers(tight):
+    holders = []
+    size = 16 * MIB
+    while size >= 1024:
+        # A body is charged, or refused, before the server asks for it.
+        holder = connect(tight)
+        holder.request(
+            "POST", "/tokenize", None, {"Content-Length": size, "Expect": "100-continue"}
+        )
+        if holder.sock.recv(4096).startswith(b"HTTP/1.1 100"):
+            holders.append(holder)
+        else:
+            holder.close()
+            size //= 2
+    response = ask(tight, "/v1/completions", {"prompt": "a" * 20_000})
+    error_of(response, 429)
+    assert response.getheader("Retry-After") == "1"
+    assert ask(tight, "/health").status == 200
+    for holder in holders:
+        holder.close()
+    wait_until_idle(tight)
+    assert ask(tight, "/v1/completions", {"prompt": "a"}).status == 200
+
+
+def test_template_variables_a_full_queue_and_shutdown(bin_dir, model):
+    template = "{{ greeting }}{{ messages[0].content }}"
+    flags = ["--device", "cpu", "--max-num-queued-reqs", 4, "--chat-template", template]
+    with start(bin_dir, model, *flags) as server:
+        server.wait_until_serving()
+        chat = {"messages": [{"role": "user", "content": "b"}]}
+        rendered = server.request("/tokenize", chat | {"chat_template_kwargs": {"greeting": "a "}})
+        assert rendered == server.request("/tokenize", {"prompt": "a b"})
+
+        whole = begin(server, "/v1/completions", ENDLESS)
+        streamed = begin(server, "/v1/completions", ENDLESS | {"stream": True})
+        wait_until(lambda: sequences(server) == 4, 30, server.memory)
+        error_of(ask(server, "/v1/completions", {"prompt": "a"}), 429)
+
+        server.process.send_signal(signal.SIGTERM)
+        error = events_of(finish(streamed).data)[-1]["error"]
+        assert error == error_of(finish(whole), 503)
+        assert "shutting down" in error["message"]
+        assert server.process.wait(timeout=60) == 0
