@@ -7,12 +7,6 @@
 namespace plimsoll::cpu {
 namespace {
 
-struct Turns {
-  int pair_count;
-  float cosines[kLargestHeadSize / 2];
-  float sines[kLargestHeadSize / 2];
-};
-
 void find_turns(const Rotary& rotary, const Position& position, Turns& turns) {
   turns.pair_count = rotary.pair_count;
   for (int i = 0; i < rotary.pair_count; ++i) {
@@ -21,24 +15,6 @@ void find_turns(const Rotary& rotary, const Position& position, Turns& turns) {
     turns.cosines[i] = std::cos(angle) * rotary.scale;
     turns.sines[i] = std::sin(angle) * rotary.scale;
   }
-}
-
-void normalise_and_turn(Bf16* head, int head_size, const RmsNorm& norm, const Turns& turns) {
-  float values[kLargestHeadSize];
-  for (int i = 0; i < head_size; ++i) values[i] = to_float(head[i]);
-  if (norm.weight) {
-    float squares = 0;
-    for (int i = 0; i < head_size; ++i) squares += values[i] * values[i];
-    const float scale = 1 / std::sqrt(squares / static_cast<float>(head_size) + norm.epsilon);
-    for (int i = 0; i < head_size; ++i) values[i] *= scale * to_float(norm.weight[i]);
-  }
-  for (int i = 0; i < turns.pair_count; ++i) {
-    const float first = values[i];
-    const float second = values[i + turns.pair_count];
-    values[i] = first * turns.cosines[i] - second * turns.sines[i];
-    values[i + turns.pair_count] = second * turns.cosines[i] + first * turns.sines[i];
-  }
-  for (int i = 0; i < head_size; ++i) head[i] = to_bf16(values[i]);
 }
 
 SegmentPages pages_of(const PageTable& table, size_t segment) {
@@ -67,13 +43,13 @@ void write_to_page(const AttentionOp& op, const Bf16* row, int32_t page, int slo
   }
 }
 
-void prepare_row(const Batch& batch, const AttentionOp& op, int row) {
+void prepare_row(const KernelSet& kernels, const Batch& batch, const AttentionOp& op, int row) {
   const AttentionShape shape = op.shape;
   Bf16* const heads = op.qkv + int64_t{row} * shape.qkv_width();
   Turns turns;
   find_turns(op.rotary, batch.positions[row], turns);
   for (int head = 0; head < shape.heads + shape.kv_heads; ++head) {
-    normalise_and_turn(heads + head * shape.head_size, shape.head_size,
+    kernels.normalise_and_turn(heads + head * shape.head_size, shape.head_size,
                        head < shape.heads ? op.q_norm : op.k_norm, turns);
   }
 
@@ -120,7 +96,7 @@ void run_attention(const Processor& processor, const Batch& batch, const Attenti
                    std::byte* workspace) {
   PLIMSOLL_CHECK(static_cast<size_t>(op.rows) == batch.tokens.size());
   PLIMSOLL_CHECK(batch.segments.size() <= batch.tokens.size());
-  processor.for_each_row(op.rows, [&](int row) { prepare_row(batch, op, row); });
+  processor.for_each_row(op.rows, [&](int row) { prepare_row(processor.kernels, batch, op, row); });
 
   const int threads = processor.team.size();
   const int group = op.shape.heads / op.shape.kv_heads;

@@ -10,6 +10,26 @@ namespace plimsoll::cpu {
 template <typename V>
 class AttentionKernel {
  public:
+  static void normalise_and_turn(Bf16* head, int head_size, const RmsNorm& norm,
+                                 const Turns& turns) {
+    float values[kLargestHeadSize];
+    const float scale = norm.weight ? V::inverse_rms(head, head_size, norm.epsilon) : 1;
+    for (int i = 0; i < head_size; i += V::kLanes) {
+      const Floats some = V::load(head + i);
+      V::store(values + i, norm.weight ? some * scale * V::load(norm.weight + i) : some);
+    }
+    for (int i = 0; i < turns.pair_count; i += V::kLanes) {
+      const int count = turns.pair_count - i;
+      const Floats cosines = V::load(turns.cosines + i, count);
+      const Floats sines = V::load(turns.sines + i, count);
+      const Floats first = V::load(values + i, count);
+      const Floats second = V::load(values + turns.pair_count + i, count);
+      V::store(values + i, first * cosines - second * sines, count);
+      V::store(values + turns.pair_count + i, second * cosines + first * sines, count);
+    }
+    for (int i = 0; i < head_size; i += V::kLanes) V::store(head + i, V::load(values + i));
+  }
+
   static void attend(const AttentionTask& task) {
     start_queries(task);
     const AttentionScratch& scratch = task.scratch;

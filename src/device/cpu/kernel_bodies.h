@@ -98,6 +98,7 @@ inline constexpr KernelSet kKernelSetFor = {
     .strip_outputs = LinearKernel<Simd<Isa>>::kStripOutputs,
     .prepare_row = LinearKernel<Simd<Isa>>::prepare_row,
     .multiply = LinearKernel<Simd<Isa>>::multiply,
+    .normalise_and_turn = AttentionKernel<Simd<Isa>>::normalise_and_turn,
     .attend = AttentionKernel<Simd<Isa>>::attend,
     .largest = LogitKernels<Simd<Isa>>::largest,
     .sum_of_exps = LogitKernels<Simd<Isa>>::sum_of_exps,

@@ -43,6 +43,13 @@ struct LinearTask {
   int end_output;
 };
 
+// One row's rotary angles.
+struct Turns {
+  int pair_count;
+  float cosines[kLargestHeadSize / 2];
+  float sines[kLargestHeadSize / 2];
+};
+
 // A query is one head of one row. Those of a KV head are numbered row by row within a segment.
 inline constexpr int kMostTaskQueries = 8 * kTileRows;
 
@@ -73,6 +80,7 @@ struct KernelSet {
   // Normalises one row of the input into operands.
   void (*prepare_row)(const LinearOp& op, int row, std::byte* operands);
   void (*multiply)(const LinearTask& task);
+  void (*normalise_and_turn)(Bf16* head, int head_size, const RmsNorm& norm, const Turns& turns);
   void (*attend)(const AttentionTask& task);
 
   // NaN if any value is.

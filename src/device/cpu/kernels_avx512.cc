@@ -1,7 +1,5 @@
 #ifdef __x86_64__
 
-#include <immintrin.h>
-
 #include "device/cpu/kernel_set.h"
 
 #ifdef __clang__
@@ -19,8 +17,10 @@ struct Avx512 : Vectors512 {
   using Operand = float;
   static constexpr int kRegisters = 32;
 
+  // Given the intrinsic, g++ moves a tile's sums between registers, and spills some.
   PLIMSOLL_INLINE static Floats multiply_add(Floats a, Floats b, Floats sum) {
-    return _mm512_fmadd_ps(a, b, sum);
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
   }
 };
 

@@ -13,11 +13,12 @@ class LinearKernel {
     const int columns = op.weight.columns;
     const Bf16* const input = op.input + int64_t{row} * columns;
     const Bf16* const norm_weight = op.norm.weight;
-    const float scale = norm_weight ? inverse_rms(input, columns, op.norm.epsilon) : 1;
-    for (int slice = 0; slice < columns; slice += kSliceColumns) {
+    const float scale = norm_weight ? V::inverse_rms(input, columns, op.norm.epsilon) : 1;
+    const int width = slice_width(columns);
+    for (int slice = 0; slice * width < columns; ++slice) {
       Operand* to = reinterpret_cast<Operand*>(operands) + operand_index(op, row, slice);
-      const int end = std::min(slice + kSliceColumns, columns);
-      for (int column = slice; column < end; column += V::kLanes, to += V::kLanes) {
+      const int end = std::min((slice + 1) * width, columns);
+      for (int column = slice * width; column < end; column += V::kLanes, to += V::kLanes) {
         Floats values = V::load(input + column, end - column);
         if (norm_weight) values = values * scale * V::load(norm_weight + column, end - column);
         V::store(to, values);  // with the zero that completes an odd width's last pair
@@ -61,17 +62,13 @@ class LinearKernel {
     float* sums;
   };
 
-  static int64_t operand_index(const LinearOp& op, int row, int slice_column) {
-    return int64_t{slice_column} * op.rows + int64_t{row} * kSliceColumns;
+  // About equal, since a short slice could not fetch all of the next.
+  static int slice_width(int columns) {
+    return round_up(ceil_div(columns, ceil_div(columns, kSliceColumns)), kMostLanes);
   }
 
-  static float inverse_rms(const Bf16* input, int count, float epsilon) {
-    Floats squares{};
-    for (int column = 0; column < count; column += V::kLanes) {
-      const Floats values = V::load(input + column, count - column);
-      squares = V::multiply_add(values, values, squares);
-    }
-    return 1 / std::sqrt(V::sum_of_lanes(squares) / static_cast<float>(count) + epsilon);
+  static int64_t operand_index(const LinearOp& op, int row, int slice) {
+    return (int64_t{slice} * op.rows + row) * kSliceColumns;
   }
 
   // A slice of weights stays in the first-level cache while the rows pass by, and each tile of rows
@@ -82,11 +79,12 @@ class LinearKernel {
     const auto* const weights = reinterpret_cast<const Bf16*>(op.weight.data);
     const int tile_count = ceil_div(task.row_count, kTileRows);
     const int step_bytes = ceil_div(kLineBytes, tile_count);
-    for (int slice = 0; slice < columns; slice += kSliceColumns) {
-      const int64_t start = panel_index(output, slice, columns);
-      const int line_count = ceil_div(std::min(columns - slice, int{kSliceColumns}), 2);
-      const int64_t next_start = slice + kSliceColumns < columns
-                                     ? panel_index(output, slice + kSliceColumns, columns)
+    const int width = slice_width(columns);
+    for (int slice = 0, column = 0; column < columns; ++slice, column += width) {
+      const int64_t start = panel_index(output, column, columns);
+      const int line_count = ceil_div(std::min(columns - column, width), 2);
+      const int64_t next_start = column + width < columns
+                                     ? panel_index(output, column + width, columns)
                                      : panel_index(next_output, 0, columns);
       Block block{.operands = reinterpret_cast<const Operand*>(task.operands) +
                               operand_index(op, task.first_row, slice),

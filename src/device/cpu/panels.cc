@@ -15,13 +15,20 @@ Bf16* row_start(const Matrix& matrix, int row) {
 }
 
 // The rows all lie in one panel.
-void pack_rows(const Bf16* rows, int64_t row_count, int64_t columns, Bf16* line) {
-  for (int64_t column = 0; column + 1 < columns; column += 2, line += kLineElements) {
+void pack_rows(const Bf16* rows, int64_t row_count, int64_t columns, Bf16* panel) {
+  constexpr int64_t kRunPairs = 64;  // whose lines stay cached while each row adds its part
+  const int64_t pairs = columns / 2;
+  for (int64_t run = 0; run < pairs; run += kRunPairs) {
+    const int64_t end = std::min(run + kRunPairs, pairs);
     for (int64_t row = 0; row < row_count; ++row) {
-      std::memcpy(line + 2 * row, rows + row * columns + column, kPairBytes);
+      for (int64_t pair = run; pair < end; ++pair) {
+        std::memcpy(panel + pair * kLineElements + 2 * row, rows + row * columns + 2 * pair,
+                    kPairBytes);
+      }
     }
   }
   if (columns % 2 == 0) return;
+  Bf16* const line = panel + pairs * kLineElements;
   for (int64_t row = 0; row < row_count; ++row) {
     line[2 * row] = rows[(row + 1) * columns - 1];
     line[2 * row + 1] = Bf16{0};

@@ -115,6 +115,15 @@ struct Simd : Isa {
     return (x < 0.0F ? x * decay : x) / (1.0F + decay);
   }
 
+  static float inverse_rms(const Bf16* input, int count, float epsilon) {
+    Floats squares{};
+    for (int i = 0; i < count; i += kLanes) {
+      const Floats values = load(input + i, count - i);
+      squares = Isa::multiply_add(values, values, squares);
+    }
+    return 1 / std::sqrt(sum_of_lanes(squares) / static_cast<float>(count) + epsilon);
+  }
+
  private:
   PLIMSOLL_INLINE static Halves load_halves(const Bf16* from, int count) {
     if (count >= kLanes) {

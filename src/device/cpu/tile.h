@@ -93,11 +93,14 @@ struct Tile {
   template <int kColumn>
   PLIMSOLL_INLINE void add_column(const Operand* operands, const Bf16* const (&panels)[kPanels],
                                   int64_t line) {
+    // Volatile, so that it does not hold a register throughout the loop.
+    static constinit const volatile Words upper_halves = Words{} + 0xffff0000U;
+    const Words mask = kColumn == 0 ? Words{} : Words{upper_halves};
     Floats weights[kVectors];
     PLIMSOLL_UNROLL
     for (int vector = 0; vector < kVectors; ++vector) {
       const Words both = pairs(panels, line, vector);
-      weights[vector] = V::as_floats(kColumn == 0 ? both << 16 : both & 0xffff0000U);
+      weights[vector] = V::as_floats(kColumn == 0 ? both << 16 : both & mask);
     }
     PLIMSOLL_UNROLL
     for (int row = 0; row < kRows; ++row) {
