@@ -56,18 +56,18 @@ AttentionRig::Layer AttentionRig::make_layer(const LayerSpec& spec, int page_cou
                                              uint64_t page_seed) {
   const AttentionShape shape = spec.shape;
   const int group = static_cast<int>(layers_.size());
-  Layer layer{.spec = spec,
-              .table = random_bf16(int64_t{kVocabulary} * shape.qkv_width(), group, -kBound, kBound),
-              .q_norm = random_bf16(shape.head_size, 10, 0.75F, 1.75F),
-              .k_norm = random_bf16(shape.head_size, 11, 0.75F, 1.75F)};
+  Layer layer{
+      .spec = spec,
+      .table = random_bf16(int64_t{kVocabulary} * shape.qkv_width(), group, -kBound, kBound),
+      .q_norm = random_bf16(shape.head_size, 10, 0.75F, 1.75F),
+      .k_norm = random_bf16(shape.head_size, 11, 0.75F, 1.75F)};
   const int pair_count = spec.rotary_pairs < 0 ? shape.head_size / 2 : spec.rotary_pairs;
   for (int i = 0; i < pair_count; ++i) {
     const double radians = std::pow(10000.0, -static_cast<double>(i) / pair_count);
     layer.pairs.push_back({static_cast<float>(radians), i % spec.rotary_axes});
   }
-  layer.op = {.shape = shape,
-              .cache_group = group,
-              .pages = poisoned(page_count * shape.page_bytes())};
+  layer.op = {
+      .shape = shape, .cache_group = group, .pages = poisoned(page_count * shape.page_bytes())};
   if (pair_count > 0) layer.op.rotary = {upload(layer.pairs), pair_count, spec.rotary_scale};
   if (spec.has_norms) {
     layer.op.q_norm = {plain_vector(layer.q_norm), kQueryEpsilon};

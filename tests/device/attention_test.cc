@@ -39,7 +39,8 @@ TEST_P(DeviceTest, AttentionNormalisesQueriesAndKeys) {
 
 TEST_P(DeviceTest, AttentionTurnsPartOfAHeadAlongThreeAxes) {
   check_mixed_steps(
-      device(), {{.shape = {2, 1, 64}, .rotary_pairs = 8, .rotary_axes = 3, .rotary_scale = 1.25F}});
+      device(),
+      {{.shape = {2, 1, 64}, .rotary_pairs = 8, .rotary_axes = 3, .rotary_scale = 1.25F}});
   check_mixed_steps(
       device(), {{.shape = {2, 1, 128}, .has_norms = true, .rotary_pairs = 48, .rotary_axes = 3}});
   check_mixed_steps(device(), {{.shape = {2, 1, 64}, .rotary_pairs = 0}});
@@ -221,10 +222,21 @@ TEST_P(DeviceTest, RepeatableStepsDecodeThroughSlots) {
     rig.prefill(sequence, prompt_rows[sequence]);
   }
   // Steps of one extent differ in their number of segments, and go from short contexts to long.
-  const std::vector<std::vector<int>> steps = {
-      {0},       {1},          {2},       {0, 1, 3},       {6, 2, 5, 4},
-      {4, 0, 8}, {7, 1},       {2, 6},    {0, 1, 3, 4, 5}, {10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0},
-      {4},       {8, 7, 2, 1}, {9, 3, 0}, {2, 4, 6, 8, 10, 1, 3}, {0, 1, 2, 3, 4, 5, 6, 7, 8}};
+  const std::vector<std::vector<int>> steps = {{0},
+                                               {1},
+                                               {2},
+                                               {0, 1, 3},
+                                               {6, 2, 5, 4},
+                                               {4, 0, 8},
+                                               {7, 1},
+                                               {2, 6},
+                                               {0, 1, 3, 4, 5},
+                                               {10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0},
+                                               {4},
+                                               {8, 7, 2, 1},
+                                               {9, 3, 0},
+                                               {2, 4, 6, 8, 10, 1, 3},
+                                               {0, 1, 2, 3, 4, 5, 6, 7, 8}};
   Decoder decoder(rig);
   for (int round = 0; round < 3; ++round) {
     for (const std::vector<int>& sequences : steps) decoder.launch(sequences);
@@ -265,8 +277,8 @@ TEST_P(CpuTest, AttentionGivesARowTheSameBitsHoweverItIsChunked) {
                                         {1, 2, 3, 4, 5, 6, 7, 99, 1, 1, 126, 2, 17, 126}};
   const std::unique_ptr<Device> one_thread = open(1);
   const std::unique_ptr<Device> five_threads = open(5);
-  for (const AttentionShape shape : {AttentionShape{6, 2, 64}, AttentionShape{7, 1, 80, 150},
-                                     AttentionShape{2, 2, 128, 21}}) {
+  for (const AttentionShape shape :
+       {AttentionShape{6, 2, 64}, AttentionShape{7, 1, 80, 150}, AttentionShape{2, 2, 128, 21}}) {
     const std::vector<LayerSpec> layers{{.shape = shape, .has_norms = true}};
     AttentionRig alone(*one_thread, layers, 32);
     const std::vector<Bf16> expected = outputs_in_chunks(alone, {kTokens});

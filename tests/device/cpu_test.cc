@@ -24,7 +24,9 @@ class CpuChoiceTest : public testing::Test {
     if (const char* const value = std::getenv(kVariable)) saved_ = value;
     ::unsetenv(kVariable);
   }
-  void TearDown() override { saved_ ? ::setenv(kVariable, saved_->c_str(), 1) : ::unsetenv(kVariable); }
+  void TearDown() override {
+    saved_ ? ::setenv(kVariable, saved_->c_str(), 1) : ::unsetenv(kVariable);
+  }
 
   static std::string name(const CpuOptions& options) {
     return make_cpu_sizing(options)->traits().name;

@@ -44,7 +44,8 @@ std::vector<PickResult> run_picks(Rig& rig, const std::vector<Row>& rows) {
   std::vector<std::pair<PickOp, std::byte*>> calls;
   for (int first = 0; first < count; first += slice_rows) {
     const int slice = std::min(slice_rows, count - first);
-    const auto values = std::span<const float>(logits).subspan(first * vocabulary, slice * vocabulary);
+    const auto values =
+        std::span<const float>(logits).subspan(first * vocabulary, slice * vocabulary);
     const PickOp op{rig.upload(values), static_cast<int>(vocabulary), first, slice};
     calls.emplace_back(op, rig.workspace(op));
   }
@@ -150,16 +151,17 @@ std::vector<Row> rows_with_every_rule(int vocabulary) {
   for (int i = 0; i < 240; ++i) {
     Row& row = rows.emplace_back(Row{random_floats(vocabulary, i, -5, 4)});
     if (i % 2 == 1) std::ranges::for_each(row.logits, [](float& x) { x = std::round(4 * x) / 4; });
-    row.pick = {.seed = mix_bits(i),
-                .position = 3 * i,
-                .top_count = std::array{Pick::kNone, 0, 1, 5, kMaxTopLogprobs, 2, Pick::kNone}[i % 7],
-                .temperature = std::array{0.0F, 0.3F, 1.0F, 1.7F, 40.0F}[i / 2 % 5],
-                .top_k = std::array{0, 7, 100, vocabulary + 5}[i / 10 % 4],
-                .top_p = std::array{1.0F, 0.83F, 0.21F}[i / 40 % 3],
-                .min_p = i < 120 ? 0 : 0.3F,
-                .presence_penalty = 0.5F,
-                .frequency_penalty = -0.25F,
-                .repetition_penalty = 1.3F};
+    row.pick = {
+        .seed = mix_bits(i),
+        .position = 3 * i,
+        .top_count = std::array{Pick::kNone, 0, 1, 5, kMaxTopLogprobs, 2, Pick::kNone}[i % 7],
+        .temperature = std::array{0.0F, 0.3F, 1.0F, 1.7F, 40.0F}[i / 2 % 5],
+        .top_k = std::array{0, 7, 100, vocabulary + 5}[i / 10 % 4],
+        .top_p = std::array{1.0F, 0.83F, 0.21F}[i / 40 % 3],
+        .min_p = i < 120 ? 0 : 0.3F,
+        .presence_penalty = 0.5F,
+        .frequency_penalty = -0.25F,
+        .repetition_penalty = 1.3F};
     for (TokenId token = i % 11; i % 3 == 0 && token < vocabulary; token += vocabulary / 30) {
       row.edits.push_back({token, token % 5 - 1, static_cast<float>(token % 4 - 1)});
     }
@@ -199,7 +201,8 @@ TEST_P(DeviceTest, PicksScoreKnownTokens) {
   Rig rig(device());
   std::vector<Row> rows;
   for (const TokenId token : {0, 17, 300, 508}) {
-    rows.push_back({random_floats(509, token, -25, 5), {.known_token = token, .top_count = token % 7}});
+    rows.push_back(
+        {random_floats(509, token, -25, 5), {.known_token = token, .top_count = token % 7}});
   }
   rows[1].logits[3] = -kInfinity;
   check_picks(rig, rows);

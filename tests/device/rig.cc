@@ -81,8 +81,9 @@ INSTANTIATE_TEST_SUITE_P(Every, DeviceTest,
                                          "cuda_portable"),
                          [](const auto& test) { return test.param; });
 
-INSTANTIATE_TEST_SUITE_P(Every, CpuTest, testing::ValuesIn(kAllCpuKernels),
-                         [](const auto& test) { return std::string(cpu_kernels_name(test.param)); });
+INSTANTIATE_TEST_SUITE_P(Every, CpuTest, testing::ValuesIn(kAllCpuKernels), [](const auto& test) {
+  return std::string(cpu_kernels_name(test.param));
+});
 
 void DeviceTest::SetUp() {
   const std::string& name = GetParam();
@@ -145,10 +146,9 @@ testing::AssertionResult all_near(std::span<const double> actual,
     if (wrong_count++ == 0) first = i;
   }
   if (wrong_count == 0) return testing::AssertionSuccess();
-  return testing::AssertionFailure()
-         << fmt::format("{} of {} values are wrong; value {} is {}, not {} +- {}", wrong_count,
-                        actual.size(), first, found[first], wanted[first].value,
-                        wanted[first].tolerance);
+  return testing::AssertionFailure() << fmt::format(
+             "{} of {} values are wrong; value {} is {}, not {} +- {}", wrong_count, actual.size(),
+             first, found[first], wanted[first].value, wanted[first].tolerance);
 }
 
 testing::AssertionResult same_bits(std::span<const std::byte> actual,

@@ -50,7 +50,7 @@ void prepare_row(const KernelSet& kernels, const Batch& batch, const AttentionOp
   find_turns(op.rotary, batch.positions[row], turns);
   for (int head = 0; head < shape.heads + shape.kv_heads; ++head) {
     kernels.normalise_and_turn(heads + head * shape.head_size, shape.head_size,
-                       head < shape.heads ? op.q_norm : op.k_norm, turns);
+                               head < shape.heads ? op.q_norm : op.k_norm, turns);
   }
 
   const auto segment = std::ranges::upper_bound(batch.segments, row, {}, &Segment::first_row) - 1;

@@ -33,8 +33,9 @@ CpuKernels default_kernels() {
   for (const CpuKernels kernels : kBestFirst) {
     if (name.empty() ? cpu_supports(kernels) : name == cpu_kernels_name(kernels)) return kernels;
   }
-  fail_input("PLIMSOLL_CPU_KERNELS is \"{}\", which names no kernels\n  unset it, or use one of: {}",
-             name, supported_names());
+  fail_input(
+      "PLIMSOLL_CPU_KERNELS is \"{}\", which names no kernels\n  unset it, or use one of: {}", name,
+      supported_names());
 }
 
 CpuKernels choose_kernels(const CpuOptions& options) {

@@ -40,10 +40,12 @@ double read_bytes_per_second(const Processor& processor, std::span<const std::by
 }
 
 double flops(const Processor& processor) {
-  constexpr int kRounds = 1 << 19;  // a millisecond or two
+  // A few milliseconds for each thread, in pieces, so that one that starts late idles no other.
+  constexpr int kRounds = 1 << 16;
+  const int tasks = 32 * processor.team.size();
   return best_rate_per_second([&] {
     std::atomic<double> total = 0;
-    processor.team.run(processor.team.size(), [&](int /*task*/, int /*member*/) {
+    processor.team.run(tasks, [&](int /*task*/, int /*member*/) {
       total += processor.kernels.multiply_in_registers(kRounds);
     });
     return total.load();

@@ -50,8 +50,8 @@ float largest_kept_gap(std::span<const float> gaps, const Pick& pick) {
   float limit = kHopelessLogitGap;
   if (pick.min_p > 0) limit = std::min(limit, pick.min_p < 1 ? -std::log(pick.min_p) : 0.0F);
   if (pick.top_k > 0) {
-    limit = gap_reaching(
-        gaps, limit, [](float) { return 1; }, [&](uint64_t) { return pick.top_k; });
+    limit =
+        gap_reaching(gaps, limit, [](float) { return 1; }, [&](uint64_t) { return pick.top_k; });
   }
   if (pick.top_p < 1) {
     // Fixed point, so that the three histograms add up to the same totals.
