@@ -55,6 +55,9 @@ class Stream {
   // Times the hardware for a fraction of a second, reading the one range and writing the other.
   virtual HardwareLimits measure_limits(std::span<const std::byte> readable,
                                         std::span<std::byte> writable) = 0;
+
+  // Foreign bytes on the device: what was measured around the calls that load kernels or record.
+  virtual int64_t measured_kernels_bytes() const { return 0; }
 };
 
 // Carries weights to the device, packing them on the way. Each loader thread has its own, and

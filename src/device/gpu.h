@@ -47,7 +47,7 @@ GpuSearch find_gpu();
 // A well-known card by its name or a part of it, such as "H100" or "rtx 4090". Throws with the
 // names that it knows.
 GpuCard known_gpu_card(const std::string& name);
-// Stands in where no card is named: its foreign bytes are as large as any known card's.
+// Stands in where no card is named.
 GpuCard default_gpu_card();
 
 std::unique_ptr<Sizing> make_gpu_sizing(const GpuCard& card);

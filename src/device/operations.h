@@ -16,7 +16,7 @@ enum class WeightFormat {
   kPackedBf16,  // in the order that the device's products read; only the device can index it
 };
 
-// [outputs, inputs], as checkpoints store it. A vector is one row.
+// [outputs, inputs], as checkpoints store it. A plain vector may be one row or one column.
 struct Matrix {
   std::byte* data = nullptr;
   int rows = 0;

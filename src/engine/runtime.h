@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,6 +11,10 @@
 #include "memory/ledger.h"
 
 namespace plimsoll {
+
+class Device;
+struct Machine;
+struct Surroundings;
 
 struct PoolReport {
   std::string id;  // "host", "gpu0"
@@ -32,6 +37,23 @@ class Runtime {
   // Asks every tenant to give back what it holds above its floor and does not need now. Returns at
   // once; any thread may call it.
   void ask_to_give_back();
+
+  // For tenants.
+  const Machine& machine() const;
+  const Ledger& device_ledger() const;
+  const Ledger& host_ledger() const;
+  // The allowances for foreign bytes, or more where more has been measured.
+  Surroundings surroundings(int vocabulary_size) const;
+  // Opens the device for the first caller. Its context ends with the last pointer to it.
+  std::shared_ptr<Device> share_device();
+  // Runs a call in which the device's libraries may take host memory, and charges what they took.
+  void measure_program_around(const std::function<void()>& call);
+  // `give_back` is called by ask_to_give_back() for as long as the tenant keeps the pointer.
+  void add_tenant(std::weak_ptr<const std::function<void()>> give_back);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
 };
 
 }  // namespace plimsoll

@@ -1,6 +1,7 @@
 #include "memory/ledger.h"
 
 #include <algorithm>
+#include <limits>
 #include <mutex>
 #include <utility>
 
@@ -19,6 +20,7 @@ struct ClaimBooks {
   std::shared_ptr<LedgerBooks> ledger;
   int64_t floor_bytes = 0;
   int64_t used_bytes = 0;
+  int64_t cap_bytes = std::numeric_limits<int64_t>::max();
 
   int64_t promised_bytes() const { return std::max(floor_bytes, used_bytes); }
 
@@ -41,7 +43,7 @@ struct ClaimBooks {
 
   bool charge(Account account, int64_t bytes, bool may_refuse) {
     const std::lock_guard lock(ledger->mutex);
-    if (may_refuse && bytes > ledger->totals.limit_bytes) return false;  // before a sum overflows
+    if (may_refuse && bytes > 0 && bytes > cap_bytes - used_bytes) return false;
     if (!change(floor_bytes, used_bytes + bytes, may_refuse)) return false;
     ledger->totals.account_bytes[static_cast<size_t>(account)] += bytes;
     return true;
@@ -121,6 +123,11 @@ bool Claim::try_set_floor(int64_t floor_bytes) {
   return books_->change(floor_bytes, books_->used_bytes, true);
 }
 
+void Claim::set_cap(int64_t cap_bytes) {
+  const std::lock_guard lock(books_->ledger->mutex);
+  books_->cap_bytes = cap_bytes;
+}
+
 int64_t Claim::floor_bytes() const {
   const std::lock_guard lock(books_->ledger->mutex);
   return books_->floor_bytes;
@@ -137,15 +144,18 @@ int64_t Claim::available_bytes() const {
   const int64_t unpromised_bytes = totals.limit_bytes - totals.promised_bytes;
   const int64_t below_floor_bytes = books_->floor_bytes - books_->used_bytes;
   // An overdraft is repaid only out of what stands above a floor.
-  if (below_floor_bytes >= 0) return below_floor_bytes + std::max<int64_t>(unpromised_bytes, 0);
-  return std::max(unpromised_bytes, below_floor_bytes);
+  const int64_t bytes = below_floor_bytes >= 0
+                            ? below_floor_bytes + std::max<int64_t>(unpromised_bytes, 0)
+                            : std::max(unpromised_bytes, below_floor_bytes);
+  return std::min(bytes, books_->cap_bytes - books_->used_bytes);
 }
 
 int64_t Claim::ceiling_bytes() const {
   const std::lock_guard lock(books_->ledger->mutex);
   const LedgerBooks& ledger = *books_->ledger;
-  return books_->floor_bytes +
-         std::max<int64_t>(ledger.totals.limit_bytes - ledger.floors_bytes, 0);
+  const int64_t contested_bytes =
+      std::max<int64_t>(ledger.totals.limit_bytes - ledger.floors_bytes, 0);
+  return std::min(books_->floor_bytes + contested_bytes, books_->cap_bytes);
 }
 
 Ledger::Ledger(std::string pool_name, int64_t limit_bytes)

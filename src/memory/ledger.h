@@ -75,6 +75,8 @@ class Claim {
   Reservation reserve(Account account, int64_t bytes) const;
 
   [[nodiscard]] bool try_set_floor(int64_t floor_bytes);
+  // The holder gets no more than this, however much is free.
+  void set_cap(int64_t cap_bytes);
   int64_t floor_bytes() const;
   int64_t used_bytes() const;
   // What a reservation could get now. Negative while the pool is overdrawn.

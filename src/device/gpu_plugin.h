@@ -1,0 +1,7 @@
+#pragma once
+
+#include "device/gpu.h"
+
+// The one symbol that the CUDA plug-in exports. It is always built together with the program.
+extern "C" __attribute__((visibility("default"))) void plimsoll_find_gpu(
+    plimsoll::GpuSearch* search);

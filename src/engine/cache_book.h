@@ -1,0 +1,54 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/sequence.h"
+#include "runner/runner_shape.h"
+
+namespace plimsoll {
+
+// Blocks for each cache group.
+using BlockCounts = std::vector<int>;
+
+// Which sequence holds which blocks, across all kinds of cache. A sequence gets what it needs of
+// every kind or of none.
+class CacheBook {
+ public:
+  CacheBook(std::vector<CacheGroup> groups, bool shares_prefixes);
+
+  int group_count() const { return static_cast<int>(groups_.size()); }
+  const CacheGroup& group(int index) const { return groups_[index]; }
+  BlockPool& pool(int index) { return pools_[index]; }
+  const BlockPool& pool(int index) const { return pools_[index]; }
+
+  // Adds the blocks that a running sequence lacks for its next rows.
+  void add_running_demand(const Sequence& sequence, int rows, BlockCounts& demand) const;
+  // Adds the most that admitting a sequence can take.
+  void add_waiting_demand(const Sequence& sequence, int step_rows, BlockCounts& demand) const;
+
+  // Resumes a sequence from its longest cached prefix, with blocks for its first rows, if that
+  // leaves `spare_blocks` in each group. Paged groups get blocks for all of its tokens, so that a
+  // prompt is not started which cannot be finished.
+  [[nodiscard]] bool try_admit(Sequence& sequence, int most_rows, int spare_blocks);
+  [[nodiscard]] bool try_extend(Sequence& sequence, int rows);
+  // Publishes the blocks that have filled, and lets go of those that windows have left behind.
+  void record_progress(Sequence& sequence, int completed_tokens);
+  void release(Sequence& sequence);
+
+  void append_pages(const Sequence& sequence, int rows, std::vector<PageTable>& tables) const;
+  int page_count(const Sequence& sequence, int rows) const;
+
+  // Leaves one slab of a group idle. No step may be in flight.
+  void compact(int group, std::span<Sequence* const> running, std::vector<BlockCopy>& copies);
+
+ private:
+  int resumable_blocks(Sequence& sequence) const;
+  int missing_blocks(const Sequence& sequence, int group, int rows) const;
+
+  std::vector<CacheGroup> groups_;
+  std::vector<BlockPool> pools_;
+  bool shares_prefixes_;
+};
+
+}  // namespace plimsoll

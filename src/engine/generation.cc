@@ -1,0 +1,54 @@
+#include "engine/generation.h"
+
+#include <chrono>
+
+#include "engine/generation_state.h"
+
+namespace plimsoll {
+namespace {
+
+GenerationOutput take_waiting(GenerationState& state) {
+  state.has_news = false;
+  GenerationOutput rest{.cached_prompt_tokens = state.waiting.cached_prompt_tokens,
+                        .finished = state.waiting.finished,
+                        .error = state.waiting.error};
+  return std::exchange(state.waiting, std::move(rest));
+}
+
+}  // namespace
+
+Generation::Generation(std::shared_ptr<GenerationState> state) : state_(std::move(state)) {}
+
+Generation::Generation(Generation&&) noexcept = default;
+
+Generation::~Generation() {
+  if (!state_) return;
+  std::function<void()> on_output;  // destroyed outside the lock
+  {
+    const std::lock_guard lock(state_->mutex);
+    on_output.swap(state_->on_output);
+    if (state_->is_finished) return;
+  }
+  Inbox& inbox = *state_->inbox;
+  inbox.post([&] { inbox.mail.cancellations.push_back(state_->first_id); });
+}
+
+const std::vector<TokenId>& Generation::prompt() const {
+  return state_->request.prompt;
+}
+
+GenerationOutput Generation::take() {
+  const std::lock_guard lock(state_->mutex);
+  return take_waiting(*state_);
+}
+
+GenerationOutput Generation::wait(double timeout_seconds) {
+  constexpr double kLongestSeconds = 1e6;  // far from where a clock overflows
+  std::unique_lock lock(state_->mutex);
+  state_->arrived.wait_for(lock,
+                           std::chrono::duration<double>(std::min(timeout_seconds, kLongestSeconds)),
+                           [&] { return state_->has_news || state_->is_finished; });
+  return take_waiting(*state_);
+}
+
+}  // namespace plimsoll

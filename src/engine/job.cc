@@ -1,0 +1,229 @@
+#include "engine/job.h"
+
+#include <algorithm>
+
+#include "base/byte_size.h"
+#include "device/sampling_math.h"
+
+namespace plimsoll {
+namespace {
+
+// Text is charged ahead at several times the usual length of a token, and beyond that as it comes.
+constexpr int64_t kTextBytesPerToken = 12;
+// A vector that grows may take twice its size.
+constexpr int64_t kGrowthFactor = 2;
+
+int64_t logprob_bytes(std::optional<int> top_count) {
+  if (!top_count) return 0;
+  return int64_t{sizeof(float) + sizeof(int32_t)} + *top_count * int64_t{sizeof(TokenLogprob)};
+}
+
+void append(Logprobs& logprobs, const PickResult& result) {
+  logprobs.values.push_back(result.logprob);
+  logprobs.ranks.push_back(result.rank);
+  logprobs.top.insert(logprobs.top.end(), result.top, result.top + logprobs.top_count);
+}
+
+Pick pick_of(const SamplingParams& sampling) {
+  // Below this, logits divided by the temperature could overflow, and the result is greedy anyway.
+  constexpr float kColdestTemperature = 1e-5F;
+  return {.top_count = sampling.logprobs.value_or(Pick::kNone),
+          .temperature = sampling.temperature < kColdestTemperature ? 0 : sampling.temperature,
+          .top_k = std::max(sampling.top_k, 0),
+          .top_p = sampling.top_p,
+          .min_p = sampling.min_p,
+          .presence_penalty = sampling.presence_penalty,
+          .frequency_penalty = sampling.frequency_penalty,
+          .repetition_penalty = sampling.repetition_penalty};
+}
+
+bool is_finite(const Outcome& outcome) {
+  const auto has_token = [](const PickResult& result) {
+    return result.token != PickResult::kNotFinite;
+  };
+  return std::ranges::all_of(outcome.scores, has_token) &&
+         (outcome.sample == nullptr || has_token(*outcome.sample));
+}
+
+}  // namespace
+
+int64_t Job::bytes_bound(const Request& request, int max_tokens, size_t end_token_count) {
+  const SamplingParams& sampling = request.sampling;
+  const auto prompt_tokens = std::ssize(request.prompt);
+  const int64_t all_tokens = prompt_tokens + max_tokens;
+  constexpr int64_t kTokenBytes = sizeof(TokenId);
+  constexpr int64_t kCacheBytesPerToken = 4;  // block keys and tables
+  constexpr int64_t kMatcherBytesPerStopByte = 16;
+  int64_t stop_bytes = 0;
+  for (const std::string& stop : sampling.stop) stop_bytes += 64 + std::ssize(stop);
+
+  int64_t edits = std::ssize(sampling.logit_bias) + std::ssize(sampling.stop_token_ids) +
+                  static_cast<int64_t>(end_token_count);
+  if (sampling.repetition_penalty != 1) {
+    edits += all_tokens;
+  } else if (sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
+    edits += max_tokens;
+  }
+  const int64_t choice_bytes =
+      2 * kKiB + std::ssize(request.cache_salt) + stop_bytes * kMatcherBytesPerStopByte +
+      all_tokens * kCacheBytesPerToken +
+      kGrowthFactor * (all_tokens * kTokenBytes + edits * int64_t{sizeof(LogitEdit)} +
+                       max_tokens * (kTokenBytes + logprob_bytes(sampling.logprobs))) +
+      max_tokens * kTextBytesPerToken;
+  return prompt_tokens * (kGrowthFactor * kTokenBytes + logprob_bytes(sampling.prompt_logprobs)) +
+         (sampling.n + 1) * 2 * kKiB + sampling.n * choice_bytes;
+}
+
+Job::Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
+         std::span<const TokenId> end_tokens)
+    : state_(std::move(state)),
+      sampling_(state_->request.sampling),
+      stop_tokens_(sampling_.stop_token_ids),
+      open_choices_(sampling_.n),
+      prepaid_text_bytes_(kTextBytesPerToken * sampling_.n * *sampling_.max_tokens) {
+  const Request& request = state_->request;
+  if (!sampling_.ignore_eos) end_tokens_.assign(end_tokens.begin(), end_tokens.end());
+  std::ranges::sort(stop_tokens_);
+  std::vector<TokenId> barred;
+  if (sampling_.min_tokens > 0) {
+    barred = stop_tokens_;
+    barred.insert(barred.end(), end_tokens_.begin(), end_tokens_.end());
+  }
+
+  SequenceSpec spec{.prompt = request.prompt,
+                    .max_output_tokens = *sampling_.max_tokens,
+                    .min_output_tokens = sampling_.min_tokens,
+                    .sampling = pick_of(sampling_)};
+  spec.edits = LogitEdits(spec.sampling, request.prompt, sampling_.logit_bias, barred);
+  if (!request.cache_salt.empty()) spec.key_extras.push_back({0, request.cache_salt});
+  specs_.assign(sampling_.n, spec);
+  choices_.reserve(sampling_.n);
+  for (int index = 0; index < sampling_.n; ++index) {
+    specs_[index].sampling.seed = *sampling_.seed + kGoldenGamma * static_cast<uint64_t>(index);
+    choices_.push_back({Detokenizer(tokenizer, sampling_.skip_special_tokens, request.continues_text),
+                        StopMatcher(sampling_.stop, sampling_.include_stop_str_in_output)});
+  }
+
+  specs_.front().prompt_top_count = sampling_.prompt_logprobs;
+  if (sampling_.prompt_logprobs) {
+    prompt_logprobs_ = Logprobs{.top_count = *sampling_.prompt_logprobs};
+    prompt_logprobs_->values.reserve(request.prompt.size());
+    prompt_logprobs_->ranks.reserve(request.prompt.size());
+    prompt_logprobs_->top.reserve(request.prompt.size() * *sampling_.prompt_logprobs);
+  }
+}
+
+void Job::start(Scheduler& scheduler) {
+  for (int index = 0; index < choice_count(); ++index) {
+    specs_[index].id = first_id() + index;
+    if (index > 0) specs_[index].leader = first_id();
+    scheduler.add(std::move(specs_[index]));
+  }
+  specs_ = {};
+}
+
+void Job::accept(const Outcome& outcome, Scheduler& scheduler) {
+  if (!is_finite(outcome)) {
+    fail(Error(ErrorKind::kInternal,
+               "no token could be picked: the model's logits are not finite, so its weights may be "
+               "damaged, or the request bars every token"),
+         &scheduler);
+    return;
+  }
+  for (const PickResult& score : outcome.scores) append(*prompt_logprobs_, score);
+  if (outcome.sample == nullptr && !outcome.is_exhausted) return;
+
+  Choice& choice = choices_[outcome.id - first_id()];
+  std::string text;
+  std::optional<Ending> ending;
+  if (outcome.sample != nullptr) ending = read_token(choice, outcome.sample->token, text);
+  if (!ending && outcome.is_exhausted) ending = flush(choice, {FinishReason::kLength}, text);
+  if (!try_charge_text(text.size())) {
+    fail(Error(ErrorKind::kOverloaded, "the memory for replies is full; try again shortly"),
+         &scheduler);
+    return;
+  }
+  if (ending) {
+    choice.is_open = false;
+    --open_choices_;
+    scheduler.remove(outcome.id);
+  }
+  deliver(outcome, text, ending);
+}
+
+void Job::fail(const Error& error, Scheduler* scheduler) {
+  for (int index = 0; index < choice_count(); ++index) {
+    if (std::exchange(choices_[index].is_open, false) && scheduler != nullptr) {
+      scheduler->remove(first_id() + index);
+    }
+  }
+  open_choices_ = 0;
+  state_->deliver([&](GenerationOutput& output) {
+    output.error = error;
+    output.finished = true;
+  });
+}
+
+std::optional<Job::Ending> Job::read_token(Choice& choice, TokenId token, std::string& text) const {
+  ++choice.token_count;
+  if (std::ranges::find(end_tokens_, token) != end_tokens_.end()) return flush(choice, {}, text);
+  const bool is_stop_token = std::ranges::binary_search(stop_tokens_, token);
+  if (!is_stop_token || sampling_.include_stop_str_in_output) {
+    std::string piece;
+    choice.detokenizer.push(token, piece);
+    if (choice.token_count < sampling_.min_tokens) {
+      text += piece;
+    } else if (const std::optional<size_t> stop_index = choice.stop_matcher.push(piece, text)) {
+      return Ending{.stop_index = stop_index};
+    }
+  }
+  if (is_stop_token) return flush(choice, {.stop_token = token}, text);
+  return std::nullopt;
+}
+
+// What the detokenizer held back can still complete a stop string.
+Job::Ending Job::flush(Choice& choice, Ending ending, std::string& text) const {
+  std::string piece;
+  choice.detokenizer.finish(piece);
+  if (const std::optional<size_t> stop_index = choice.stop_matcher.push(piece, text)) {
+    return {.stop_index = stop_index};
+  }
+  choice.stop_matcher.finish(text);
+  return ending;
+}
+
+bool Job::try_charge_text(size_t bytes) {
+  prepaid_text_bytes_ -= kGrowthFactor * static_cast<int64_t>(bytes);
+  if (prepaid_text_bytes_ >= 0) return true;
+  const int64_t more_bytes = 4 * kKiB - prepaid_text_bytes_;
+  prepaid_text_bytes_ += more_bytes;
+  return state_->charge.try_resize(state_->charge.bytes() + more_bytes);
+}
+
+void Job::deliver(const Outcome& outcome, const std::string& text,
+                  const std::optional<Ending>& ending) {
+  const auto index = static_cast<int>(outcome.id - first_id());
+  state_->deliver([&](GenerationOutput& output) {
+    // The other choices wait for the first to compute the prompt, so it speaks first.
+    if (index == 0) output.cached_prompt_tokens = outcome.cached_prompt_tokens;
+    if (prompt_logprobs_) output.prompt_logprobs = std::exchange(prompt_logprobs_, std::nullopt);
+    output.finished = is_done();
+
+    auto choice = std::ranges::lower_bound(output.choices, index, {}, &ChoiceOutput::index);
+    if (choice == output.choices.end() || choice->index != index) {
+      choice = output.choices.insert(
+          choice, {.index = index, .logprobs = {.top_count = sampling_.logprobs.value_or(0)}});
+    }
+    choice->text += text;
+    if (outcome.sample != nullptr) {
+      choice->tokens.push_back(outcome.sample->token);
+      if (sampling_.logprobs) append(choice->logprobs, *outcome.sample);
+    }
+    if (!ending) return;
+    choice->finish_reason = ending->reason;
+    choice->stop_token = ending->stop_token;
+    if (ending->stop_index) choice->stop_string = sampling_.stop[*ending->stop_index];
+  });
+}
+
+}  // namespace plimsoll

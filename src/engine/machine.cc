@@ -1,0 +1,166 @@
+#include "engine/machine.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/thread_pool.h"
+#include "memory/host_memory.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr int64_t kProgramBytes = 40 * kMiB;
+// Nobody can take all that is reported free: page tables and the driver need some of it.
+constexpr int64_t kGpuMarginBytes = 128 * kMiB;
+constexpr int64_t kHostMarginDivisor = 50;
+
+PoolLimit flag_limit(int64_t bytes, std::string_view flag) {
+  return {bytes, fmt::format("the limit is {} ({})", format_byte_size(bytes), flag)};
+}
+
+PoolLimit free_limit(int64_t bytes) {
+  bytes = std::max<int64_t>(bytes, 0);
+  return {bytes, fmt::format("only {} is free", format_byte_size(bytes))};
+}
+
+void lower(std::optional<PoolLimit>& limit, std::optional<int64_t> bytes, std::string_view flag) {
+  if (bytes && (!limit || *bytes < limit->bytes)) limit = flag_limit(*bytes, flag);
+}
+
+PoolLimit settle(const std::optional<PoolLimit>& given, const PoolLimit& free, bool is_for_running,
+                 std::vector<std::string>& warnings) {
+  if (!given) return free;
+  if (given->bytes <= free.bytes) return *given;
+  warnings.push_back(
+      fmt::format("Only {} is free, although {}.", format_byte_size(free.bytes), given->origin));
+  return is_for_running ? free : *given;
+}
+
+std::unique_ptr<Gpu> choose_gpu(DeviceChoice choice, bool may_be_absent,
+                                std::vector<std::string>& warnings) {
+  if (choice == DeviceChoice::kCpu) return nullptr;
+  GpuSearch search = find_gpu();
+  if (!search.gpu && choice == DeviceChoice::kCuda && !may_be_absent) {
+    fail(ErrorKind::kUnavailable,
+         "--device cuda cannot be used: {}\n"
+         "  use --device cpu; `plimsoll plan` can assume a GPU, given --memory-limit or --gpu",
+         search.problem);
+  }
+  if (!search.gpu && choice == DeviceChoice::kAuto && search.hardware_is_present) {
+    warnings.push_back("The CPU computes, because " + search.problem);
+  }
+  return std::move(search.gpu);
+}
+
+std::optional<PoolLimit> given_gpu_limit(const RuntimeOptions& options, const GpuCard& card) {
+  std::optional<PoolLimit> limit;
+  lower(limit, options.memory_limit_bytes, "--memory-limit");
+  if (const std::optional<double> share = options.gpu_memory_utilization) {
+    lower(limit, static_cast<int64_t>(*share * static_cast<double>(card.total_bytes)),
+          "--gpu-memory-utilization");
+  }
+  return limit;
+}
+
+void assume_gpu(Machine& machine, const RuntimeOptions& options,
+                const std::optional<std::string>& gpu_name) {
+  GpuCard card = gpu_name ? known_gpu_card(*gpu_name) : default_gpu_card();
+  machine.assumptions.push_back(
+      fmt::format("The GPU is taken to be {}an NVIDIA {}, with {} multiprocessors and no other "
+                  "process on it.", gpu_name ? "" : "like ", card.name, card.multiprocessors));
+  if (!gpu_name) card.total_bytes = std::max(card.total_bytes, *options.memory_limit_bytes + kGiB);
+  machine.device_limit = settle(given_gpu_limit(options, card),
+                                free_limit(card.total_bytes - kGpuMarginBytes), true, machine.warnings);
+  machine.sizing = make_gpu_sizing(card);
+}
+
+Machine survey(const RuntimeOptions& options, bool is_for_running,
+               const std::optional<std::string>& gpu_name) {
+  if (options.gpu_memory_utilization &&
+      !(*options.gpu_memory_utilization > 0 && *options.gpu_memory_utilization <= 1)) {
+    fail_input("--gpu-memory-utilization is {}, but it must be above 0 and at most 1",
+               *options.gpu_memory_utilization);
+  }
+  if (gpu_name && options.device == DeviceChoice::kCpu) {
+    fail_input("--gpu names a card, but --device is cpu\n  leave one of them out");
+  }
+  Machine machine;
+  machine.cpu.thread_count = options.cpu_threads.value_or(usable_core_count());
+  if (!gpu_name) {
+    const bool may_be_absent = !is_for_running && options.memory_limit_bytes.has_value();
+    machine.gpu = choose_gpu(options.device, may_be_absent, machine.warnings);
+  }
+
+  std::optional<PoolLimit> host_limit;
+  lower(host_limit, options.host_memory_limit_bytes, "--host-memory-limit");
+  if (machine.gpu) {
+    machine.sizing = make_gpu_sizing(machine.gpu->card());
+    machine.device_limit = settle(given_gpu_limit(options, machine.gpu->card()),
+                                  free_limit(machine.gpu->free_bytes() - kGpuMarginBytes),
+                                  is_for_running, machine.warnings);
+  } else if (gpu_name || options.device == DeviceChoice::kCuda) {
+    assume_gpu(machine, options, gpu_name);
+  } else {
+    machine.sizing = make_cpu_sizing(machine.cpu);
+    lower(host_limit, options.memory_limit_bytes, "--memory-limit");
+    if (options.gpu_memory_utilization) {
+      machine.warnings.emplace_back("--gpu-memory-utilization has no effect, as the CPU computes.");
+    }
+  }
+
+  const HostProbe host;
+  const int64_t host_bytes = host.free_bytes() + host.process_bytes();
+  machine.host_limit = settle(host_limit, free_limit(host_bytes - host_bytes / kHostMarginDivisor),
+                              is_for_running, machine.warnings);
+  if (machine.sizing->traits().is_host) machine.device_limit = machine.host_limit;
+  return machine;
+}
+
+std::string command_of(int pid) {
+  constexpr size_t kLongestCommand = 100;
+  std::string command = try_read_file(fmt::format("/proc/{}/cmdline", pid)).value_or("");
+  std::ranges::replace_if(command, [](unsigned char letter) { return letter < ' '; }, ' ');
+  command.resize(std::min(command.find_last_not_of(' ') + 1, kLongestCommand));
+  return command.empty() ? "(not visible from here)" : command;
+}
+
+}  // namespace
+
+Machine Machine::for_running(const RuntimeOptions& options) {
+  return survey(options, true, std::nullopt);
+}
+
+Machine Machine::for_planning(const RuntimeOptions& options,
+                              const std::optional<std::string>& gpu_name) {
+  return survey(options, false, gpu_name);
+}
+
+int64_t Machine::program_bytes() const {
+  return kProgramBytes + sizing->traits().host_program_bytes;
+}
+
+Surroundings Machine::surroundings(int vocabulary_size) const {
+  return {.device_limit_bytes = device_limit.bytes,
+          .host_limit_bytes = host_limit.bytes,
+          .context_bytes = sizing->traits().context_bytes,
+          .program_bytes = program_bytes(),
+          .tokenizer_bytes = Tokenizer::resident_bytes_bound(vocabulary_size),
+          .tokenizer_loading_bytes = Tokenizer::loading_bytes_bound(vocabulary_size)};
+}
+
+std::string Machine::describe_holders() const {
+  constexpr size_t kMostHolders = 4;
+  std::vector<MemoryHolder> holders = gpu ? gpu->other_holders() : std::vector<MemoryHolder>();
+  std::ranges::sort(holders, std::greater(), &MemoryHolder::bytes);
+  holders.resize(std::min(holders.size(), kMostHolders));
+  std::string lines;
+  for (const MemoryHolder& holder : holders) {
+    lines += fmt::format("\n  {} is held by pid {}: {}", format_byte_size(holder.bytes), holder.pid,
+                         command_of(holder.pid));
+  }
+  return lines;
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,153 @@
+#include "engine/memory_policy.h"
+
+#include <span>
+
+namespace plimsoll {
+
+// A MemoryChange in the making, with the headroom that it leaves.
+class MemoryPolicy::Draft {
+ public:
+  Draft(CacheBook& cache, int64_t headroom_bytes, MemoryChange& change)
+      : cache_(cache),
+        change_(change),
+        headroom_bytes_(headroom_bytes),
+        new_blocks_(cache.group_count()),
+        next_slabs_(cache.group_count()) {}
+
+  int64_t headroom_bytes() const { return headroom_bytes_; }
+  void spend(int64_t bytes) { headroom_bytes_ -= bytes; }
+
+  bool try_map(int group, int64_t reserved_bytes) {
+    const CacheGroup& layout = cache_.group(group);
+    if (headroom_bytes_ - reserved_bytes < layout.slab_bytes) return false;
+    const std::optional<int> slab = cache_.pool(group).unmapped_slab(next_slabs_[group]);
+    if (!slab) return false;
+    change_.map.push_back({group, *slab});
+    next_slabs_[group] = *slab + 1;
+    new_blocks_[group] += layout.blocks_per_slab;
+    headroom_bytes_ -= layout.slab_bytes;
+    return true;
+  }
+
+  bool try_unmap(int group) {
+    const std::optional<int> slab = cache_.pool(group).drop_idle_slab();
+    if (!slab) return false;
+    change_.unmap.push_back({group, *slab});
+    headroom_bytes_ += cache_.group(group).slab_bytes;
+    return true;
+  }
+
+  // Unmaps one idle slab of a group that can meet `needed` without it.
+  bool try_unmap_surplus(const BlockCounts& needed) {
+    for (int group = 0; group < cache_.group_count(); ++group) {
+      if (has_surplus(group, needed) && try_unmap(group)) return true;
+    }
+    return false;
+  }
+
+  std::optional<int> group_with_surplus(const BlockCounts& needed) const {
+    for (int group = 0; group < cache_.group_count(); ++group) {
+      if (has_surplus(group, needed)) return group;
+    }
+    return std::nullopt;
+  }
+
+  // Maps until every group can give `needed`, taking the other groups' surplus where it must.
+  bool try_meet(const BlockCounts& needed, int64_t reserved_bytes) {
+    bool is_met = true;
+    for (int group = 0; group < cache_.group_count(); ++group) {
+      while (cache_.pool(group).available_blocks() + new_blocks_[group] < needed[group]) {
+        if (try_map(group, reserved_bytes)) continue;
+        if (cache_.pool(group).unmapped_slab(next_slabs_[group]) && try_unmap_surplus(needed)) continue;
+        is_met = false;
+        break;
+      }
+    }
+    return is_met;
+  }
+
+  // Maps what would spare cached blocks from being evicted for `wanted`.
+  void spare_cached_blocks(const BlockCounts& wanted, int64_t reserved_bytes) {
+    for (int group = 0; group < cache_.group_count(); ++group) {
+      while (cache_.pool(group).empty_blocks() + new_blocks_[group] < wanted[group] &&
+             try_map(group, reserved_bytes)) {
+      }
+    }
+  }
+
+ private:
+  bool has_surplus(int group, const BlockCounts& needed) const {
+    return cache_.pool(group).available_blocks() - needed[group] >=
+           cache_.group(group).blocks_per_slab;
+  }
+
+  CacheBook& cache_;
+  MemoryChange& change_;
+  int64_t headroom_bytes_;
+  BlockCounts new_blocks_;
+  std::vector<int> next_slabs_;
+};
+
+MemoryPolicy::MemoryPolicy(CacheBook& cache, std::vector<ScratchTier> tiers)
+    : cache_(cache), tiers_(std::move(tiers)) {}
+
+MemoryPolicy::Obstacle MemoryPolicy::plan(const Demand& demand, const MemoryAllowance& allowance,
+                                          MemoryChange& change) {
+  Draft draft(cache_, allowance.headroom_bytes, change);
+  const auto all_tiers = static_cast<int>(tiers_.size());
+
+  // An overdraft is repaid first, and nothing runs without the smallest scratch.
+  const int64_t owed_bytes = demand.rows > 0 && mapped_tiers_ == 0 ? scratch_bytes(1) : 0;
+  while (draft.headroom_bytes() < owed_bytes) {
+    if (draft.try_unmap_surplus(demand.oldest)) continue;
+    const std::optional<int> group = draft.group_with_surplus(demand.oldest);
+    return {.group_to_compact = group, .must_preempt = !group};
+  }
+
+  int tiers = mapped_tiers_;
+  while (tiers < all_tiers && (tiers == 0 ? 0 : tiers_[tiers - 1].rows) < demand.rows &&
+         scratch_bytes(tiers + 1) - scratch_bytes(mapped_tiers_) <= draft.headroom_bytes()) {
+    ++tiers;
+  }
+  if (tiers > mapped_tiers_) change.scratch_tiers = tiers;
+  draft.spend(scratch_bytes(tiers) - scratch_bytes(mapped_tiers_));
+
+  if (!draft.try_meet(demand.oldest, 0)) {
+    return {.group_to_compact = draft.group_with_surplus(demand.oldest)};
+  }
+  // Only the oldest sequence may take the room that the largest step's scratch will need.
+  const int64_t reserved_bytes = scratch_bytes(all_tiers) - scratch_bytes(tiers);
+  if (draft.try_meet(demand.running, reserved_bytes) &&
+      draft.try_meet(demand.next_admission, reserved_bytes) && allowance.may_grow_for_reuse) {
+    draft.spare_cached_blocks(demand.all_admissions, reserved_bytes);
+  }
+  return {};
+}
+
+void MemoryPolicy::plan_giving_back(bool with_scratch, MemoryChange& change) {
+  Draft draft(cache_, 0, change);
+  for (int group = 0; group < cache_.group_count(); ++group) {
+    while (draft.try_unmap(group)) {
+    }
+  }
+  if (with_scratch && mapped_tiers_ > 0) change.scratch_tiers = 0;
+}
+
+void MemoryPolicy::plan_taking_all(int64_t headroom_bytes, MemoryChange& change) {
+  Draft draft(cache_, headroom_bytes, change);
+  change.scratch_tiers = static_cast<int>(tiers_.size());
+  draft.spend(scratch_bytes(*change.scratch_tiers) - scratch_bytes(mapped_tiers_));
+  for (bool has_grown = true; has_grown;) {
+    has_grown = false;
+    for (int group = 0; group < cache_.group_count(); ++group) has_grown |= draft.try_map(group, 0);
+  }
+}
+
+void MemoryPolicy::record(const MemoryChange& change, const MappingReport& report) {
+  mapped_tiers_ = report.scratch_tiers;
+  for (const SlabId slab : std::span(change.map).first(report.mapped_slabs)) {
+    cache_.pool(slab.group).add_slab(slab.slab);
+  }
+}
+
+}  // namespace plimsoll

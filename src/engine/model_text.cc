@@ -1,0 +1,69 @@
+#include "engine/model_text.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "checkpoint/generation_defaults.h"
+#include "memory/host_memory.h"
+
+namespace plimsoll {
+namespace {
+
+std::vector<TokenId> end_tokens_of(const GenerationDefaults& defaults, const Tokenizer& tokenizer,
+                                   int vocabulary_size) {
+  std::vector<TokenId> tokens = defaults.end_tokens;
+  if (const std::optional<TokenId> token =
+          tokenizer.find_token(defaults.end_token_spelling.value_or(""))) {
+    tokens.push_back(*token);
+  }
+  std::erase_if(tokens, [&](TokenId token) { return token < 0 || token >= vocabulary_size; });
+  std::ranges::sort(tokens);
+  tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
+
+  std::string spellings;
+  for (const TokenId token : tokens) spellings += " " + tokenizer.token_spelling(token);
+  if (tokens.empty()) {
+    log_warning("the model declares no end token, so replies end only at max_tokens or a stop");
+  } else {
+    log_info("Replies end at:{}", spellings);
+  }
+  return tokens;
+}
+
+SamplingParams sampling_of(const GenerationDefaults& defaults, int vocabulary_size) {
+  SamplingParams sampling;
+  sampling.temperature = defaults.temperature.value_or(sampling.temperature);
+  sampling.top_p = defaults.top_p.value_or(sampling.top_p);
+  sampling.top_k = defaults.top_k.value_or(sampling.top_k);
+  sampling.min_p = defaults.min_p.value_or(sampling.min_p);
+  sampling.repetition_penalty = defaults.repetition_penalty.value_or(sampling.repetition_penalty);
+  try {
+    validate(sampling, vocabulary_size);
+  } catch (const Error& error) {
+    fail_input("generation_config.json: {}", error.what());
+  }
+  return sampling;
+}
+
+}  // namespace
+
+ModelText ModelText::load(const std::filesystem::path& folder, const EngineOptions& options,
+                          int vocabulary_size, const Claim& host_claim) {
+  ModelText text{
+      .charge = host_claim.reserve(Account::kTokenizer,
+                                   Tokenizer::loading_bytes_bound(vocabulary_size)),
+      .tokenizer = Tokenizer::load(folder / "tokenizer.json"),
+      .chat_template = ChatTemplate::load(folder, options.chat_template),
+  };
+  const GenerationDefaults defaults = GenerationDefaults::read(folder);
+  text.end_tokens = end_tokens_of(defaults, text.tokenizer, vocabulary_size);
+  text.default_sampling = sampling_of(defaults, vocabulary_size);
+  trim_heap();
+  // Some tokenizers have a few more tokens than the model has rows.
+  text.charge.correct(
+      Tokenizer::resident_bytes_bound(std::max(vocabulary_size, text.tokenizer.size())));
+  return text;
+}
+
+}  // namespace plimsoll

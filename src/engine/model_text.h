@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "engine/engine_options.h"
+#include "engine/request.h"
+#include "memory/ledger.h"
+#include "text/chat/chat_template.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace plimsoll {
+
+// All that a model's folder says about its text.
+struct ModelText {
+  static ModelText load(const std::filesystem::path& folder, const EngineOptions& options,
+                        int vocabulary_size, const Claim& host_claim);
+
+  Reservation charge;
+  Tokenizer tokenizer;
+  std::optional<ChatTemplate> chat_template;
+  std::vector<TokenId> end_tokens;
+  SamplingParams default_sampling;
+};
+
+}  // namespace plimsoll

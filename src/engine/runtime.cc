@@ -1,0 +1,155 @@
+#include "engine/runtime.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "base/log.h"
+#include "engine/machine.h"
+#include "memory/host_memory.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr int kMostWorkers = 8;
+constexpr size_t kMostQueuedTasks = 8192;
+
+// The charge outlives the context that it pays for.
+struct OpenDevice {
+  Reservation context_charge;
+  std::unique_ptr<Device> device;
+};
+
+}  // namespace
+
+struct Runtime::Parts {
+  explicit Parts(const RuntimeOptions& options)
+      : machine(Machine::for_running(options)),
+        host_ledger("the host's memory", machine.host_limit.bytes),
+        device_ledger(machine.gpu ? Ledger(machine.sizing->traits().name, machine.device_limit.bytes)
+                                  : host_ledger),
+        host_claim(host_ledger.open_claim()),
+        device_claim(device_ledger.open_claim()),
+        program_charge(host_claim.reserve(Account::kProgram, 0)),
+        measured_program_bytes(host_probe.process_bytes()),
+        workers(std::clamp(usable_core_count(), 2, kMostWorkers), kMostQueuedTasks) {
+    charge_program();
+  }
+
+  // The program is there already, so its charge is not refused; a plan against the limit is.
+  void charge_program() {
+    constexpr int64_t kHeapSlackBytes = 16 * kMiB;
+    program_charge.correct(
+        std::max(machine.program_bytes(), measured_program_bytes + kHeapSlackBytes));
+  }
+
+  std::shared_ptr<OpenDevice> open_device() {
+    auto open = std::make_shared<OpenDevice>();
+    if (!machine.gpu) {
+      open->device = open_cpu_device(machine.cpu);
+      return open;
+    }
+    const DeviceTraits& traits = machine.sizing->traits();
+    open->context_charge = device_claim.reserve(Account::kContext, traits.context_opening_bytes);
+    const int64_t before_bytes = machine.gpu->process_bytes();
+    open->device = machine.gpu->open();
+    const int64_t measured_bytes = machine.gpu->process_bytes() - before_bytes;
+    log_debug("the context takes {}", format_byte_size(measured_bytes));
+    context_bytes = std::max(traits.context_bytes, measured_bytes);
+    open->context_charge.correct(context_bytes);
+    return open;
+  }
+
+  const HostProbe host_probe;
+  const Machine machine;
+  const Ledger host_ledger;
+  const Ledger device_ledger;
+  const Claim host_claim;
+  const Claim device_claim;
+
+  mutable std::recursive_mutex mutex;
+  Reservation program_charge;
+  int64_t measured_program_bytes;
+  int64_t context_bytes = 0;
+  std::weak_ptr<OpenDevice> device;
+
+  std::mutex tenants_mutex;
+  std::vector<std::weak_ptr<const std::function<void()>>> tenants;
+  ThreadPool workers;
+};
+
+Runtime::Runtime(const RuntimeOptions& options) : parts_(std::make_unique<Parts>(options)) {
+  for (const std::string& warning : parts_->machine.warnings) log_warning("{}", warning);
+}
+
+Runtime::~Runtime() = default;
+
+ThreadPool& Runtime::workers() {
+  return parts_->workers;
+}
+
+std::vector<PoolReport> Runtime::pools() const {
+  const HostProbe& host = parts_->host_probe;
+  std::vector<PoolReport> pools = {
+      {"host", parts_->host_ledger.report(), host.process_bytes(), host.highest_process_bytes()}};
+  if (parts_->machine.gpu) {
+    pools.push_back({"gpu0", parts_->device_ledger.report(), parts_->machine.gpu->process_bytes()});
+  }
+  return pools;
+}
+
+void Runtime::ask_to_give_back() {
+  const std::lock_guard lock(parts_->tenants_mutex);
+  for (const auto& tenant : parts_->tenants) {
+    if (const auto give_back = tenant.lock()) (*give_back)();
+  }
+}
+
+const Machine& Runtime::machine() const {
+  return parts_->machine;
+}
+
+const Ledger& Runtime::device_ledger() const {
+  return parts_->device_ledger;
+}
+
+const Ledger& Runtime::host_ledger() const {
+  return parts_->host_ledger;
+}
+
+Surroundings Runtime::surroundings(int vocabulary_size) const {
+  const std::lock_guard lock(parts_->mutex);
+  Surroundings around = parts_->machine.surroundings(vocabulary_size);
+  around.context_bytes = std::max(around.context_bytes, parts_->context_bytes);
+  around.program_bytes = parts_->program_charge.bytes();
+  // What other tenants are promised is not this one's to plan with.
+  around.host_limit_bytes = parts_->host_claim.ceiling_bytes();
+  around.device_limit_bytes = parts_->device_claim.ceiling_bytes();
+  return around;
+}
+
+std::shared_ptr<Device> Runtime::share_device() {
+  const std::lock_guard lock(parts_->mutex);
+  std::shared_ptr<OpenDevice> open = parts_->device.lock();
+  if (!open) {
+    measure_program_around([&] { open = parts_->open_device(); });
+    parts_->device = open;
+  }
+  return {open, open->device.get()};
+}
+
+void Runtime::measure_program_around(const std::function<void()>& call) {
+  const std::lock_guard lock(parts_->mutex);
+  const int64_t before_bytes = parts_->host_probe.process_bytes();
+  call();
+  parts_->measured_program_bytes += parts_->host_probe.process_bytes() - before_bytes;
+  log_debug("the program takes {}", format_byte_size(parts_->measured_program_bytes));
+  parts_->charge_program();
+}
+
+void Runtime::add_tenant(std::weak_ptr<const std::function<void()>> give_back) {
+  const std::lock_guard lock(parts_->tenants_mutex);
+  std::erase_if(parts_->tenants, [](const auto& tenant) { return tenant.expired(); });
+  parts_->tenants.push_back(std::move(give_back));
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,295 @@
+#include "engine/scheduler.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace plimsoll {
+namespace {
+
+// An admission leaves a block for one in so many running sequences, so that it is not undone by
+// their next few tokens.
+constexpr int kSequencesPerSpareBlock = 4;
+
+SequenceId id_of(const Sequence* sequence) {
+  return sequence->spec.id;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const RunnerShape& shape, bool shares_prefixes)
+    : limits_(shape.limits),
+      cache_(shape.cache_groups, shares_prefixes),
+      memory_(cache_, shape.scratch_tiers) {
+  for (int slot = limits_.segments - 1; slot >= 0; --slot) free_slots_.push_back(slot);
+  step_.batch.page_tables.resize(shape.cache_groups.size());
+}
+
+void Scheduler::add(SequenceSpec spec) {
+  const SequenceId id = spec.id;
+  const auto [place, is_new] = sequences_.try_emplace(id, std::move(spec));
+  PLIMSOLL_CHECK(is_new);
+  waiting_.emplace(id, &place->second);
+}
+
+void Scheduler::remove(SequenceId id) {
+  Sequence& sequence = sequences_.at(id);
+  sequence.is_removed = true;
+  if (sequence.steps_in_flight > 0) return;
+  if (waiting_.erase(id) == 0) stop_running(sequence);
+  sequences_.erase(id);
+}
+
+std::optional<SequenceId> Scheduler::oldest() const {
+  if (!running_.empty()) return id_of(running_.front());
+  return waiting_.empty() ? std::nullopt : std::optional(waiting_.begin()->first);
+}
+
+const Step& Scheduler::next_step(const MemoryAllowance& allowance) {
+  clear_step();
+  // While blocks are being moved, their old places must be neither reused nor unmapped.
+  if (!flights_.empty() && flights_.back().shares.empty()) return step_;
+  if (plan_memory(allowance)) return step_;
+
+  const int64_t earlier_preemptions = preemptions_;
+  Room room{memory_.step_rows(), limits_.pages, limits_.edits};
+  std::vector<Share> shares;
+  const Fitting fitting = choose_running(room, shares);
+  if (fitting == Fitting::kMustDrain) return step_;
+  if (fitting == Fitting::kAllFit) admit_waiting(room, shares);
+  if (shares.empty()) {
+    // What preemption freed may be in the wrong group; the policy can move it.
+    return preemptions_ > earlier_preemptions ? next_step(allowance) : step_;
+  }
+  for (Share& share : shares) append_to_batch(share);
+  flights_.push_back({std::move(shares)});
+  return step_;
+}
+
+const Step& Scheduler::give_back() {
+  clear_step();
+  if (flights_.empty() || !flights_.back().shares.empty()) {
+    memory_.plan_giving_back(sequences_.empty() && flights_.empty(), step_.memory);
+  }
+  return step_;
+}
+
+const Step& Scheduler::take_all(int64_t headroom_bytes) {
+  clear_step();
+  memory_.plan_taking_all(headroom_bytes, step_.memory);
+  return step_;
+}
+
+void Scheduler::record_mapping(const MappingReport& report) {
+  memory_.record(step_.memory, report);
+}
+
+const std::vector<Outcome>& Scheduler::complete_step(std::span<const PickResult> results) {
+  outcomes_.clear();
+  for (const Share& share : flights_.front().shares) {
+    Sequence& sequence = *share.sequence;
+    Outcome outcome{.id = sequence.spec.id,
+                    .scores = results.first(share.scored_rows),
+                    .sample = share.samples ? &results[share.scored_rows] : nullptr,
+                    .cached_prompt_tokens = *sequence.first_cached_tokens};
+    results = results.subspan(share.scored_rows + (share.samples ? 1 : 0));
+    --sequence.steps_in_flight;
+    if (sequence.is_removed) {
+      remove(outcome.id);
+      continue;
+    }
+    cache_.record_progress(sequence, share.end_token);
+    sequence.has_prefilled |= share.end_token >= sequence.prompt_tokens;
+    if (share.samples) {
+      // What the device fed back, if it could pick no token.
+      const TokenId token = std::max(outcome.sample->token, 0);
+      sequence.tokens.push_back(token);
+      sequence.spec.edits.count_output(token);
+      --sequence.pending_samples;
+    }
+    outcome.is_exhausted = sequence.steps_in_flight == 0 && sequence.unscheduled_rows() == 0;
+    outcomes_.push_back(outcome);
+  }
+  PLIMSOLL_CHECK(results.empty());
+  flights_.pop_front();
+  return outcomes_;
+}
+
+// The vectors keep their memory, which is bounded by the limits.
+void Scheduler::clear_step() {
+  step_.memory = {};
+  step_.copies.clear();
+  Batch& batch = step_.batch;
+  batch.tokens.clear();
+  batch.positions.clear();
+  batch.segments.clear();
+  batch.picks.clear();
+  batch.edits.clear();
+  for (PageTable& table : batch.page_tables) {
+    table.pages.clear();
+    table.offsets.resize(1);
+    table.first_blocks.clear();
+  }
+}
+
+Demand Scheduler::forecast() const {
+  Demand demand;
+  BlockCounts blocks(cache_.group_count());
+  for (const Sequence* const sequence : running_) {
+    const int rows = std::min(sequence->unscheduled_rows(), limits_.rows - demand.rows);
+    if (rows == 0) continue;
+    cache_.add_running_demand(*sequence, rows, blocks);
+    demand.rows += rows;
+    if (demand.oldest.empty()) demand.oldest = blocks;
+  }
+  demand.running = blocks;
+  auto slots = free_slots_.size();
+  for (auto next = waiting_.begin();
+       next != waiting_.end() && slots > 0 && demand.rows < limits_.rows; ++next) {
+    if (waits_for_leader(*next->second)) continue;
+    cache_.add_waiting_demand(*next->second, limits_.rows, blocks);
+    demand.rows += std::min(next->second->length(), limits_.rows - demand.rows);
+    --slots;
+    if (demand.next_admission.empty()) demand.next_admission = blocks;
+  }
+  if (demand.next_admission.empty()) demand.next_admission = blocks;
+  if (running_.empty()) demand.running = demand.next_admission;
+  if (demand.oldest.empty()) demand.oldest = demand.running;
+  demand.all_admissions = blocks;
+  return demand;
+}
+
+// True when the step is decided: it changes memory, moves blocks, or waits to do so.
+bool Scheduler::plan_memory(const MemoryAllowance& allowance) {
+  while (true) {
+    const MemoryPolicy::Obstacle obstacle = memory_.plan(forecast(), allowance, step_.memory);
+    if (!step_.memory.empty()) return true;
+    if (!obstacle.group_to_compact && !(obstacle.must_preempt && running_.size() > 1)) return false;
+    if (!flights_.empty()) return true;
+    if (obstacle.group_to_compact) {
+      cache_.compact(*obstacle.group_to_compact, running_, step_.copies);
+      if (step_.copies.empty()) return false;  // a slab is idle already, and of no use to others
+      flights_.emplace_back();
+      return true;
+    }
+    preempt_youngest();
+  }
+}
+
+Scheduler::Fitting Scheduler::choose_running(Room& room, std::vector<Share>& shares) {
+  Fitting fitting = Fitting::kAllFit;
+  for (size_t index = 0; index < running_.size(); ++index) {
+    Sequence& sequence = *running_[index];
+    const int rows = std::min(sequence.unscheduled_rows(), room.rows);
+    if (rows == 0) continue;
+    while (!cache_.try_extend(sequence, rows)) {
+      if (index + 1 == running_.size()) return Fitting::kSomeWait;
+      // A victim's blocks are free only once no step names them.
+      if (!flights_.empty()) return Fitting::kMustDrain;
+      preempt_youngest();
+      fitting = Fitting::kSomeWait;
+    }
+    if (!try_take(room, sequence, rows)) return Fitting::kSomeWait;
+    shares.push_back({&sequence, rows});
+  }
+  return fitting;
+}
+
+void Scheduler::admit_waiting(Room& room, std::vector<Share>& shares) {
+  for (auto next = waiting_.begin();
+       next != waiting_.end() && !free_slots_.empty() && room.rows > 0;) {
+    Sequence& sequence = *next->second;
+    if (waits_for_leader(sequence)) {
+      ++next;
+      continue;
+    }
+    // Nobody overtakes, or a long prompt could wait for ever.
+    if (!cache_.try_admit(sequence, room.rows, running_count() / kSequencesPerSpareBlock)) return;
+    next = waiting_.erase(next);
+    running_.insert(std::ranges::lower_bound(running_, sequence.spec.id, {}, id_of), &sequence);
+    sequence.slot = free_slots_.back();
+    free_slots_.pop_back();
+    if (!sequence.first_cached_tokens) {
+      sequence.first_cached_tokens = sequence.scheduled_tokens;
+      if (!sequence.spec.leader) cached_prompt_tokens_ += sequence.scheduled_tokens;
+    }
+
+    const int rows = std::min(sequence.unscheduled_rows(), room.rows);
+    if (!try_take(room, sequence, rows)) return;
+    shares.push_back({&sequence, rows});
+  }
+}
+
+bool Scheduler::try_take(Room& room, const Sequence& sequence, int rows) const {
+  const Room left{room.rows - rows, room.pages - cache_.page_count(sequence, rows),
+                  room.edits - sequence.spec.edits.size()};
+  if (left.pages < 0 || left.edits < 0) return false;
+  room = left;
+  return true;
+}
+
+bool Scheduler::waits_for_leader(const Sequence& sequence) const {
+  if (!sequence.spec.leader) return false;
+  const auto leader = sequences_.find(*sequence.spec.leader);
+  return leader != sequences_.end() && !leader->second.has_prefilled;
+}
+
+void Scheduler::append_to_batch(Share& share) {
+  Sequence& sequence = *share.sequence;
+  Batch& batch = step_.batch;
+  const auto first_row = static_cast<int>(batch.tokens.size());
+  share.end_token = sequence.scheduled_tokens + share.rows;
+  batch.segments.push_back({first_row, share.rows, sequence.scheduled_tokens});
+  for (int token = sequence.scheduled_tokens; token < share.end_token; ++token) {
+    const bool is_known = token < std::ssize(sequence.tokens);
+    batch.tokens.push_back(is_known ? sequence.tokens[token] : token_in_slot(sequence.slot));
+    batch.positions.push_back({{token, token, token}});
+  }
+  cache_.append_pages(sequence, share.rows, batch.page_tables);
+  append_picks(share, first_row);
+  sequence.scheduled_tokens = share.end_token;
+  ++sequence.steps_in_flight;
+}
+
+void Scheduler::append_picks(Share& share, int first_row) {
+  Sequence& sequence = *share.sequence;
+  const SequenceSpec& spec = sequence.spec;
+  Batch& batch = step_.batch;
+  const int row_of_token_0 = first_row - sequence.scheduled_tokens;
+  for (; sequence.is_scoring() && sequence.scored_rows < share.end_token; ++sequence.scored_rows) {
+    batch.picks.push_back({.row = row_of_token_0 + sequence.scored_rows,
+                           .known_token = sequence.tokens[sequence.scored_rows + 1],
+                           .top_count = *spec.prompt_top_count});
+    ++share.scored_rows;
+  }
+  share.samples =
+      share.end_token == sequence.length() && sequence.output_tokens() < spec.max_output_tokens;
+  if (!share.samples) return;
+
+  Pick& pick = batch.picks.emplace_back(spec.sampling);
+  pick.row = first_row + share.rows - 1;
+  pick.position = share.end_token;
+  pick.slot = sequence.slot;
+  pick.slot_is_uncounted = sequence.pending_samples > 0 && spec.edits.counts_outputs() ? 1 : 0;
+  pick.first_edit = static_cast<int32_t>(batch.edits.size());
+  pick.edit_count = spec.edits.size();
+  spec.edits.append_to(batch.edits, sequence.output_tokens() < spec.min_output_tokens);
+  ++sequence.pending_samples;
+}
+
+// It starts again from what the prefix cache has kept of it.
+void Scheduler::preempt_youngest() {
+  Sequence& sequence = *running_.back();
+  stop_running(sequence);
+  waiting_.emplace(sequence.spec.id, &sequence);
+  ++preemptions_;
+}
+
+void Scheduler::stop_running(Sequence& sequence) {
+  cache_.release(sequence);
+  running_.erase(std::ranges::lower_bound(running_, sequence.spec.id, {}, id_of));
+  free_slots_.push_back(std::exchange(sequence.slot, Pick::kNone));
+}
+
+}  // namespace plimsoll

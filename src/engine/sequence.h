@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/block_pool.h"
+#include "engine/logit_edits.h"
+
+namespace plimsoll {
+
+// Rises with arrival, so the lower of two ids is the older sequence.
+using SequenceId = int64_t;
+
+// Bytes that set a prefix apart from `token` on, beside the tokens: a salt, an image's hash.
+struct KeyExtra {
+  int token = 0;
+  std::string bytes;
+};
+
+// One choice of one request, as it is handed to the scheduler.
+struct SequenceSpec {
+  SequenceId id = 0;
+  std::vector<TokenId> prompt;
+  int max_output_tokens = 0;
+  int min_output_tokens = 0;  // until then, the edits' barred tokens cannot be sampled
+  Pick sampling;              // the seed, top_count and the settings
+  LogitEdits edits;
+  std::optional<int> prompt_top_count;  // set: score the prompt too
+  std::vector<KeyExtra> key_extras;
+  // Waits until this sequence has computed the prompt, then shares its blocks.
+  std::optional<SequenceId> leader;
+};
+
+struct BlockTable {
+  std::vector<BlockId> blocks;  // by position; those before first_held are stale
+  int first_held = 0;
+};
+
+// The scheduler's state of a sequence.
+struct Sequence {
+  explicit Sequence(SequenceSpec sequence_spec);
+
+  // With the token that is being sampled, whose id only the device knows.
+  int length() const { return static_cast<int>(tokens.size()) + pending_samples; }
+  int output_tokens() const { return length() - prompt_tokens; }
+  // Rows that are still to be scheduled. The last token of a reply is never fed back.
+  int unscheduled_rows() const;
+  bool is_scoring() const { return spec.prompt_top_count && scored_rows < prompt_tokens - 1; }
+
+  // Of the full block at that position.
+  const BlockKey& key_of(int block);
+
+  SequenceSpec spec;  // its prompt has moved to `tokens`
+  std::vector<TokenId> tokens;
+  int prompt_tokens = 0;
+
+  int slot = Pick::kNone;  // has one while it runs
+  std::vector<BlockTable> tables;
+  int scheduled_tokens = 0;  // in the cache, or on their way there
+  int completed_tokens = 0;
+  int scored_rows = 0;
+  int pending_samples = 0;
+  int steps_in_flight = 0;
+  std::optional<int> first_cached_tokens;  // found by prefix when it was first admitted
+  bool has_prefilled = false;
+  bool is_removed = false;  // it holds its blocks only until its steps in flight are done
+
+ private:
+  std::vector<BlockKey> keys_;
+};
+
+}  // namespace plimsoll

@@ -1,0 +1,78 @@
+#pragma once
+
+// The blocks that families are made of. Each declares its tensors when it is constructed, and adds
+// its result to the hidden state when it runs.
+
+#include <string>
+
+#include "models/model_spec.h"
+#include "models/pass.h"
+#include "models/rope.h"
+
+namespace plimsoll {
+
+class NormWeight {
+ public:
+  NormWeight() = default;
+  NormWeight(ModelSpec& spec, const std::string& prefix, int width, float epsilon);
+
+  RmsNorm in(const Pass& pass) const { return {pass.values(weight_), epsilon_}; }
+
+ private:
+  TensorId weight_;
+  float epsilon_ = 0;
+};
+
+class RopeWeight {
+ public:
+  RopeWeight(ModelSpec& spec, const RopeTable& table);
+
+  Rotary in(const Pass& pass) const { return {pass.values<RotaryPair>(pairs_), pair_count_, scale_}; }
+
+ private:
+  TensorId pairs_;
+  int pair_count_;
+  float scale_;
+};
+
+struct AttentionSettings {
+  AttentionShape shape;
+  bool has_qkv_bias = false;
+  bool has_output_bias = false;
+  bool has_qk_norm = false;
+  float epsilon = 0;
+};
+
+class SelfAttention {
+ public:
+  // Also declares the layer's cache, so layers are constructed in order.
+  SelfAttention(ModelSpec& spec, const std::string& prefix, const AttentionSettings& settings);
+
+  void run(Pass& pass, const RmsNorm& input_norm, const Rotary& rotary, Bf16* hidden) const;
+
+ private:
+  int layer_;
+  AttentionShape shape_;
+  TensorId qkv_;
+  TensorId qkv_bias_;
+  TensorId output_;
+  TensorId output_bias_;
+  NormWeight q_norm_;
+  NormWeight k_norm_;
+};
+
+class GatedMlp {
+ public:
+  GatedMlp(ModelSpec& spec, const std::string& prefix, int width, bool has_bias);
+
+  void run(Pass& pass, const RmsNorm& input_norm, Bf16* hidden) const;
+
+ private:
+  int width_;
+  TensorId gate_up_;
+  TensorId gate_up_bias_;
+  TensorId down_;
+  TensorId down_bias_;
+};
+
+}  // namespace plimsoll

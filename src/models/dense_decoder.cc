@@ -1,0 +1,131 @@
+#include "models/dense_decoder.h"
+
+#include "base/error.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr int kMostLayers = 1024;
+constexpr int64_t kWidestAttention = 1 << 24;
+
+struct Layer {
+  NormWeight attention_norm;
+  SelfAttention attention;
+  NormWeight mlp_norm;
+  GatedMlp mlp;
+};
+
+class DenseDecoder final : public Model {
+ public:
+  explicit DenseDecoder(const DenseDecoderSettings& settings)
+      : spec_{.architecture = settings.architecture,
+              .vocabulary_size = settings.vocabulary_size,
+              .hidden_size = settings.hidden_size,
+              .max_positions = settings.rope.max_positions,
+              .spare_tensors = {"rotary_emb.inv_freq", "lm_head.weight"}},
+        rope_(spec_, settings.rope) {
+    const int width = settings.hidden_size;
+    const float epsilon = settings.attention.epsilon;
+    embedding_ = add_token_table("model.embed_tokens.weight",
+                                 settings.ties_head ? TensorUse::kHead : TensorUse::kLookup);
+    for (const int window_tokens : settings.window_tokens) {
+      const std::string prefix = fmt::format("model.layers.{}", layers_.size());
+      AttentionSettings attention = settings.attention;
+      // A window that no context can fill is no window.
+      attention.shape.window_tokens = window_tokens < spec_.max_positions ? window_tokens : 0;
+      layers_.push_back({
+          NormWeight(spec_, prefix + ".input_layernorm", width, epsilon),
+          SelfAttention(spec_, prefix + ".self_attn", attention),
+          NormWeight(spec_, prefix + ".post_attention_layernorm", width, epsilon),
+          GatedMlp(spec_, prefix + ".mlp", settings.mlp_width, settings.has_mlp_bias),
+      });
+    }
+    final_norm_ = NormWeight(spec_, "model.norm", width, epsilon);
+    head_ = settings.ties_head ? embedding_ : add_token_table("lm_head.weight", TensorUse::kHead);
+  }
+
+  const ModelSpec& spec() const override { return spec_; }
+
+  void embed(Pass& pass, Bf16* hidden) const override {
+    pass.run(EmbedOp{.table = pass.matrix(embedding_), .rows = pass.rows(), .output = hidden});
+  }
+
+  void run_layers(Pass& pass, Bf16* hidden, int first_layer, int end_layer) const override {
+    for (int index = first_layer; index < end_layer; ++index) {
+      const Layer& layer = layers_[index];
+      layer.attention.run(pass, layer.attention_norm.in(pass), rope_.in(pass), hidden);
+      layer.mlp.run(pass, layer.mlp_norm.in(pass), hidden);
+    }
+  }
+
+  void compute_logits(Pass& pass, const Bf16* hidden, int rows, float* logits) const override {
+    pass.run(LinearOp{.input = hidden,
+                      .rows = rows,
+                      .norm = final_norm_.in(pass),
+                      .weight = pass.matrix(head_),
+                      .epilogue = Epilogue::kStoreFloat,
+                      .output = logits});
+  }
+
+ private:
+  TensorId add_token_table(const char* name, TensorUse use) {
+    return spec_.add_matrix({{name, spec_.vocabulary_size}}, spec_.hidden_size, ShardAxis::kRows,
+                            use);
+  }
+
+  ModelSpec spec_;
+  RopeWeight rope_;
+  TensorId embedding_;
+  std::vector<Layer> layers_;
+  NormWeight final_norm_;
+  TensorId head_;
+};
+
+AttentionShape read_attention_shape(const Config& config, std::optional<int> default_head_size) {
+  AttentionShape shape{.heads = config.get_count("num_attention_heads")};
+  shape.kv_heads = config.get_count_or("num_key_value_heads", shape.heads);
+  shape.head_size = config.get_count_or(
+      "head_dim", default_head_size.value_or(config.get_count("hidden_size") / shape.heads));
+  if (shape.heads % shape.kv_heads != 0) {
+    config.reject("num_key_value_heads",
+                  fmt::format("is {}, which does not divide the {} attention heads", shape.kv_heads,
+                              shape.heads));
+  }
+  if (shape.head_size < 2 || int64_t{shape.heads} * shape.head_size > kWidestAttention) {
+    config.reject("num_attention_heads", fmt::format("is {}, with heads of {}: no model is so shaped",
+                                                     shape.heads, shape.head_size));
+  }
+  return shape;
+}
+
+}  // namespace
+
+DenseDecoderSettings read_dense_decoder(const Config& config, std::string architecture,
+                                        std::optional<int> default_head_size) {
+  if (const auto activation = config.get_or<std::string>("hidden_act", "silu");
+      activation != "silu" && activation != "swish") {
+    config.reject("hidden_act", fmt::format("is '{}', but only silu can run", activation));
+  }
+  const int layer_count = config.get_count("num_hidden_layers");
+  if (layer_count > kMostLayers) {
+    config.reject("num_hidden_layers", fmt::format("is {}, above {}", layer_count, kMostLayers));
+  }
+  const AttentionShape shape = read_attention_shape(config, default_head_size);
+  return {
+      .architecture = std::move(architecture),
+      .vocabulary_size = config.get_count("vocab_size"),
+      .hidden_size = config.get_count("hidden_size"),
+      .mlp_width = config.get_count("intermediate_size"),
+      .ties_head = config.get_or("tie_word_embeddings", false),
+      .attention = {.shape = shape,
+                    .epsilon = static_cast<float>(config.get_or("rms_norm_eps", 1e-6))},
+      .rope = read_rope_table(config, shape.head_size),
+      .window_tokens = std::vector<int>(layer_count, 0),
+  };
+}
+
+std::unique_ptr<Model> make_dense_decoder(const DenseDecoderSettings& settings) {
+  return std::make_unique<DenseDecoder>(settings);
+}
+
+}  // namespace plimsoll

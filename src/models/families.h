@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "checkpoint/config.h"
+#include "models/model.h"
+
+namespace plimsoll {
+
+std::unique_ptr<Model> make_llama(const Config& config);
+std::unique_ptr<Model> make_mistral(const Config& config);
+std::unique_ptr<Model> make_qwen2(const Config& config);
+std::unique_ptr<Model> make_qwen3(const Config& config);
+
+}  // namespace plimsoll

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+
+#include "checkpoint/config.h"
+#include "models/model_spec.h"
+#include "models/pass.h"
+
+namespace plimsoll {
+
+// A model's structure. It holds no device memory and no state, so one object serves the dry run
+// and the real one. `hidden` is [rows, hidden_size].
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  virtual const ModelSpec& spec() const = 0;
+
+  virtual void embed(Pass& pass, Bf16* hidden) const = 0;
+  virtual void run_layers(Pass& pass, Bf16* hidden, int first_layer, int end_layer) const = 0;
+  virtual void compute_logits(Pass& pass, const Bf16* hidden, int rows, float* logits) const = 0;
+};
+
+// Throws an Error that names the field for a config that no family covers.
+std::unique_ptr<Model> make_model(const Config& config);
+
+}  // namespace plimsoll

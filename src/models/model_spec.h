@@ -1,0 +1,84 @@
+#pragma once
+
+// What a model declares from its config alone: its tensors, and each layer's cache.
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "device/operations.h"
+
+namespace plimsoll {
+
+struct TensorId {
+  int index = -1;
+
+  explicit operator bool() const { return index >= 0; }
+};
+
+enum class Placement { kDevice, kHost };
+
+// How a tensor divides among ranks. Each of its sources divides by itself.
+enum class ShardAxis { kNone, kRows, kColumns };
+
+enum class TensorUse {
+  kLayer,   // multiplied for every token
+  kHead,    // multiplied for every pick
+  kLookup,  // only indexed
+  kVector,
+};
+
+// A tensor of the checkpoint that fills the next `rows` rows.
+struct TensorSource {
+  std::string name;
+  int rows = 1;
+};
+
+struct TensorSpec {
+  std::vector<TensorSource> sources;  // stacked, so that q, k and v are one product
+  int columns = 0;
+  TensorUse use = TensorUse::kLayer;
+  WeightFormat format = WeightFormat::kPackedBf16;
+  ShardAxis shard_axis = ShardAxis::kNone;
+  Placement placement = Placement::kDevice;
+  std::vector<std::byte> computed;  // instead of sources: a table that follows from the config
+
+  int rows() const;
+};
+
+enum class CacheKind {
+  kPaged,     // every token's keys and values
+  kWindowed,  // those of the last shape.window_tokens
+  kState,     // one slot of fixed size for each sequence
+};
+
+struct LayerCache {
+  CacheKind kind = CacheKind::kPaged;
+  AttentionShape shape;
+  int64_t state_bytes = 0;
+
+  bool operator==(const LayerCache&) const = default;
+
+  // The unit that a sequence is given: one block of tokens, or its state.
+  int64_t page_bytes() const { return kind == CacheKind::kState ? state_bytes : shape.page_bytes(); }
+};
+
+struct ModelSpec {
+  std::string architecture;
+  int vocabulary_size = 0;
+  int hidden_size = 0;
+  int max_positions = 0;
+  std::vector<TensorSpec> tensors;
+  std::vector<LayerCache> caches;         // one a layer
+  std::vector<std::string> spare_tensors;  // endings of names that a checkpoint may hold unused
+
+  int layer_count() const { return static_cast<int>(caches.size()); }
+
+  TensorId add_matrix(std::vector<TensorSource> sources, int columns, ShardAxis shard_axis,
+                      TensorUse use = TensorUse::kLayer);
+  // Here a source's `rows` is its length, and the sources are joined end to end.
+  TensorId add_vector(std::vector<TensorSource> sources, ShardAxis shard_axis = ShardAxis::kNone);
+  TensorId add_computed(std::vector<std::byte> bytes);
+};
+
+}  // namespace plimsoll

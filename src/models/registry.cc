@@ -1,0 +1,47 @@
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "models/families.h"
+
+namespace plimsoll {
+namespace {
+
+struct Family {
+  std::string_view architecture;
+  std::string_view model_type;
+  std::unique_ptr<Model> (*make)(const Config&);
+};
+
+constexpr auto kFamilies = std::to_array<Family>({
+    {"LlamaForCausalLM", "llama", make_llama},
+    {"MistralForCausalLM", "mistral", make_mistral},
+    {"Qwen2ForCausalLM", "qwen2", make_qwen2},
+    {"Qwen3ForCausalLM", "qwen3", make_qwen3},
+});
+
+}  // namespace
+
+std::unique_ptr<Model> make_model(const Config& config) {
+  if (const std::optional<Config> quantization = config.section("quantization_config")) {
+    config.reject("quantization_config",
+                  fmt::format("asks for '{}' weights, but only 16-bit and 32-bit ones can be read\n"
+                              "  use the model's unquantised checkpoint",
+                              quantization->get_or<std::string>("quant_method", "quantised")));
+  }
+  // The architecture decides where there is one: a reward model shares its base's model_type.
+  const auto architectures = config.get_or<std::vector<std::string>>("architectures", {});
+  const bool by_architecture = !architectures.empty();
+  const std::string name =
+      by_architecture ? architectures.front() : config.get<std::string>("model_type");
+  std::string supported;
+  for (const Family& family : kFamilies) {
+    const std::string_view family_name = by_architecture ? family.architecture : family.model_type;
+    if (family_name == name) return family.make(config);
+    supported += fmt::format("{}{}", supported.empty() ? "" : ", ", family_name);
+  }
+  config.reject(by_architecture ? "architectures" : "model_type",
+                fmt::format("is '{}', which Plimsoll cannot run\n  it runs: {}", name, supported));
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,113 @@
+#include "plan/budget.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/arithmetic.h"
+#include "base/byte_size.h"
+#include "runner/weight_loader.h"
+
+namespace plimsoll {
+namespace {
+
+// Enough for one longest request with its log-probabilities, or for dozens of ordinary ones.
+int64_t least_request_bytes(int max_model_len) {
+  return 16 * kMiB + max_model_len * kKiB;
+}
+
+constexpr int64_t kMostRequestBytes = 4 * kGiB;
+// Of the host's spare room, this part is promised to requests, so a full cache never refuses them.
+constexpr int64_t kSpareDivisorForRequests = 8;
+
+Needs needs_of(const AccountBytes& on_device, const AccountBytes& on_host, int64_t request_bytes,
+               const DeviceTraits& traits, const Surroundings& around) {
+  AccountBytes device = on_device;
+  AccountBytes host = on_host;
+  bytes_in(device, Account::kContext) = around.context_bytes;
+  bytes_in(host, Account::kProgram) = around.program_bytes;
+  bytes_in(host, Account::kTokenizer) = around.tokenizer_bytes;
+  bytes_in(host, Account::kRequests) = request_bytes;
+  if (traits.is_host) std::ranges::transform(host, device, host.begin(), std::plus());
+
+  // Start-up reads the tokenizer, then streams the weights in, before anything serves.
+  const int64_t loading_bytes = total_bytes(host) - request_bytes -
+                                bytes_in(host, Account::kKvCache) -
+                                bytes_in(host, Account::kScratch) + loader_staging_bytes(traits);
+  const PoolBytes host_pool{host, std::max({total_bytes(host), loading_bytes,
+                                            around.program_bytes + around.tokenizer_loading_bytes})};
+  if (traits.is_host) return {host_pool, host_pool};
+  return {{device, std::max(total_bytes(device), traits.context_opening_bytes)}, host_pool};
+}
+
+}  // namespace
+
+Needs least_needs(const Footprint& footprint, const DeviceTraits& traits,
+                  const Surroundings& around) {
+  return needs_of(footprint.device, footprint.host, least_request_bytes(footprint.max_model_len),
+                  traits, around);
+}
+
+Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
+                 const Surroundings& around) {
+  const Needs least = least_needs(footprint, traits, around);
+  const auto spare_of = [](int64_t limit_bytes, const PoolBytes& pool) {
+    return std::max<int64_t>(limit_bytes - total_bytes(pool.accounts), 0);
+  };
+  const int64_t host_spare_bytes = spare_of(around.host_limit_bytes, least.host);
+  const int64_t least_bytes = least_request_bytes(footprint.max_model_len);
+  const int64_t request_spare_bytes =
+      std::min(host_spare_bytes, std::max<int64_t>(kMostRequestBytes - least_bytes, 0));
+  const int64_t promised_bytes = request_spare_bytes / kSpareDivisorForRequests;
+  Budget budget{.shape = footprint.shape,
+                .device_floor_bytes = total_bytes(footprint.device),
+                .host_floor_bytes = total_bytes(footprint.host) + around.tokenizer_bytes,
+                .request_floor_bytes = least_bytes + promised_bytes,
+                .request_cap_bytes = least_bytes + request_spare_bytes};
+
+  // Each group may have all the spare room; the ledger holds them to it together.
+  const BatchLimits& limits = budget.shape.limits;
+  for (CacheGroup& group : budget.shape.cache_groups) {
+    const int64_t host_bytes_per_slab =
+        group.slab_bookkeeping_bytes() + (traits.is_host ? group.slab_bytes : 0);
+    const int64_t more_slabs =
+        std::min((host_spare_bytes - promised_bytes) / host_bytes_per_slab,
+                 spare_of(around.device_limit_bytes, least.device) / group.slab_bytes);
+    const int64_t usable_slabs =
+        ceil_div(int64_t{limits.segments} * group.most_blocks(footprint.max_model_len, limits.rows),
+                 group.blocks_per_slab);
+    // Kernels index a token's place in the cache with 32 bits.
+    const int64_t addressable_slabs =
+        std::numeric_limits<int32_t>::max() / kBlockTokens / group.slab_stride_pages;
+    group.max_slabs = static_cast<int>(std::max<int64_t>(
+        group.max_slabs, std::min({group.max_slabs + more_slabs, usable_slabs, addressable_slabs})));
+  }
+  return budget;
+}
+
+Needs greatest_needs(const Footprint& footprint, const Budget& budget, const DeviceTraits& traits,
+                     const Surroundings& around) {
+  AccountBytes device = footprint.device;
+  AccountBytes host = footprint.host;
+  int64_t cache_bytes = 0;
+  int64_t bookkeeping_bytes = 0;
+  for (const CacheGroup& group : budget.shape.cache_groups) {
+    cache_bytes += group.max_slabs * group.slab_bytes;
+    bookkeeping_bytes += group.max_slabs * group.slab_bookkeeping_bytes();
+  }
+  const Needs least = least_needs(footprint, traits, around);
+  const int64_t spare_bytes =
+      std::max<int64_t>(around.device_limit_bytes - total_bytes(least.device.accounts), 0);
+  int64_t& cache_account = bytes_in(device, Account::kKvCache);
+  cache_account = std::min(cache_bytes, cache_account + spare_bytes);
+  bytes_in(host, Account::kKvCache) = bookkeeping_bytes;
+
+  // The cache and the requests compete, so their peaks need not come together.
+  Needs needs = needs_of(device, host, budget.request_cap_bytes, traits, around);
+  needs.device.total_bytes = std::min(needs.device.total_bytes,
+                                      std::max(around.device_limit_bytes, least.device.total_bytes));
+  needs.host.total_bytes =
+      std::min(needs.host.total_bytes, std::max(around.host_limit_bytes, least.host.total_bytes));
+  return needs;
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,57 @@
+#pragma once
+
+// Sets a footprint against the limits: whether it fits, and how the room that is left is shared.
+
+#include <cstdint>
+
+#include "plan/footprint.h"
+#include "plan/plan.h"
+
+namespace plimsoll {
+
+// The pools, and what is in them before a runner is. With a CPU there is only the host's.
+struct Surroundings {
+  int64_t device_limit_bytes = 0;
+  int64_t host_limit_bytes = 0;
+  int64_t context_bytes = 0;
+  int64_t program_bytes = 0;
+  int64_t tokenizer_bytes = 0;
+  int64_t tokenizer_loading_bytes = 0;  // in all, at its peak
+};
+
+// What an engine's claims are set to.
+struct Budget {
+  RunnerShape shape;  // with max_slabs as high as the limit allows
+  int64_t device_floor_bytes = 0;
+  int64_t host_floor_bytes = 0;
+  int64_t request_floor_bytes = 0;
+  int64_t request_cap_bytes = 0;
+};
+
+struct PoolBytes {
+  AccountBytes accounts{};
+  int64_t total_bytes = 0;  // their sum, or more if start-up takes more
+};
+
+// Everything in the process, in the device's pool and the host's. With a CPU both are the same.
+struct Needs {
+  PoolBytes device;
+  PoolBytes host;
+
+  bool fit(const Surroundings& around) const {
+    return device.total_bytes <= around.device_limit_bytes &&
+           host.total_bytes <= around.host_limit_bytes;
+  }
+};
+
+// To serve one longest request.
+Needs least_needs(const Footprint& footprint, const DeviceTraits& traits, const Surroundings& around);
+
+// Shares out what the footprint leaves of the limits. A footprint that does not fit gets no more.
+Budget share_out(const Footprint& footprint, const DeviceTraits& traits, const Surroundings& around);
+
+// With the cache and the requests as large as the budget lets them be.
+Needs greatest_needs(const Footprint& footprint, const Budget& budget, const DeviceTraits& traits,
+                     const Surroundings& around);
+
+}  // namespace plimsoll

@@ -1,0 +1,90 @@
+#include "plan/footprint.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/arithmetic.h"
+#include "device/dry/dry_device.h"
+#include "runner/runner.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr int64_t kBoundlessBytes = int64_t{1} << 60;
+
+// A step's page tables and edits are bounded like its rows. Sequences that would pass a bound wait
+// for the next step; one longest sequence always fits.
+constexpr int64_t kPagesPerSequence = 512;
+constexpr int64_t kEditsPerSequence = 512;
+
+BatchLimits batch_limits(const ModelSpec& model, const std::vector<CacheGroup>& groups,
+                         int max_model_len, int rows, int sequences) {
+  int64_t longest_pages = 0;
+  for (const CacheGroup& group : groups) {
+    longest_pages += group.most_blocks(std::max(max_model_len, rows), rows);
+  }
+  const int64_t segments = std::min(rows, sequences);
+  return {
+      .rows = rows,
+      .segments = sequences,
+      .pages = static_cast<int>(
+          std::min(longest_pages * segments, longest_pages + kPagesPerSequence * segments)),
+      .edits = static_cast<int>(model.vocabulary_size + kEditsPerSequence * segments),
+  };
+}
+
+RunnerShape unmeasured_shape(const ModelSpec& model, const DeviceTraits& traits,
+                             const FitOptions& options, int max_model_len, int rows) {
+  RunnerShape shape{
+      .logit_rows = std::min(rows, traits.largest_logit_rows),
+      .use_graphs = !options.enforce_eager,
+      .cache_groups = group_caches(model, options.kv_slab_bytes.value_or(traits.slab_bytes)),
+      .scratch_tiers = {{rows, kBoundlessBytes / 2}},
+  };
+  const int sequences = options.max_num_seqs.value_or(std::min(traits.default_sequences, rows));
+  shape.limits = batch_limits(model, shape.cache_groups, max_model_len, rows, sequences);
+  for (CacheGroup& group : shape.cache_groups) {
+    group.max_slabs = ceil_div(group.most_blocks(max_model_len, rows), group.blocks_per_slab);
+  }
+  return shape;
+}
+
+}  // namespace
+
+int64_t total_bytes(const AccountBytes& accounts) {
+  return std::accumulate(accounts.begin(), accounts.end(), int64_t{0});
+}
+
+Footprint measure_footprint(const Model& model, const Sizing& sizing, const FitOptions& options,
+                            int max_model_len, int step_rows) {
+  const DeviceTraits& traits = sizing.traits();
+  const std::unique_ptr<Device> device = open_dry_device(sizing);
+  const Ledger device_ledger("a dry run", kBoundlessBytes);
+  const Ledger host_ledger("a dry run", kBoundlessBytes);
+  const Claim device_claim = device_ledger.open_claim();
+  const Claim host_claim = host_ledger.open_claim();
+  RunnerShape shape = unmeasured_shape(model.spec(), traits, options, max_model_len, step_rows);
+  Runner runner(*device, model, shape, {device_claim, host_claim});
+
+  MemoryChange longest_request{.scratch_tiers = 1};
+  for (int group = 0; group < static_cast<int>(shape.cache_groups.size()); ++group) {
+    for (int slab = 0; slab < shape.cache_groups[group].max_slabs; ++slab) {
+      longest_request.map.push_back({group, slab});
+    }
+  }
+  PLIMSOLL_CHECK(!runner.apply(longest_request).was_refused);
+
+  shape.scratch_tiers.clear();
+  for (int rows = 0; rows < step_rows;) {
+    rows = std::min(std::max(2 * rows, traits.smallest_step_rows), step_rows);
+    const int64_t bytes = runner.rehearse(rows, Runner::Layers::kAll);
+    shape.scratch_tiers.push_back({rows, round_up(bytes, kMappingBytes)});
+  }
+
+  Footprint footprint{max_model_len, shape, device_ledger.report().account_bytes,
+                      host_ledger.report().account_bytes};
+  bytes_in(footprint.device, Account::kScratch) = shape.scratch_tiers.back().bytes;
+  return footprint;
+}
+
+}  // namespace plimsoll

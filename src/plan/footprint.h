@@ -1,0 +1,32 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "memory/ledger.h"
+#include "models/model.h"
+#include "plan/fit_options.h"
+#include "runner/runner_shape.h"
+
+namespace plimsoll {
+
+using AccountBytes = std::array<int64_t, kAccountCount>;
+
+constexpr int64_t& bytes_in(AccountBytes& accounts, Account account) {
+  return accounts[static_cast<size_t>(account)];
+}
+int64_t total_bytes(const AccountBytes& accounts);
+
+// What a runner takes to serve one request of max_model_len tokens in steps of one size.
+struct Footprint {
+  int max_model_len = 0;
+  RunnerShape shape;  // each group's max_slabs is what that one request needs
+  AccountBytes device{};
+  AccountBytes host{};
+};
+
+// Builds a runner on the dry device, runs its heaviest steps, and reads the ledger.
+Footprint measure_footprint(const Model& model, const Sizing& sizing, const FitOptions& options,
+                            int max_model_len, int step_rows);
+
+}  // namespace plimsoll

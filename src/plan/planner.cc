@@ -1,0 +1,229 @@
+#include "plan/planner.h"
+
+#include <algorithm>
+
+#include "base/byte_size.h"
+#include "base/error.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr int kShortestFittedContext = 8192;
+constexpr int kContextGranule = 1024;
+// Where the context is shortened anyway, it leaves room for steps that prefill at a fair speed.
+constexpr int kFairStepRows = 512;
+constexpr int kFewConcurrentRequests = 4;
+
+class Planner {
+ public:
+  explicit Planner(const PlanRequest& request)
+      : request_(request),
+        spec_(request.model.spec()),
+        traits_(request.sizing.traits()),
+        smallest_rows_(request.options.max_num_batched_tokens.value_or(traits_.smallest_step_rows)),
+        largest_rows_(request.options.max_num_batched_tokens.value_or(traits_.default_step_rows)) {}
+
+  Fit fit() const {
+    const int context = choose_context();
+    const Footprint smallest = footprint(context, smallest_rows_);
+    const Footprint chosen = choose_step(smallest);
+    Fit fit{.budget = share_out(chosen, traits_, request_.around)};
+    fit.plan = describe(smallest, chosen, fit.budget);
+    return fit;
+  }
+
+ private:
+  Footprint footprint(int context, int rows) const {
+    return measure_footprint(request_.model, request_.sizing, request_.options, context, rows);
+  }
+  Needs needs(const Footprint& footprint) const {
+    return least_needs(footprint, traits_, request_.around);
+  }
+  bool fits(int context, int rows) const {
+    return needs(footprint(context, rows)).fit(request_.around);
+  }
+  int wanted_context() const { return request_.options.max_model_len.value_or(spec_.max_positions); }
+
+  // A multiple of `granule` below `context`; 0 if none fits.
+  int longest_context_below(int context, int rows, int granule) const {
+    int low = 0;
+    for (int high = (context - 1) / granule; low < high;) {
+      const int middle = (low + high + 1) / 2;
+      if (fits(middle * granule, rows)) {
+        low = middle;
+      } else {
+        high = middle - 1;
+      }
+    }
+    return low * granule;
+  }
+
+  int choose_context() const {
+    const int wanted = wanted_context();
+    const bool may_shorten = request_.options.adapt && !request_.options.max_model_len;
+    if (!may_shorten || wanted <= kShortestFittedContext || fits(wanted, smallest_rows_)) {
+      return wanted;
+    }
+    const int fair_rows = std::clamp(kFairStepRows, smallest_rows_, largest_rows_);
+    return std::max(longest_context_below(wanted, fair_rows, kContextGranule),
+                    kShortestFittedContext);
+  }
+
+  // The largest step that leaves half of the spare room to the cache. A context that was shortened
+  // has been given up for a fair step already.
+  Footprint choose_step(const Footprint& smallest) const {
+    const int64_t floor_bytes = total_bytes(needs(smallest).device.accounts);
+    const int64_t spare_bytes = request_.around.device_limit_bytes - floor_bytes;
+    const bool was_shortened = smallest.max_model_len < wanted_context();
+    for (int rows = largest_rows_; rows > smallest_rows_; rows /= 2) {
+      Footprint candidate = footprint(smallest.max_model_len, rows);
+      const Needs candidate_needs = needs(candidate);
+      const int64_t extra_bytes = total_bytes(candidate_needs.device.accounts) - floor_bytes;
+      if (candidate_needs.fit(request_.around) &&
+          (extra_bytes <= spare_bytes / 2 || (was_shortened && rows <= kFairStepRows))) {
+        return candidate;
+      }
+    }
+    return smallest;
+  }
+
+  Plan describe(const Footprint& smallest, const Footprint& chosen, const Budget& budget) const {
+    const Surroundings& around = request_.around;
+    const Needs floor = needs(smallest);
+    const Needs peak = greatest_needs(chosen, budget, traits_, around);
+    Plan plan{.model = request_.model_name,
+              .architecture = spec_.architecture,
+              .fits = floor.fit(around),
+              .device = pool_plan(traits_.name, around.device_limit_bytes, floor.device, peak.device),
+              .weights_bytes = smallest.device[static_cast<size_t>(Account::kWeights)],
+              .max_model_len = chosen.max_model_len,
+              .max_num_batched_tokens = chosen.shape.limits.rows,
+              .max_num_seqs = chosen.shape.limits.segments};
+    if (!traits_.is_host) {
+      plan.host = pool_plan("the host", around.host_limit_bytes, floor.host, peak.host);
+    }
+    count_work(plan);
+    count_cache(budget.shape, peak.device.accounts[static_cast<size_t>(Account::kKvCache)], plan);
+    explain(plan);
+    return plan;
+  }
+
+  static PoolPlan pool_plan(std::string name, int64_t limit_bytes, const PoolBytes& floor,
+                            const PoolBytes& peak) {
+    PoolPlan pool{std::move(name), limit_bytes, floor.total_bytes, peak.total_bytes};
+    for (int account = 0; account < kAccountCount; ++account) {
+      if (peak.accounts[account] == 0) continue;
+      pool.lines.push_back(
+          {static_cast<Account>(account), floor.accounts[account], peak.accounts[account]});
+    }
+    return pool;
+  }
+
+  void count_work(Plan& plan) const {
+    for (const TensorSpec& tensor : spec_.tensors) {
+      const int64_t parameters = int64_t{tensor.rows()} * tensor.columns;
+      if (tensor.use == TensorUse::kLayer) plan.layer_parameters += parameters;
+      if (tensor.use == TensorUse::kHead) plan.head_parameters += parameters;
+      if (tensor.use != TensorUse::kLookup) {
+        plan.bytes_read_per_step += parameters * int64_t{sizeof(Bf16)};
+      }
+    }
+  }
+
+  static void count_cache(const RunnerShape& shape, int64_t cache_bytes, Plan& plan) {
+    int64_t most_bytes = 0;
+    for (const CacheGroup& group : shape.cache_groups) {
+      most_bytes += group.max_slabs * group.slab_bytes;
+    }
+    int64_t longest_bytes = 0;
+    int64_t block_bytes = 0;
+    for (const CacheGroup& group : shape.cache_groups) {
+      if (group.cache.kind != CacheKind::kState) {
+        plan.kv_bytes_per_token += group.block_bytes() / kBlockTokens;
+      }
+      longest_bytes += group.most_blocks(plan.max_model_len, shape.limits.rows) * group.block_bytes();
+      block_bytes += int64_t{group.max_slabs} * group.blocks_per_slab * group.block_bytes();
+    }
+    if (!plan.fits) return;
+    // Less the ends of slabs, which hold no whole block.
+    const int64_t usable_bytes = cache_bytes - (most_bytes - block_bytes);
+    plan.kv_capacity_tokens = usable_bytes / std::max<int64_t>(plan.kv_bytes_per_token, 1);
+    plan.concurrent_longest_requests =
+        static_cast<int>(std::clamp<int64_t>(usable_bytes / longest_bytes, 1, plan.max_num_seqs));
+  }
+
+  void explain(Plan& plan) const {
+    if (!plan.fits) {
+      plan.refusal = refusal(plan);
+      return;
+    }
+    if (plan.max_num_batched_tokens < largest_rows_) {
+      plan.decisions.push_back(fmt::format(
+          "Steps take at most {} tokens instead of {}, to leave room for the cache. Answers do not "
+          "change.",
+          plan.max_num_batched_tokens, largest_rows_));
+    }
+    if (plan.max_model_len < wanted_context()) {
+      plan.decisions.push_back(fmt::format(
+          "The context is {} tokens instead of the model's {}, which needs a limit of {}.",
+          plan.max_model_len, wanted_context(),
+          format_byte_size(needs(footprint(wanted_context(), smallest_rows_)).device.total_bytes)));
+    }
+    if (plan.concurrent_longest_requests < std::min(kFewConcurrentRequests, plan.max_num_seqs)) {
+      plan.warnings.push_back(fmt::format(
+          "The cache holds {} tokens, so only {} of the longest requests ({} tokens) can run at "
+          "once. Others wait their turn.",
+          plan.kv_capacity_tokens, plan.concurrent_longest_requests, plan.max_model_len));
+    }
+  }
+
+  std::string refusal(const Plan& plan) const {
+    const bool is_device = plan.device.floor_bytes > plan.device.limit_bytes;
+    const PoolPlan& pool = is_device ? plan.device : *plan.host;
+    std::string parts;
+    for (const PlanLine& line : pool.lines) {
+      parts += fmt::format("{}{} {}", parts.empty() ? "" : ", ", account_name(line.account),
+                           format_byte_size(line.floor_bytes));
+    }
+    std::string remedy = fmt::format("give it {}MiB ({})", (pool.floor_bytes + kMiB - 1) / kMiB,
+                                     is_device ? "--memory-limit" : "--host-memory-limit");
+    constexpr int kFineGranule = 256;
+    if (const int context = longest_context_below(plan.max_model_len, smallest_rows_, kFineGranule)) {
+      remedy += fmt::format(", or pass --max-model-len {}", context);
+    }
+    if (!traits_.is_host) remedy += ", or run on the CPU with --device cpu";
+    return fmt::format(
+        "{} does not fit on {}\n  with a context of {} tokens it needs {}: {}\n  {}\n  {}",
+        plan.model, pool.name, plan.max_model_len, format_byte_size(pool.floor_bytes), parts,
+        is_device ? request_.device_limit_note : request_.host_limit_note, remedy);
+  }
+
+  const PlanRequest& request_;
+  const ModelSpec& spec_;
+  const DeviceTraits& traits_;
+  const int smallest_rows_;
+  const int largest_rows_;
+};
+
+void check_range(std::optional<int> value, std::string_view flag, int lowest, int highest) {
+  if (value && (*value < lowest || *value > highest)) {
+    fail_input("{} is {}, but it must be from {} to {}", flag, *value, lowest, highest);
+  }
+}
+
+}  // namespace
+
+Fit fit_model(const PlanRequest& request) {
+  const FitOptions& options = request.options;
+  const int max_positions = request.model.spec().max_positions;
+  if (options.max_model_len > max_positions) {
+    fail_input("--max-model-len is {}, but config.json gives {} only {} positions",
+               *options.max_model_len, request.model_name, max_positions);
+  }
+  check_range(options.max_model_len, "--max-model-len", 2, max_positions);
+  check_range(options.max_num_batched_tokens, "--max-num-batched-tokens", 1, 1 << 17);
+  check_range(options.max_num_seqs, "--max-num-seqs", 1, 1 << 15);
+  return Planner(request).fit();
+}
+
+}  // namespace plimsoll

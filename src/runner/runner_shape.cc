@@ -1,0 +1,49 @@
+#include "runner/runner_shape.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/arithmetic.h"
+#include "memory/page_mapper.h"
+
+namespace plimsoll {
+
+int64_t CacheGroup::slab_bookkeeping_bytes() const {
+  constexpr int64_t kBytesPerBlock = 128;
+  return kBytesPerBlock * (blocks_per_slab + 1);
+}
+
+int CacheGroup::first_visible_block(int cached_tokens) const {
+  if (cache.kind != CacheKind::kWindowed) return 0;
+  return std::max(cached_tokens + 1 - cache.shape.window_tokens, 0) / kBlockTokens;
+}
+
+int CacheGroup::end_block(int tokens) const {
+  return cache.kind == CacheKind::kState ? 1 : ceil_div(tokens, kBlockTokens);
+}
+
+int CacheGroup::most_blocks(int tokens, int step_rows) const {
+  if (cache.kind != CacheKind::kWindowed) return end_block(tokens);
+  // One more, since a window can start in the middle of a block.
+  return std::min(end_block(tokens), end_block(cache.shape.window_tokens - 1 + step_rows) + 1);
+}
+
+std::vector<CacheGroup> group_caches(const ModelSpec& model, int64_t slab_bytes) {
+  std::vector<CacheGroup> groups;
+  for (int layer = 0; layer < model.layer_count(); ++layer) {
+    auto group = std::ranges::find(groups, model.caches[layer], &CacheGroup::cache);
+    if (group == groups.end()) group = groups.insert(group, {.cache = model.caches[layer]});
+    group->layers.push_back(layer);
+  }
+  for (CacheGroup& group : groups) {
+    const int64_t page_bytes = group.cache.page_bytes();
+    group.slab_bytes = round_up(std::max(slab_bytes, group.block_bytes()), kMappingBytes);
+    group.blocks_per_slab = static_cast<int>(group.slab_bytes / group.block_bytes());
+    group.slab_bytes = round_up(group.blocks_per_slab * group.block_bytes(), kMappingBytes);
+    group.slab_stride_pages = static_cast<int>(
+        round_up(group.slab_bytes, std::lcm(page_bytes, kMappingBytes)) / page_bytes);
+  }
+  return groups;
+}
+
+}  // namespace plimsoll

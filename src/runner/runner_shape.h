@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "device/sizing.h"
+#include "models/model_spec.h"
+#include "runner/step.h"
+
+namespace plimsoll {
+
+// The layers that declare the same cache share block tables and slabs. A slab holds whole blocks
+// for all of them, layer by layer, so that one layer's reads stay close together.
+struct CacheGroup {
+  LayerCache cache;
+  std::vector<int> layers;
+  int blocks_per_slab = 0;
+  int slab_stride_pages = 0;  // in addresses, which cost nothing: slabs start on mapping borders
+  int64_t slab_bytes = 0;
+  int max_slabs = 0;
+
+  // From a base that is offset by blocks_per_slab pages for each earlier layer.
+  int32_t page_of(BlockId block) const {
+    return block / blocks_per_slab * slab_stride_pages + block % blocks_per_slab;
+  }
+  int64_t block_bytes() const { return cache.page_bytes() * static_cast<int64_t>(layers.size()); }
+  int64_t slab_stride_bytes() const { return cache.page_bytes() * slab_stride_pages; }
+  // What the scheduler's lists and its prefix index take on the host for one slab.
+  int64_t slab_bookkeeping_bytes() const;
+
+  // The first block that the token after `cached_tokens` can see.
+  int first_visible_block(int cached_tokens) const;
+  // One past the last block of a sequence of so many tokens.
+  int end_block(int tokens) const;
+  // The most blocks that one sequence of so many tokens holds at once.
+  int most_blocks(int tokens, int step_rows) const;
+};
+
+// Groups of equal caches, with slabs of about `slab_bytes` and no max_slabs yet.
+std::vector<CacheGroup> group_caches(const ModelSpec& model, int64_t slab_bytes);
+
+// Scratch for steps of up to `rows`. Each tier includes those before it.
+struct ScratchTier {
+  int rows = 0;
+  int64_t bytes = 0;
+};
+
+// The sizes that a plan fixes. A runner and its scheduler can be rebuilt from these alone.
+struct RunnerShape {
+  BatchLimits limits;
+  int logit_rows = 0;
+  bool use_graphs = true;
+  std::vector<CacheGroup> cache_groups;
+  std::vector<ScratchTier> scratch_tiers;  // rising, up to limits.rows
+};
+
+}  // namespace plimsoll

@@ -1,0 +1,62 @@
+#pragma once
+
+// What the scheduler tells a runner to do. It is plain data, so it could be sent to a rank in
+// another process.
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "device/batch.h"
+
+namespace plimsoll {
+
+// slab * blocks_per_slab + the slot in that slab, within one cache group.
+using BlockId = int32_t;
+
+struct SlabId {
+  int32_t group = 0;
+  int32_t slab = 0;
+};
+
+// Applied in the order of the members. Nothing in flight names what is unmapped.
+struct MemoryChange {
+  std::vector<SlabId> unmap;
+  std::optional<int32_t> scratch_tiers;  // how many of the shape's tiers are to be mapped
+  std::vector<SlabId> map;
+
+  bool empty() const { return unmap.empty() && !scratch_tiers && map.empty(); }
+};
+
+// What came of a MemoryChange. Mapping stops at the first refusal.
+struct MappingReport {
+  int32_t scratch_tiers = 0;
+  int32_t mapped_slabs = 0;
+  bool was_refused = false;
+};
+
+struct BlockCopy {
+  int32_t group = 0;
+  BlockId from = 0;
+  BlockId to = 0;
+};
+
+// Rows whose hidden state comes from the runner's own memory instead of the token table.
+struct EmbeddingSplice {
+  int32_t first_row = 0;
+  int32_t row_count = 0;
+  uint64_t device_address = 0;
+};
+
+// Memory is mapped ahead of need: a step's rows name only pages that an earlier step's report has
+// confirmed, so a refused mapping never has to be undone.
+struct Step {
+  MemoryChange memory;
+  std::vector<BlockCopy> copies;
+  std::vector<EmbeddingSplice> splices;
+  Batch batch;
+
+  bool has_work() const { return !copies.empty() || !batch.tokens.empty(); }
+};
+
+}  // namespace plimsoll
