@@ -1,0 +1,59 @@
+# The front door: each target installs what it needs. CMake does the building.
+
+BUILD_DIR ?= build
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+# Further flags for `plimsoll serve`.
+ARGS ?=
+JOBS ?= $(shell nproc)
+
+NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+# Those of the GPUs that are present. Without any, or without nvcc, there is no CUDA plug-in.
+CUDA_ARCHITECTURES ?= $(if $(NVCC),$(shell scripts/cuda-architectures.sh))
+# Compiled by test-all, so that the portable path is known to build for A100 and GeForce cards.
+ALL_CUDA_ARCHITECTURES := 80;90a;120
+
+export PLIMSOLL_PYTHON_ENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plimsoll/python
+export PLIMSOLL_BUILD_DIR := $(abspath $(BUILD_DIR))
+PYTHON := $(PLIMSOLL_PYTHON_ENV)/bin/python
+
+# $(call configure,FOLDER,ARCHITECTURES,FLAGS)
+configure = cmake -S . -B $(1) -G Ninja --log-level=WARNING '-DPLIMSOLL_CUDA_ARCHITECTURES=$(2)' \
+	$(if $(2),-DCMAKE_CUDA_COMPILER=$(NVCC)) $(3)
+
+.PHONY: build run build-tests test test-all lint format clean
+
+build:
+	scripts/setup.sh build
+	$(call configure,$(BUILD_DIR),$(CUDA_ARCHITECTURES))
+	cmake --build $(BUILD_DIR) -j $(JOBS) --target plimsoll $(if $(CUDA_ARCHITECTURES),plimsoll_cuda)
+
+run: build
+	exec $(BUILD_DIR)/bin/plimsoll serve $(MODEL) $(ARGS)
+
+build-tests:
+	scripts/setup.sh test
+	$(call configure,$(BUILD_DIR),$(CUDA_ARCHITECTURES),-DPLIMSOLL_TESTS=ON $(CMAKE_FLAGS))
+	cmake --build $(BUILD_DIR) -j $(JOBS)
+
+test: build-tests
+	scripts/run-unit-tests.sh $(BUILD_DIR)
+	$(PYTHON) -m pytest -q -m 'not slow'
+
+test-all: test
+ifneq ($(NVCC),)
+	$(call configure,$(BUILD_DIR)/all-cuda,$(ALL_CUDA_ARCHITECTURES))
+	cmake --build $(BUILD_DIR)/all-cuda -j $(JOBS) --target plimsoll_cuda
+else
+	@echo "SKIPPED: compiling for every CUDA architecture, as there is no nvcc"
+endif
+	$(PYTHON) -m pytest -q -s -m slow
+
+# clang-tidy needs the compile commands of every file, the CUDA plug-in's too.
+lint format:
+	scripts/setup.sh test
+	scripts/setup.sh lint
+	$(call configure,$(BUILD_DIR)/lint,$(if $(NVCC),80),-DPLIMSOLL_TESTS=ON)
+	$(PYTHON) scripts/lint.py --build-dir $(BUILD_DIR)/lint --jobs $(JOBS) $(if $(filter format,$@),--fix)
+
+clean:
+	rm -rf $(BUILD_DIR)

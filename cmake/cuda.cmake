@@ -1,0 +1,74 @@
+# The CUDA plug-in. The program loads it at run time, and links nothing of CUDA itself.
+
+set(CMAKE_CUDA_ARCHITECTURES ${PLIMSOLL_CUDA_ARCHITECTURES})
+list(TRANSFORM CMAKE_CUDA_ARCHITECTURES APPEND -real)
+set(CMAKE_CUDA_FLAGS_RELEASE "-O3 -DNDEBUG")
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+enable_language(CUDA)
+# CMake before 3.25.2 does not know that nvcc takes C++20.
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+find_package(CUDAToolkit 12.3 REQUIRED)
+
+# Unpacks headers from a wheel of their makers into the user's cache, unless the cache variable
+# VARIABLE already names a folder with that wheel's contents.
+function(plimsoll_unpack_wheel variable requirement sha256)
+  if(${variable})
+    return()
+  endif()
+  set(cache_home $ENV{XDG_CACHE_HOME})
+  if(NOT cache_home)
+    set(cache_home $ENV{HOME}/.cache)
+  endif()
+  string(REPLACE "==" "-" name ${requirement})
+  set(folder ${cache_home}/plimsoll/${name})
+  if(NOT EXISTS ${folder})
+    message(STATUS "Downloading ${requirement}")
+    set(work ${folder}.partial)
+    file(REMOVE_RECURSE ${work})
+    execute_process(
+      COMMAND python3 -m pip download --quiet --no-deps --only-binary=:all:
+              --platform manylinux2014_x86_64 --dest ${work} ${requirement}
+      RESULT_VARIABLE status)
+    file(GLOB wheel ${work}/*.whl)
+    if(status OR NOT wheel)
+      message(FATAL_ERROR "Cannot download ${requirement}. Unpack that wheel and set ${variable}.")
+    endif()
+    file(SHA256 ${wheel} actual)
+    if(NOT actual STREQUAL sha256)
+      message(FATAL_ERROR "${wheel} has the SHA-256 ${actual}, not ${sha256}.")
+    endif()
+    file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${work}/contents PATTERNS ${ARGN})
+    file(RENAME ${work}/contents ${folder})
+    file(REMOVE_RECURSE ${work})
+  endif()
+  set(${variable} ${folder} PARENT_SCOPE)
+endfunction()
+
+plimsoll_unpack_wheel(PLIMSOLL_FLASHINFER_DIR flashinfer-python==0.6.18
+  d5d26edb48f8def0bf28b2c94415aef7f0754e2cd9e3cb3d6e7081262d068aad
+  flashinfer/data/include flashinfer/data/cccl)
+plimsoll_unpack_wheel(PLIMSOLL_NVML_DIR nvidia-nvml-dev==13.0.87
+  082871368275cf6620fc900f55d8eaf2563b263a38a00a5168e9650bce963ba1
+  nvidia/cu13/include)
+
+file(GLOB cuda_sources CONFIGURE_DEPENDS src/device/cuda/*.cc src/device/cuda/*.cu)
+add_library(plimsoll_cuda MODULE ${cuda_sources})
+target_link_libraries(plimsoll_cuda PRIVATE
+  plimsoll_device CUDA::cudart_static CUDA::cuda_driver CUDA::cublasLt)
+target_include_directories(plimsoll_cuda SYSTEM PRIVATE ${PLIMSOLL_NVML_DIR}/nvidia/cu13/include)
+target_link_options(plimsoll_cuda PRIVATE LINKER:--no-undefined LINKER:--as-needed)
+target_compile_options(plimsoll_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+# The toolkit's folder, but never that of its stub driver.
+set_target_properties(plimsoll_cuda PROPERTIES
+  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
+
+string(REPLACE ";" " " architectures "${PLIMSOLL_CUDA_ARCHITECTURES}")
+set_source_files_properties(src/device/cuda/cuda_gpu.cc PROPERTIES
+  COMPILE_DEFINITIONS PLIMSOLL_CUDA_ARCHITECTURES="${architectures}")
+
+# FlashInfer needs the CCCL that it ships with, ahead of the toolkit's.
+set(flashinfer ${PLIMSOLL_FLASHINFER_DIR}/flashinfer/data)
+set_source_files_properties(src/device/cuda/attention.cu PROPERTIES INCLUDE_DIRECTORIES
+  "${flashinfer}/include;${flashinfer}/cccl/libcudacxx/include;${flashinfer}/cccl/cub;${flashinfer}/cccl/thrust")

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "device/cuda/status.h"
+#include "device/gpu.h"
+
+namespace plimsoll::gpu {
+
+// A context of our own rather than the process's primary one, so that destroying it returns every
+// byte and disturbs no other library.
+class Context {
+ public:
+  // Makes the context current on this thread for a while. Every call into CUDA needs one: without
+  // it the runtime would create the primary context, and keep it.
+  class Current {
+   public:
+    explicit Current(const Context& context);
+    ~Current();
+    Current(const Current&) = delete;
+    Current& operator=(const Current&) = delete;
+  };
+
+  Context(CUdevice device, const Gpu& gpu, bool uses_hopper_features);
+  ~Context();
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  CUdevice device() const { return device_; }
+  const Gpu& gpu() const { return gpu_; }
+  bool uses_hopper_features() const { return uses_hopper_features_; }
+
+ private:
+  CUdevice device_;
+  const Gpu& gpu_;
+  bool uses_hopper_features_;
+  CUcontext handle_ = nullptr;
+};
+
+// Owns a handle of CUDA's, and destroys it with its context current.
+template <typename Handle, auto kDestroy>
+class Owned {
+ public:
+  explicit Owned(const Context& context) : context_(context) {}
+  ~Owned() {
+    if (handle_ == nullptr) return;
+    const Context::Current current(context_);
+    kDestroy(handle_);
+  }
+  Owned(const Owned&) = delete;
+  Owned& operator=(const Owned&) = delete;
+
+  Handle get() const { return handle_; }
+  // For the call that creates it.
+  Handle* out() { return &handle_; }
+
+ private:
+  const Context& context_;
+  Handle handle_ = nullptr;
+};
+
+class StreamHandle : public Owned<cudaStream_t, cudaStreamDestroy> {
+ public:
+  explicit StreamHandle(const Context& context);
+};
+
+class EventHandle : public Owned<cudaEvent_t, cudaEventDestroy> {
+ public:
+  EventHandle(const Context& context, unsigned flags);
+};
+
+// Host memory that the GPU copies from at full speed. Its owner's caller has charged it.
+class PinnedBuffer : private Owned<void*, cudaFreeHost> {
+ public:
+  PinnedBuffer(const Context& context, int64_t bytes);
+
+  std::byte* data() const { return static_cast<std::byte*>(get()); }
+};
+
+}  // namespace plimsoll::gpu

@@ -1,0 +1,167 @@
+// The plug-in's entry: finds the GPU, says why it is unusable, and watches its memory.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <mutex>
+#include <sstream>
+
+#include "base/error.h"
+#include "device/cuda/cuda_device.h"
+#include "device/cuda/nvml.h"
+#include "device/gpu_plugin.h"
+
+namespace plimsoll::gpu {
+namespace {
+
+int attribute(CUdevice device, CUdevice_attribute name) {
+  int value = 0;
+  check(cuDeviceGetAttribute(&value, name, device), "describing itself");
+  return value;
+}
+
+// 90 for 9.0.
+int capability_of(CUdevice device) {
+  return 10 * attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+         attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
+GpuCard card_of(CUdevice device) {
+  std::array<char, 256> name{};
+  size_t total_bytes = 0;
+  check(cuDeviceGetName(name.data(), name.size(), device), "describing itself");
+  check(cuDeviceTotalMem(&total_bytes, device), "describing itself");
+  return {name.data(), static_cast<int64_t>(total_bytes),
+          attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)};
+}
+
+std::string pci_bus_id_of(CUdevice device) {
+  std::array<char, 32> id{};
+  check(cuDeviceGetPCIBusId(id.data(), id.size(), device), "describing itself");
+  return id.data();
+}
+
+// Code for X.Y runs on X.Y and later minor versions; with the suffix "a", on X.Y alone.
+bool has_kernels_for(int capability) {
+  std::istringstream architectures(PLIMSOLL_CUDA_ARCHITECTURES);
+  for (std::string architecture; architectures >> architecture;) {
+    const int built = std::stoi(architecture);
+    if (built == capability) return true;
+    if (!architecture.ends_with('a') && built / 10 == capability / 10 && built < capability) return true;
+  }
+  return false;
+}
+
+class CudaGpu final : public Gpu {
+ public:
+  explicit CudaGpu(CUdevice device)
+      : device_(device), card_(card_of(device)), nvml_(Nvml::open(pci_bus_id_of(device))) {}
+
+  const GpuCard& card() const override { return card_; }
+
+  int64_t process_bytes() const override {
+    for (const MemoryHolder& holder : holders()) {
+      if (holder.pid == ::getpid()) return holder.bytes;
+    }
+    // A container hides our pid, so the fall in free memory has to stand for it.
+    const std::lock_guard lock(mutex_);
+    return context_.expired() ? 0 : std::max<int64_t>(free_without_us_bytes_ - free_bytes(), 0);
+  }
+
+  int64_t free_bytes() const override {
+    if (const std::optional<int64_t> bytes = nvml_ ? nvml_->free_bytes() : std::nullopt) return *bytes;
+    const std::lock_guard lock(mutex_);
+    const std::shared_ptr<Context> context = context_.lock();
+    if (!context) return card_.total_bytes;
+    const Context::Current current(*context);
+    size_t bytes = 0;
+    size_t total_bytes = 0;
+    check(cuMemGetInfo(&bytes, &total_bytes), "reporting its free memory");
+    return static_cast<int64_t>(bytes);
+  }
+
+  std::vector<MemoryHolder> other_holders() const override {
+    std::vector<MemoryHolder> others = holders();
+    std::erase_if(others, [](const MemoryHolder& holder) { return holder.pid == ::getpid(); });
+    return others;
+  }
+
+  std::unique_ptr<Device> open() override {
+    constexpr int kHopperCapability = 90;
+    const char* const portable = std::getenv("PLIMSOLL_CUDA_PORTABLE");
+    const bool is_portable = portable != nullptr && std::string_view(portable) == "1";
+    const std::lock_guard lock(mutex_);
+    free_without_us_bytes_ = free_bytes();
+    auto context = std::make_shared<Context>(
+        device_, *this, !is_portable && capability_of(device_) >= kHopperCapability);
+    context_ = context;
+    std::unique_ptr<Device> device = open_cuda_device(std::move(context));
+    if (!nvml_) free_without_us_bytes_ = free_bytes() + device->sizing().traits().context_bytes;
+    return device;
+  }
+
+ private:
+  std::vector<MemoryHolder> holders() const {
+    return nvml_ ? nvml_->holders() : std::vector<MemoryHolder>();
+  }
+
+  const CUdevice device_;
+  const GpuCard card_;
+  const std::unique_ptr<Nvml> nvml_;
+  mutable std::recursive_mutex mutex_;
+  std::weak_ptr<Context> context_;
+  int64_t free_without_us_bytes_ = 0;
+};
+
+void check_usable(CUdevice device) {
+  constexpr int kOldestCapability = 80;
+  const int capability = capability_of(device);
+  const std::string card =
+      fmt::format("{} (compute capability {}.{})", card_of(device).name, capability / 10, capability % 10);
+  if (capability < kOldestCapability) {
+    fail_input("{} is too old\n  Plimsoll needs 8.0 or later: an A100, an RTX 30, or newer", card);
+  }
+  if (!has_kernels_for(capability)) {
+    fail_input("this build has kernels for {}, but not for {}\n  run `make build` on this machine",
+               PLIMSOLL_CUDA_ARCHITECTURES, card);
+  }
+  if (attribute(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) == 0) {
+    fail_input("{} cannot map memory in pages\n  on a virtual GPU, enable unified memory", card);
+  }
+  int driver_version = 0;
+  check(cuDriverGetVersion(&driver_version), "describing its driver");
+  if (driver_version / 1000 < CUDA_VERSION / 1000) {
+    fail_input("the driver is for CUDA {}, but this build needs CUDA {}\n"
+               "  update the driver, or build with an older toolkit",
+               driver_version / 1000, CUDA_VERSION / 1000);
+  }
+}
+
+GpuSearch search_for_gpu() {
+  const CUresult status = cuInit(0);
+  if (status == CUDA_ERROR_NO_DEVICE || status == CUDA_ERROR_STUB_LIBRARY) {
+    return {.problem = "the driver shows no GPU; see whether CUDA_VISIBLE_DEVICES hides it"};
+  }
+  if (status != CUDA_SUCCESS) {
+    fail_input("the driver does not start: {}\n  see what nvidia-smi says; after an update, reboot",
+               describe(status));
+  }
+  CUdevice device = 0;
+  check(cuDeviceGet(&device, 0), "being found");
+  check_usable(device);
+  return {.gpu = std::make_unique<CudaGpu>(device), .hardware_is_present = true};
+}
+
+}  // namespace
+}  // namespace plimsoll::gpu
+
+void plimsoll_find_gpu(plimsoll::GpuSearch* search) {
+  try {
+    *search = plimsoll::gpu::search_for_gpu();
+  } catch (const plimsoll::Error& error) {
+    *search = {.hardware_is_present = true, .problem = error.what()};
+  }
+}

@@ -1,0 +1,225 @@
+#include "device/cuda/cuda_stream.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "device/cuda/hardware_limits.h"
+#include "device/gpu_layout.h"
+
+namespace plimsoll::gpu {
+namespace {
+
+using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+// The host's side of one step in flight.
+struct Flight {
+  Flight(const Context& context, const StreamStorage& layout)
+      : staging(context, layout.inputs_bytes + layout.results_bytes),
+        // The next step is queued already, so the thread can sleep rather than spin.
+        done(context, cudaEventDisableTiming | cudaEventBlockingSync) {}
+
+  PinnedBuffer staging;  // the results, then the inputs
+  EventHandle done;
+  size_t pick_count = 0;
+};
+
+class CudaStream final : public Stream {
+ public:
+  CudaStream(const Context& context, const StreamSpec& spec, std::byte* storage, int steps_in_flight)
+      : context_(context),
+        spec_(spec),
+        layout_(context.gpu().card(), spec),
+        inputs_(storage + layout_.inputs),
+        meter_(context.gpu()),
+        gemm_(context, meter_) {
+    const Context::Current current(context_);
+    meter_.around([&] {
+      queue_ = {stream_.emplace(context).get(), context.uses_hopper_features()};
+      for (int index = 0; index < steps_in_flight; ++index) flights_.emplace_back(context, layout_);
+      for (const AttentionShape& shape : spec.cache_groups) prepare_attention(shape.head_size);
+    });
+    batch_.slots = reinterpret_cast<TokenId*>(storage + layout_.slots);
+    batch_.results = reinterpret_cast<PickResult*>(storage + layout_.results);
+  }
+
+  ~CudaStream() override {
+    const Context::Current current(context_);
+    cudaStreamSynchronize(queue_.stream);
+    log_debug("kernels and {} graphs took {}", graphs_.size(), format_byte_size(meter_.measured_bytes()));
+  }
+
+  void launch(const Batch& batch, bool repeatable,
+              const std::function<void(StepExtent)>& issue) override {
+    PLIMSOLL_CHECK(launched_ - waited_ < flights_.size());
+    const Context::Current current(context_);
+    Flight& flight = flights_[launched_ % flights_.size()];
+    flight.pick_count = batch.picks.size();
+    if (!batch.tokens.empty()) {
+      const std::optional<int> graph_rows = repeatable ? graph_rows_for(batch) : std::nullopt;
+      const std::span inputs(flight.staging.data() + layout_.results_bytes, layout_.inputs_bytes);
+      const int64_t bytes =
+          pack_batch(batch, spec_, context_.gpu().card(), graph_rows, inputs, inputs_, batch_);
+      transfer(inputs_, inputs.data(), bytes);
+      graph_rows ? replay(issue) : issue_directly(issue);
+      transfer(flight.staging.data(), batch_.results, flight.pick_count * sizeof(PickResult));
+    }
+    check(cudaEventRecord(flight.done.get(), queue_.stream), "queueing a step");
+    ++launched_;
+  }
+
+  void wait(std::vector<PickResult>& results) override {
+    PLIMSOLL_CHECK(waited_ < launched_);
+    const Context::Current current(context_);
+    const Flight& flight = flights_[waited_++ % flights_.size()];
+    check(cudaEventSynchronize(flight.done.get()), "running a step");
+    const auto* const staged = reinterpret_cast<const PickResult*>(flight.staging.data());
+    results.assign(staged, staged + flight.pick_count);
+  }
+
+  void run(const EmbedOp& op) override { launch_embed(queue_, batch_, op); }
+  void run(const GatherOp& op) override { launch_gather(queue_, batch_, op); }
+  void run(const PickOp& op, std::byte* /*workspace*/) override { launch_pick(queue_, batch_, op); }
+
+  void run(const LinearOp& op, std::byte* workspace) override {
+    if (op.rows <= kSkinnyRows) {
+      launch_skinny_linear(queue_, op);
+      return;
+    }
+    const LinearWorkspace layout(op);
+    auto* const normed = reinterpret_cast<Bf16*>(workspace + layout.normed);
+    auto* const gate_up = reinterpret_cast<Bf16*>(workspace + layout.gate_up);
+    const bool stores_floats = op.epilogue == Epilogue::kStoreFloat;
+    LinearOp product = op;
+    if (op.norm.weight != nullptr) {
+      launch_rms_norm(queue_, op.input, op.rows, op.weight.columns, op.norm, normed);
+      product.input = normed;
+    }
+    if (op.epilogue == Epilogue::kSwiGlu) {
+      product.epilogue = Epilogue::kStore;
+      product.output = gate_up;
+    }
+    if (stores_floats) product.bias = nullptr;
+    gemm_.run(queue_.stream, product, {workspace + layout.gemm, kGemmWorkspaceBytes});
+    if (op.epilogue == Epilogue::kSwiGlu) {
+      launch_swiglu(queue_, gate_up, op.rows, op.weight.rows / 2, static_cast<Bf16*>(op.output));
+    }
+    if (stores_floats && op.bias != nullptr) {
+      launch_add_bias(queue_, static_cast<float*>(op.output), op.rows, op.weight.rows, op.bias);
+    }
+  }
+
+  void run(const AttentionOp& op, std::byte* workspace) override {
+    const AttentionWorkspace layout(context_.gpu().card(), op);
+    launch_rope_and_cache(queue_, batch_, op);
+    launch_attention(queue_, batch_, op, reinterpret_cast<Bf16*>(workspace + layout.partial_outputs),
+                     reinterpret_cast<float*>(workspace + layout.partial_log_sums));
+  }
+
+  void copy(std::byte* to, const std::byte* from, int64_t bytes) override {
+    const Context::Current current(context_);
+    transfer(to, from, bytes);
+  }
+  void upload(std::byte* to, std::span<const std::byte> from) override {
+    transfer_and_wait(to, from.data(), from.size());
+  }
+  void download(std::span<std::byte> to, const std::byte* from) override {
+    transfer_and_wait(to.data(), from, to.size());
+  }
+
+  HardwareLimits measure_limits(std::span<const std::byte> readable,
+                                std::span<std::byte> writable) override {
+    const Context::Current current(context_);
+    return time_hardware(context_, queue_, gemm_, readable, writable);
+  }
+
+  int64_t measured_kernels_bytes() const override { return meter_.measured_bytes(); }
+
+ private:
+  void transfer(void* to, const void* from, size_t bytes) {
+    if (bytes == 0) return;
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, queue_.stream), "copying");
+  }
+
+  void transfer_and_wait(void* to, const void* from, size_t bytes) {
+    const Context::Current current(context_);
+    transfer(to, from, bytes);
+    check(cudaStreamSynchronize(queue_.stream), "copying");
+  }
+
+  // Only steps that decode are worth a graph: the others last long enough to hide their launches.
+  std::optional<int> graph_rows_for(const Batch& batch) const {
+    const auto rows = static_cast<int>(batch.tokens.size());
+    if (!spec_.use_graphs || std::ssize(batch.segments) != rows || rows > kLargestGraphRows) {
+      return std::nullopt;
+    }
+    return std::min({row_bucket(rows), spec_.limits.rows, spec_.limits.segments});
+  }
+
+  void issue_directly(const std::function<void(StepExtent)>& issue) {
+    if (issued_buckets_.insert(row_bucket(batch_.extent.rows)).second) {
+      meter_.around([&] { issue(batch_.extent); });
+    } else {
+      issue(batch_.extent);
+    }
+  }
+
+  void replay(const std::function<void(StepExtent)>& issue) {
+    const auto [entry, is_new] = graphs_.try_emplace(batch_.extent.rows, context_);
+    Graph& graph = entry->second;
+    if (is_new) meter_.around([&] { record(issue, graph); });
+    if (graph.get() == nullptr) {
+      issue_directly(issue);
+    } else {
+      check(cudaGraphLaunch(graph.get(), queue_.stream), "launching a graph");
+    }
+  }
+
+  // Leaves the graph null if a neighbour has taken the memory for it: steps run without one too.
+  void record(const std::function<void(StepExtent)>& issue, Graph& graph) {
+    Owned<cudaGraph_t, cudaGraphDestroy> recording(context_);
+    check(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeRelaxed), "recording a graph");
+    try {
+      issue(batch_.extent);
+    } catch (...) {
+      cudaStreamEndCapture(queue_.stream, recording.out());
+      throw;
+    }
+    check(cudaStreamEndCapture(queue_.stream, recording.out()), "recording a graph");
+    const cudaError_t status = cudaGraphInstantiate(graph.out(), recording.get());
+    if (status == cudaErrorMemoryAllocation) {
+      log_warning("the GPU has no memory for a graph of {} rows, so such steps will be slower",
+                  batch_.extent.rows);
+      return;
+    }
+    check(status, "building a graph");
+    check(cudaGraphUpload(graph.get(), queue_.stream), "building a graph");
+  }
+
+  const Context& context_;
+  const StreamSpec spec_;
+  const StreamStorage layout_;
+  std::byte* const inputs_;
+  ForeignMeter meter_;
+  Gemm gemm_;
+  std::optional<StreamHandle> stream_;
+  Queue queue_;
+  std::deque<Flight> flights_;
+  size_t launched_ = 0;
+  size_t waited_ = 0;
+  DeviceBatch batch_;
+  std::map<int, Graph> graphs_;  // by rows
+  std::set<int> issued_buckets_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stream> open_cuda_stream(const Context& context, const StreamSpec& spec,
+                                         std::byte* storage, int steps_in_flight) {
+  return std::make_unique<CudaStream>(context, spec, storage, steps_in_flight);
+}
+
+}  // namespace plimsoll::gpu

@@ -1,0 +1,191 @@
+#include "device/cuda/device_batch.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "device/gpu_layout.h"
+#include "memory/arena.h"
+
+namespace plimsoll::gpu {
+namespace {
+
+// What the decode kernel reads in one round; a shorter chunk would save nothing.
+constexpr int kChunkGranuleTokens = 128;
+
+struct Tile {
+  int32_t segment = 0;
+  int32_t row_tile = 0;
+  int32_t chunk = 0;
+};
+
+class Packer {
+ public:
+  Packer(const Batch& batch, const GpuCard& card, std::optional<int> padded_rows,
+         std::span<std::byte> staging, std::byte* device_address)
+      : batch_(batch),
+        card_(card),
+        is_padded_(padded_rows.has_value()),
+        rows_(padded_rows.value_or(std::ssize(batch.tokens))),
+        segments_(padded_rows.value_or(std::ssize(batch.segments))),
+        picks_(padded_rows.value_or(std::ssize(batch.picks))),
+        staging_(staging.data()),
+        device_address_(device_address),
+        arena_(staging.data(), std::ssize(staging)) {}
+
+  int64_t pack(const StreamSpec& spec, DeviceBatch& result) {
+    result.extent = {rows_, picks_};
+    result.segment_count = segments_;
+    std::ranges::copy(batch_.tokens, take(rows_, result.tokens, TokenId{0}).begin());
+    std::ranges::copy(batch_.positions, take(rows_, result.positions, Position{}).begin());
+    const std::span<Pick> picks = take(picks_, result.picks, Pick{.row = Pick::kNone});
+    std::ranges::copy(batch_.picks, picks.begin());
+    const auto real_rows = static_cast<int32_t>(batch_.tokens.size());
+    std::ranges::transform(batch_.segments, take(segments_ + 1, result.row_offsets, real_rows).begin(),
+                           &Segment::first_row);
+
+    result.groups.resize(batch_.page_tables.size());
+    int32_t page_count = 0;
+    for (size_t group = 0; group < batch_.page_tables.size(); ++group) {
+      const PageTable& table = batch_.page_tables[group];
+      pack_pages(table, page_count, result.groups[group]);
+      pack_decode(table, spec.cache_groups[group], result.groups[group]);
+      pack_prefill(spec.cache_groups[group], result.groups[group]);
+      page_count += static_cast<int32_t>(table.pages.size());
+    }
+
+    // The two lists of varying length come last and share one address, so no pointer moves.
+    constexpr int kWordsPerEdit = sizeof(LogitEdit) / sizeof(int32_t);
+    const int first_edit = ceil_div(page_count, kWordsPerEdit);
+    auto* const edits = arena_.take<LogitEdit>(first_edit + std::ssize(batch_.edits));
+    auto* pages = reinterpret_cast<int32_t*>(edits);
+    result.edits = on_device(edits);
+    result.pages = on_device(pages);
+    for (const PageTable& table : batch_.page_tables) pages = std::ranges::copy(table.pages, pages).out;
+    std::ranges::copy(batch_.edits, edits + first_edit);
+    for (Pick& pick : picks) pick.first_edit += first_edit;
+    return arena_.highest_used_bytes();
+  }
+
+ private:
+  template <typename T>
+  T* on_device(T* staged) const {
+    return reinterpret_cast<T*>(device_address_ + (reinterpret_cast<std::byte*>(staged) - staging_));
+  }
+
+  template <typename T>
+  std::span<T> take(int count, const T*& device_pointer, const T& padding) {
+    const std::span<T> values(arena_.take<T>(count), count);
+    std::ranges::fill(values, padding);
+    device_pointer = on_device(values.data());
+    return values;
+  }
+
+  // Of a segment's pages, which start after what a window has left behind.
+  int paged_tokens(const PageTable& table, size_t index) const {
+    const Segment& segment = batch_.segments[index];
+    return segment.cached_tokens + segment.row_count - table.first_blocks[index] * kBlockTokens;
+  }
+
+  void pack_pages(const PageTable& table, int32_t first_page, DeviceCacheGroup& group) {
+    const auto places = take(rows_, group.row_places, -1);
+    const auto offsets = take(segments_ + 1, group.page_offsets, first_page + table.offsets.back());
+    const auto last_page_tokens = take(segments_, group.last_page_tokens, 0);
+    for (size_t index = 0; index < batch_.segments.size(); ++index) {
+      const Segment& segment = batch_.segments[index];
+      const int tokens = paged_tokens(table, index);
+      offsets[index] = first_page + table.offsets[index];
+      last_page_tokens[index] = (tokens - 1) % kBlockTokens + 1;
+      for (int row = 0; row < segment.row_count; ++row) {
+        const int token = tokens - segment.row_count + row;
+        const int32_t page = table.pages[table.offsets[index] + token / kBlockTokens];
+        places[segment.first_row + row] = page * kBlockTokens + token % kBlockTokens;
+      }
+    }
+  }
+
+  void pack_decode(const PageTable& table, const AttentionShape& shape, DeviceCacheGroup& group) {
+    std::vector<int> visible_tokens(batch_.segments.size());
+    int decode_count = 0;
+    for (size_t index = 0; index < batch_.segments.size(); ++index) {
+      if (batch_.segments[index].row_count != 1) continue;
+      const int tokens = paged_tokens(table, index);
+      visible_tokens[index] = shape.window_tokens > 0 ? std::min(tokens, shape.window_tokens) : tokens;
+      ++decode_count;
+    }
+    const int chunk_tokens =
+        shortest_chunk(visible_tokens, decode_chunk_limit(card_, shape, decode_count));
+    take(1, group.chunk_tokens, chunk_tokens);
+
+    const int row_tiles = ceil_div(shape.heads / shape.kv_heads, kDecodeTilePairs);
+    const auto offsets = take(segments_ + 1, group.chunk_offsets, 0);
+    std::vector<Tile> tiles;
+    for (int index = 0; index < segments_; ++index) {
+      const int chunks =
+          index < std::ssize(visible_tokens) ? ceil_div(visible_tokens[index], chunk_tokens) : 0;
+      offsets[index + 1] = offsets[index] + chunks;
+      for (int tile = 0; tile < chunks * row_tiles; ++tile) {
+        tiles.push_back({index, tile % row_tiles, tile / row_tiles});
+      }
+    }
+    const int padded_count = decode_chunk_limit(card_, shape, segments_) * row_tiles;
+    pack_tiles(tiles, is_padded_ ? padded_count : static_cast<int>(tiles.size()), group.decode);
+  }
+
+  static int shortest_chunk(const std::vector<int>& visible_tokens, int most_chunks) {
+    int low = 1;
+    int high = ceil_div(std::max(std::ranges::max(visible_tokens), 1), kChunkGranuleTokens);
+    while (low < high) {
+      const int middle = (low + high) / 2;
+      int chunks = 0;
+      for (const int tokens : visible_tokens) chunks += ceil_div(tokens, middle * kChunkGranuleTokens);
+      if (chunks <= most_chunks) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
+    }
+    return low * kChunkGranuleTokens;
+  }
+
+  void pack_prefill(const AttentionShape& shape, DeviceCacheGroup& group) {
+    std::vector<Tile> tiles;
+    for (int index = 0; index < std::ssize(batch_.segments); ++index) {
+      const int rows = batch_.segments[index].row_count;
+      if (rows == 1) continue;
+      // Later rows see more tokens, and starting those first leaves no long tile for the end.
+      const int count = ceil_div(rows * (shape.heads / shape.kv_heads), kPrefillTilePairs);
+      for (int tile = count - 1; tile >= 0; --tile) tiles.push_back({index, tile, 0});
+    }
+    pack_tiles(tiles, static_cast<int>(tiles.size()), group.prefill);
+  }
+
+  void pack_tiles(const std::vector<Tile>& tiles, int count, AttentionTiles& packed) {
+    PLIMSOLL_CHECK(std::ssize(tiles) <= count);
+    packed.count = count;
+    std::ranges::transform(tiles, take(count, packed.segments, 0).begin(), &Tile::segment);
+    std::ranges::transform(tiles, take(count, packed.row_tiles, 0).begin(), &Tile::row_tile);
+    std::ranges::transform(tiles, take(count, packed.chunks, 0).begin(), &Tile::chunk);
+    std::fill_n(take(count, packed.is_used, false).begin(), tiles.size(), true);
+  }
+
+  const Batch& batch_;
+  const GpuCard& card_;
+  const bool is_padded_;
+  const int rows_;
+  const int segments_;
+  const int picks_;
+  std::byte* const staging_;
+  std::byte* const device_address_;
+  Arena arena_;
+};
+
+}  // namespace
+
+int64_t pack_batch(const Batch& batch, const StreamSpec& spec, const GpuCard& card,
+                   std::optional<int> padded_rows, std::span<std::byte> staging,
+                   std::byte* device_address, DeviceBatch& result) {
+  return Packer(batch, card, padded_rows, staging, device_address).pack(spec, result);
+}
+
+}  // namespace plimsoll::gpu
