@@ -15,9 +15,6 @@ namespace plimsoll {
 namespace {
 
 constexpr int kDefaultCompletionTokens = 16;
-// What a template may add to the caller's text: once, and for each JSON value.
-constexpr int64_t kTemplateTextBytes = 4 * kKiB;
-constexpr int64_t kTemplateTextBytesPerValue = 32;
 
 // Twice what ChatRenderOptions asks for, since templates differ.
 int64_t rendering_bytes_bound(const JsonShape& shape) {
@@ -150,10 +147,8 @@ class Preparation {
                                     .continue_final_message = chat.continue_final_message,
                                     .variables = chat.variables.get(),
                                     .max_memory_bytes = rendering_bytes_bound(shape_)};
-    const int64_t text_bytes =
-        shape_.string_bytes + kTemplateTextBytes + kTemplateTextBytesPerValue * shape_.values;
-    memory_.add(options.max_memory_bytes + Tokenizer::encoding_bytes_bound(text_bytes),
-                "rendering and tokenizing the messages");
+    // The engine charges for tokenizing, once it knows the length of the text.
+    memory_.add(options.max_memory_bytes, "rendering the messages");
     return engine_.encode_chat(*chat.messages, options, request_.add_special_tokens);
   }
 

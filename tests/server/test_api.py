@@ -7,12 +7,14 @@ import openai
 import pytest
 import transformers
 
-from tests.harness.server import serve
+from tests.harness.server import serve, wait_until
 from tests.server.wire import ask, connect, error_of, events_of, finish
 
 MODEL = "model-under-test"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
-COUNTING = "one two three four five six"
+COUNTING = (
+    "Count: one two three four five six seven eight nine ten. Again: one two three four five six"
+)
 
 
 @pytest.fixture(scope="module")
@@ -121,8 +123,8 @@ def test_sampling_fields_reach_the_sampler(client):
 def test_penalties_break_a_repetition(client, tokenizer, penalty):
     # Biased by just enough to win again, unless it is penalised.
     (word,) = tokenizer.encode(" seven")
-    top = complete(client, COUNTING + " seven", max_tokens=1, logprobs=20).choices[0].logprobs
-    scores = top.top_logprobs[0]
+    scored = complete(client, COUNTING + " seven seven", max_tokens=0, echo=True, logprobs=1)
+    scores = scored.choices[0].logprobs.top_logprobs[-1]
     fields = {"max_tokens": 2, "logit_bias": {word: max(scores.values()) - scores[" seven"] + 0.5}}
     assert complete(client, **fields).choices[0].text == " seven seven"
     assert complete(client, extra=penalty, **fields).choices[0].text != " seven seven"
@@ -168,7 +170,7 @@ def test_a_stop_token_is_the_stop_reason(client, tokenizer):
 def test_a_character_split_across_tokens_arrives_whole(client, tokenizer):
     count = len(tokenizer.encode("🦒"))
     assert count > 1
-    fields = {"prompt": "🦒" * 8, "max_tokens": 2 * count, "logprobs": 1}
+    fields = {"prompt": "1:🦒🦒\n2:🦒🦒\n3:🦒🦒\n4:", "max_tokens": 2 * count, "logprobs": 1}
     (choice,) = complete(client, **fields).choices
     assert "\ufffd" in choice.logprobs.tokens[0]
     assert choice.text == text_of(complete(client, stream=True, **fields)) == "🦒🦒"
@@ -264,8 +266,11 @@ def test_status_routes(server, client):
     assert sum(pool["accounts"].values()) == pool["charged_bytes"] <= pool["limit_bytes"]
     assert pool["accounts"]["weights"] < pool["measured_bytes"] <= pool["highest_measured_bytes"]
     before = server.memory()["engine"]["generated_tokens"]
-    complete(client, max_tokens=2)
-    assert server.memory()["engine"]["generated_tokens"] == before + 2
+    complete(client, max_tokens=3)
+    # The counters follow a step's output.
+    wait_until(
+        lambda: server.memory()["engine"]["generated_tokens"] >= before + 3, 30, server.memory
+    )
 
 
 def test_unknown_fields_are_named_in_a_header(server):
