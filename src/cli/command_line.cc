@@ -39,8 +39,10 @@ class Flags {
     command_.add_option(name, read_last, help)->type_name(kind)->take_last()->group(heading_);
   }
 
-  void toggle(Text name, Text help, bool& target) {
-    command_.add_flag(name, target, help)->group(heading_);
+  void toggle(Text name, Text help, bool& target, bool setting = true) {
+    command_.add_flag_callback(
+                name, [&target, setting] { target = setting; }, help)
+        ->group(heading_);
   }
 
   template <typename Target>
@@ -137,8 +139,10 @@ void add_engine_flags(CLI::App& command, EngineOptions& engine) {
     if (text == "auto" || text == "bfloat16") return;
     log_warning("--dtype {} has no effect: Plimsoll computes in bfloat16, with float32 sums", text);
   });
-  flags.toggle("--enable-prefix-caching,!--no-enable-prefix-caching",
-               "Share the KV cache of equal prefixes (default: on)", engine.enable_prefix_caching);
+  flags.toggle("--enable-prefix-caching", "Share the KV cache of equal prefixes (the default)",
+               engine.enable_prefix_caching);
+  flags.toggle("--no-enable-prefix-caching", "Do not share it", engine.enable_prefix_caching,
+               false);
   flags.count("--max-num-queued-reqs",
               fmt::format("Most sequences waiting or running; more get 429 (default: {})",
                           engine.max_queued_sequences),

@@ -85,27 +85,17 @@ class Chat {
 
   int context_tokens() const { return engine_.plan().max_model_len; }
 
-  std::vector<TokenId> encode(const Json& messages) const {
-    int64_t text_bytes = 0;
-    for (const Json& entry : messages) {
-      text_bytes += std::ssize(entry["content"].get_ref<const std::string&>());
-    }
-    const Reservation charge =
-        engine_.charge_request(Tokenizer::encoding_bytes_bound(text_bytes), "the conversation");
-    return engine_.encode_chat(messages, {});
-  }
-
   // Drops the oldest exchanges until a fair answer has room.
   std::vector<TokenId> encode_forgetting_oldest(Json& messages) const {
     const int answer_tokens = std::min(options_.max_tokens.value_or(1024), context_tokens() / 4);
     const int oldest = options_.system ? 1 : 0;
     int forgotten = 0;
-    std::vector<TokenId> prompt = encode(messages);
+    std::vector<TokenId> prompt = engine_.encode_chat(messages, {});
     while (std::ssize(prompt) + answer_tokens > context_tokens() &&
            std::ssize(messages) > oldest + 1) {
       messages.erase(messages.begin() + oldest, messages.begin() + oldest + 2);
       forgotten += 2;
-      prompt = encode(messages);
+      prompt = engine_.encode_chat(messages, {});
     }
     if (forgotten > 0 && std::ssize(prompt) < context_tokens()) {
       log_warning(

@@ -40,8 +40,8 @@ RESPELLED = {"llama3-tied", "qwen3"}
 
 # A GPU's floor includes the brief peak of opening a context. Weights smaller than that peak leave
 # so much room for the cache that nothing is ever preempted, so that run gets a deeper model.
-GPU_LAYERS = 40
-GPU_LAYER_WEIGHTS = 4_000_000
+GPU_LAYERS = 16
+GPU_LAYER_WEIGHTS = 8_000_000
 
 
 def spell_as_rope_parameters(config):
@@ -93,8 +93,8 @@ def answer_at_the_floor(bin_dir, model, device, *flags):
     floor_bytes = plan(bin_dir, model, *flags, env=device.env)["floor_bytes"]
     with serve(bin_dir, model, *flags, "--memory-limit", floor_bytes, env=device.env) as server:
         answers = send_shared_prefix(server, random, vocabulary)
-        # What the plan allowed for and did not need goes to the cache, so its size is not known.
-        for count in (24, 64) if device.name == "cpu" else (64, 256):
+        # On a GPU the cache also gets what the context was allowed and did not take.
+        for count in (24, 96):
             answers += send_crowd(server, random, vocabulary, count)
             if preemptions := server.memory()["engine"]["preemptions"]:
                 print(f"\n{preemptions} preemptions among {len(answers)} sequences")

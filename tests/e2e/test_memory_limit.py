@@ -50,7 +50,7 @@ def watched(bin_dir, model, device, limit_bytes, *flags):
 
 def wait_until_at_most(watcher, bound_bytes, seconds):
     wait_until(
-        lambda: watcher.usage().latest_bytes <= bound_bytes,
+        lambda: 0 < watcher.usage().latest_bytes <= bound_bytes,
         seconds,
         lambda: f"it holds {mib(watcher.usage().latest_bytes)}, over {mib(bound_bytes)}",
     )

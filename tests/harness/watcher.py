@@ -68,14 +68,7 @@ def open_nvml():
             default=0,
         )
 
-    def patient_gpu_bytes(pid):
-        # The list is sized and then read, and a context may appear between the two calls.
-        for _ in range(3):
-            with contextlib.suppress(pynvml.NVMLError):
-                return gpu_bytes(pid)
-        return gpu_bytes(pid)
-
-    return patient_gpu_bytes
+    return gpu_bytes
 
 
 def resident_bytes(pid):
