@@ -17,8 +17,8 @@ std::vector<std::filesystem::path> cgroup_folders(std::string_view controller,
   for (std::string id, controllers, path; std::getline(lines, id, ':') &&
                                           std::getline(lines, controllers, ':') &&
                                           std::getline(lines, path);) {
-    const bool listed = fmt::format(",{},", controllers).find(fmt::format(",{},", controller)) !=
-                        std::string::npos;
+    const bool listed =
+        fmt::format(",{},", controllers).find(fmt::format(",{},", controller)) != std::string::npos;
     if (!controllers.empty() && !listed) continue;
     // In a container the mount's root is the process's own group, and deeper folders are absent.
     std::filesystem::path folder = root / "sys/fs/cgroup" / controllers;

@@ -75,7 +75,7 @@ struct PickResult {
 
   TokenId token = 0;  // kNotFinite when the logits held a NaN or +inf, or edits left no token
   float logprob = 0;
-  int32_t rank = 0;                    // 1 + the number of larger logits
+  int32_t rank = 0;                     // 1 + the number of larger logits
   TokenLogprob top[kMaxTopLogprobs]{};  // most likely first, the lowest id first among equals
 };
 

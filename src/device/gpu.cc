@@ -47,10 +47,10 @@ GpuSearch find_gpu() {
   }
   const fs::path path = plugin_path();
   if (!fs::exists(path)) {
-    return unusable(fmt::format(
-        "this build has no CUDA plug-in ({})\n"
-        "  install the CUDA toolkit, put nvcc on PATH and run `make build` again",
-        path.string()));
+    return unusable(
+        fmt::format("this build has no CUDA plug-in ({})\n"
+                    "  install the CUDA toolkit, put nvcc on PATH and run `make build` again",
+                    path.string()));
   }
   void* const plugin = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* const entry = plugin == nullptr ? nullptr : ::dlsym(plugin, "plimsoll_find_gpu");

@@ -30,8 +30,8 @@ LinearWorkspace::LinearWorkspace(const LinearOp& op) {
   if (op.rows <= kSkinnyRows) return;
   const int64_t rows = op.rows;
   normed = append(total_bytes, op.norm.weight ? rows * op.weight.columns * kBf16Bytes : 0);
-  gate_up =
-      append(total_bytes, op.epilogue == Epilogue::kSwiGlu ? rows * op.weight.rows * kBf16Bytes : 0);
+  gate_up = append(total_bytes,
+                   op.epilogue == Epilogue::kSwiGlu ? rows * op.weight.rows * kBf16Bytes : 0);
   gemm = append(total_bytes, kGemmWorkspaceBytes);
 }
 

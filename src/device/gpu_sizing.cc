@@ -50,9 +50,10 @@ class GpuSizing final : public Sizing {
 
   int64_t matrix_bytes(const Matrix& matrix) const override {
     if (matrix.format == WeightFormat::kPackedBf16 && matrix.columns % kVectorElements != 0) {
-      fail_input("a layer's width is {}, but on a GPU it must be a multiple of {}\n"
-                 "  run this model with --device cpu",
-                 matrix.columns, kVectorElements);
+      fail_input(
+          "a layer's width is {}, but on a GPU it must be a multiple of {}\n"
+          "  run this model with --device cpu",
+          matrix.columns, kVectorElements);
     }
     return int64_t{matrix.rows} * matrix.columns * int64_t{sizeof(Bf16)};
   }
@@ -60,9 +61,10 @@ class GpuSizing final : public Sizing {
   StreamFootprint stream_footprint(const StreamSpec& spec) const override {
     for (const AttentionShape& shape : spec.cache_groups) {
       if (shape.head_size != 64 && shape.head_size != 128) {
-        fail_input("the model's head_dim is {}, but the GPU kernels cover 64 and 128\n"
-                   "  run this model with --device cpu",
-                   shape.head_size);
+        fail_input(
+            "the model's head_dim is {}, but the GPU kernels cover 64 and 128\n"
+            "  run this model with --device cpu",
+            shape.head_size);
       }
     }
     const int largest_rows = std::min({spec.limits.rows, spec.limits.segments, kLargestGraphRows});

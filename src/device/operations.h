@@ -91,7 +91,7 @@ struct AttentionOp {
   RmsNorm q_norm;
   RmsNorm k_norm;
   Rotary rotary;
-  int cache_group = 0;        // which of the batch's page tables
+  int cache_group = 0;         // which of the batch's page tables
   std::byte* pages = nullptr;  // this layer's page p is at pages + p * shape.page_bytes()
   Bf16* output = nullptr;      // [rows, heads * head_size]
 };

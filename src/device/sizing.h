@@ -10,9 +10,9 @@ namespace plimsoll {
 
 // What the planner and the scheduler need to know of a kind of device.
 struct DeviceTraits {
-  std::string name;           // "the CPU", "GPU 0 (NVIDIA H100 80GB HBM3, 79.65 GiB)"
-  bool is_host = true;        // its memory is the resident set
-  int steps_in_flight = 1;    // 2 where the host can prepare one step while another runs
+  std::string name;            // "the CPU", "GPU 0 (NVIDIA H100 80GB HBM3, 79.65 GiB)"
+  bool is_host = true;         // its memory is the resident set
+  int steps_in_flight = 1;     // 2 where the host can prepare one step while another runs
   int smallest_step_rows = 0;  // a power of two
   int default_step_rows = 0;
   int default_sequences = 0;

@@ -192,17 +192,23 @@ Generation Engine::submit(Request request, std::function<void()> on_output) {
   Parts& parts = *parts_;
   SamplingParams& sampling = request.sampling;
   validate(sampling, vocabulary_size());
-  sampling.max_tokens = parts.checked_max_tokens(request);
-  if (!sampling.seed) sampling.seed = mix_bits(mix_bits(parts.options.seed) + ++parts.unseeded_requests);
+  const int max_tokens = parts.checked_max_tokens(request);
+  // Few replies that may fill the context do so, and charging each for that would refuse the rest.
+  constexpr int kUsualReplyTokens = 1024;
+  const int prepaid_tokens = sampling.max_tokens.value_or(std::min(max_tokens, kUsualReplyTokens));
+  sampling.max_tokens = max_tokens;
+  if (!sampling.seed)
+    sampling.seed = mix_bits(mix_bits(parts.options.seed) + ++parts.unseeded_requests);
 
   auto state = std::make_shared<GenerationState>();
   state->charge = charge_request(
-      Job::bytes_bound(request, *sampling.max_tokens, parts.text->end_tokens.size()),
-      fmt::format("{} replies of up to {} tokens", sampling.n, *sampling.max_tokens));
+      Job::bytes_bound(request, prepaid_tokens, parts.text->end_tokens.size()),
+      fmt::format("the prompt and {} x {} tokens of reply", sampling.n, prepaid_tokens));
   state->request = std::move(request);
   state->on_output = std::move(on_output);
   state->inbox = parts.loop->inbox();
-  auto job = std::make_shared<Job>(state, parts.text->tokenizer, parts.text->end_tokens);
+  auto job =
+      std::make_shared<Job>(state, parts.text->tokenizer, parts.text->end_tokens, prepaid_tokens);
 
   Inbox& inbox = *state->inbox;
   inbox.post([&] {
@@ -249,8 +255,9 @@ void Engine::grow_request_charge(Reservation& charge, int64_t bytes, std::string
   }
   if (parts_->runtime.machine().sizing->traits().is_host) parts_->runtime.ask_to_give_back();
   fail(ErrorKind::kOverloaded,
-       "{} would take {}, but only {} is free while other requests hold {}; try again shortly", what,
-       format_byte_size(bytes), format_byte_size(std::max<int64_t>(claim.available_bytes(), 0)),
+       "{} would take {}, but only {} is free while other requests hold {}; try again shortly",
+       what, format_byte_size(bytes),
+       format_byte_size(std::max<int64_t>(claim.available_bytes(), 0)),
        format_byte_size(claim.used_bytes()));
 }
 
@@ -293,15 +300,16 @@ HardwareLimits Engine::measure_hardware() {
 Plan plan_model(const RuntimeOptions& runtime, const EngineOptions& options,
                 const std::optional<std::string>& gpu_name) {
   const Machine machine = Machine::for_planning(runtime, gpu_name);
-  const std::unique_ptr<Model> model = read_model(*ModelSource::open(options.model, options.source));
+  const std::unique_ptr<Model> model =
+      read_model(*ModelSource::open(options.model, options.source));
   Plan plan =
       fit_on(machine, machine.surroundings(model->spec().vocabulary_size), *model, options).plan;
   plan.assumptions = machine.assumptions;
   if (plan.host) {
     const DeviceTraits& traits = machine.sizing->traits();
-    plan.assumptions.push_back(fmt::format(
-        "The driver's context is taken to be {}; starting the engine measures it.",
-        format_byte_size(traits.context_bytes)));
+    plan.assumptions.push_back(
+        fmt::format("The driver's context is taken to be {}; starting the engine measures it.",
+                    format_byte_size(traits.context_bytes)));
   }
   plan.warnings.insert(plan.warnings.begin(), machine.warnings.begin(), machine.warnings.end());
   return plan;

@@ -16,12 +16,12 @@ struct EngineOptions {
   std::optional<std::string> chat_template;  // Jinja source that replaces the model's
   bool trust_special_tokens = false;         // obey special tokens typed inside messages
   bool enable_prefix_caching = true;
-  bool reserve = false;               // take the plan's peak at start, and keep it
-  double idle_release_seconds = 60;   // after this long without work, caches and scratch go back
-  double stall_seconds = 120;         // a step that takes longer makes health() fail
-  double memory_wait_seconds = 10;    // how long a request waits for memory that a neighbour holds
-  int max_queued_sequences = 4096;    // waiting and running together
-  uint64_t seed = 0;                  // for requests that bring none
+  bool reserve = false;              // take the plan's peak at start, and keep it
+  double idle_release_seconds = 60;  // after this long without work, caches and scratch go back
+  double stall_seconds = 120;        // a step that takes longer makes health() fail
+  double memory_wait_seconds = 10;   // how long a request waits for memory that a neighbour holds
+  int max_queued_sequences = 4096;   // waiting and running together
+  uint64_t seed = 0;                 // for requests that bring none
 };
 
 }  // namespace plimsoll

@@ -45,9 +45,9 @@ GenerationOutput Generation::take() {
 GenerationOutput Generation::wait(double timeout_seconds) {
   constexpr double kLongestSeconds = 1e6;  // far from where a clock overflows
   std::unique_lock lock(state_->mutex);
-  state_->arrived.wait_for(lock,
-                           std::chrono::duration<double>(std::min(timeout_seconds, kLongestSeconds)),
-                           [&] { return state_->has_news || state_->is_finished; });
+  state_->arrived.wait_for(
+      lock, std::chrono::duration<double>(std::min(timeout_seconds, kLongestSeconds)),
+      [&] { return state_->has_news || state_->is_finished; });
   return take_waiting(*state_);
 }
 

@@ -44,7 +44,7 @@ struct GenerationOutput {
 struct GenerationState;
 
 // A request in the engine. Destroying this cancels it. Until then it holds a charge for one copy
-// of its prompt and of all that it can produce, so a caller may gather the outputs uncharged. It
+// of its prompt and of all that it produces, so a caller may gather the outputs uncharged. It
 // may outlive the engine.
 class Generation {
  public:

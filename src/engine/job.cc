@@ -8,14 +8,28 @@
 namespace plimsoll {
 namespace {
 
-// Text is charged ahead at several times the usual length of a token, and beyond that as it comes.
-constexpr int64_t kTextBytesPerToken = 12;
+// Text is charged ahead at more than the usual length of a token, and beyond that as it comes.
+constexpr int64_t kTextBytesPerToken = 6;
+constexpr int64_t kTokenBytes = sizeof(TokenId);
+constexpr int64_t kCacheBytesPerToken = 4;  // block keys and tables
 // A vector that grows may take twice its size.
 constexpr int64_t kGrowthFactor = 2;
 
 int64_t logprob_bytes(std::optional<int> top_count) {
   if (!top_count) return 0;
   return int64_t{sizeof(float) + sizeof(int32_t)} + *top_count * int64_t{sizeof(TokenLogprob)};
+}
+
+// What a choice keeps for each token of its reply, its text apart.
+int64_t output_token_bytes(const SamplingParams& sampling) {
+  const bool counts_outputs = sampling.repetition_penalty != 1 || sampling.presence_penalty != 0 ||
+                              sampling.frequency_penalty != 0;
+  return kCacheBytesPerToken + kGrowthFactor * (2 * kTokenBytes + logprob_bytes(sampling.logprobs) +
+                                                (counts_outputs ? int64_t{sizeof(LogitEdit)} : 0));
+}
+
+int64_t output_bytes(const SamplingParams& sampling, int tokens) {
+  return (output_token_bytes(sampling) + kGrowthFactor * kTextBytesPerToken) * sampling.n * tokens;
 }
 
 void append(Logprobs& logprobs, const PickResult& result) {
@@ -47,40 +61,31 @@ bool is_finite(const Outcome& outcome) {
 
 }  // namespace
 
-int64_t Job::bytes_bound(const Request& request, int max_tokens, size_t end_token_count) {
+int64_t Job::bytes_bound(const Request& request, int prepaid_tokens, size_t end_token_count) {
   const SamplingParams& sampling = request.sampling;
   const auto prompt_tokens = std::ssize(request.prompt);
-  const int64_t all_tokens = prompt_tokens + max_tokens;
-  constexpr int64_t kTokenBytes = sizeof(TokenId);
-  constexpr int64_t kCacheBytesPerToken = 4;  // block keys and tables
   constexpr int64_t kMatcherBytesPerStopByte = 16;
   int64_t stop_bytes = 0;
   for (const std::string& stop : sampling.stop) stop_bytes += 64 + std::ssize(stop);
 
-  int64_t edits = std::ssize(sampling.logit_bias) + std::ssize(sampling.stop_token_ids) +
-                  static_cast<int64_t>(end_token_count);
-  if (sampling.repetition_penalty != 1) {
-    edits += all_tokens;
-  } else if (sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
-    edits += max_tokens;
-  }
+  const int64_t edits = std::ssize(sampling.logit_bias) + std::ssize(sampling.stop_token_ids) +
+                        static_cast<int64_t>(end_token_count) +
+                        (sampling.repetition_penalty != 1 ? prompt_tokens : 0);
   const int64_t choice_bytes =
-      2 * kKiB + std::ssize(request.cache_salt) + stop_bytes * kMatcherBytesPerStopByte +
-      all_tokens * kCacheBytesPerToken +
-      kGrowthFactor * (all_tokens * kTokenBytes + edits * int64_t{sizeof(LogitEdit)} +
-                       max_tokens * (kTokenBytes + logprob_bytes(sampling.logprobs))) +
-      max_tokens * kTextBytesPerToken;
+      4 * kKiB + std::ssize(request.cache_salt) + stop_bytes * kMatcherBytesPerStopByte +
+      prompt_tokens * kCacheBytesPerToken +
+      kGrowthFactor * (prompt_tokens * kTokenBytes + edits * int64_t{sizeof(LogitEdit)});
   return prompt_tokens * (kGrowthFactor * kTokenBytes + logprob_bytes(sampling.prompt_logprobs)) +
-         (sampling.n + 1) * 2 * kKiB + sampling.n * choice_bytes;
+         2 * kKiB + sampling.n * choice_bytes + output_bytes(sampling, prepaid_tokens);
 }
 
 Job::Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
-         std::span<const TokenId> end_tokens)
+         std::span<const TokenId> end_tokens, int prepaid_tokens)
     : state_(std::move(state)),
       sampling_(state_->request.sampling),
       stop_tokens_(sampling_.stop_token_ids),
       open_choices_(sampling_.n),
-      prepaid_text_bytes_(kTextBytesPerToken * sampling_.n * *sampling_.max_tokens) {
+      prepaid_bytes_(output_bytes(sampling_, prepaid_tokens)) {
   const Request& request = state_->request;
   if (!sampling_.ignore_eos) end_tokens_.assign(end_tokens.begin(), end_tokens.end());
   std::ranges::sort(stop_tokens_);
@@ -100,8 +105,9 @@ Job::Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
   choices_.reserve(sampling_.n);
   for (int index = 0; index < sampling_.n; ++index) {
     specs_[index].sampling.seed = *sampling_.seed + kGoldenGamma * static_cast<uint64_t>(index);
-    choices_.push_back({Detokenizer(tokenizer, sampling_.skip_special_tokens, request.continues_text),
-                        StopMatcher(sampling_.stop, sampling_.include_stop_str_in_output)});
+    choices_.push_back(
+        {Detokenizer(tokenizer, sampling_.skip_special_tokens, request.continues_text),
+         StopMatcher(sampling_.stop, sampling_.include_stop_str_in_output)});
   }
 
   specs_.front().prompt_top_count = sampling_.prompt_logprobs;
@@ -138,7 +144,7 @@ void Job::accept(const Outcome& outcome, Scheduler& scheduler) {
   std::optional<Ending> ending;
   if (outcome.sample != nullptr) ending = read_token(choice, outcome.sample->token, text);
   if (!ending && outcome.is_exhausted) ending = flush(choice, {FinishReason::kLength}, text);
-  if (!try_charge_text(text.size())) {
+  if (outcome.sample != nullptr && !try_charge_token(std::ssize(text))) {
     fail(Error(ErrorKind::kOverloaded, "the memory for replies is full; try again shortly"),
          &scheduler);
     return;
@@ -192,11 +198,11 @@ Job::Ending Job::flush(Choice& choice, Ending ending, std::string& text) const {
   return ending;
 }
 
-bool Job::try_charge_text(size_t bytes) {
-  prepaid_text_bytes_ -= kGrowthFactor * static_cast<int64_t>(bytes);
-  if (prepaid_text_bytes_ >= 0) return true;
-  const int64_t more_bytes = 4 * kKiB - prepaid_text_bytes_;
-  prepaid_text_bytes_ += more_bytes;
+bool Job::try_charge_token(int64_t text_bytes) {
+  prepaid_bytes_ -= output_token_bytes(sampling_) + kGrowthFactor * text_bytes;
+  if (prepaid_bytes_ >= 0) return true;
+  const int64_t more_bytes = 4 * kKiB - prepaid_bytes_;
+  prepaid_bytes_ += more_bytes;
   return state_->charge.try_resize(state_->charge.bytes() + more_bytes);
 }
 

@@ -16,12 +16,13 @@ namespace plimsoll {
 // loop alone.
 class Job {
  public:
-  // The host memory that a request takes from now until its Generation ends.
-  static int64_t bytes_bound(const Request& request, int max_tokens, size_t end_token_count);
+  // The host memory that a request takes with replies of up to `prepaid_tokens`. Longer replies
+  // are charged as they grow.
+  static int64_t bytes_bound(const Request& request, int prepaid_tokens, size_t end_token_count);
 
   // The request is valid, and its max_tokens and seed are set.
   Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
-      std::span<const TokenId> end_tokens);
+      std::span<const TokenId> end_tokens, int prepaid_tokens);
 
   SequenceId first_id() const { return state_->first_id; }
   int choice_count() const { return static_cast<int>(choices_.size()); }
@@ -49,8 +50,9 @@ class Job {
 
   std::optional<Ending> read_token(Choice& choice, TokenId token, std::string& text) const;
   Ending flush(Choice& choice, Ending ending, std::string& text) const;
-  bool try_charge_text(size_t bytes);
-  void deliver(const Outcome& outcome, const std::string& text, const std::optional<Ending>& ending);
+  bool try_charge_token(int64_t text_bytes);
+  void deliver(const Outcome& outcome, const std::string& text,
+               const std::optional<Ending>& ending);
 
   std::shared_ptr<GenerationState> state_;
   const SamplingParams& sampling_;
@@ -59,7 +61,7 @@ class Job {
   std::vector<SequenceSpec> specs_;
   std::vector<Choice> choices_;
   int open_choices_;
-  int64_t prepaid_text_bytes_;
+  int64_t prepaid_bytes_;
   std::optional<Logprobs> prompt_logprobs_;
 };
 

@@ -69,10 +69,12 @@ void assume_gpu(Machine& machine, const RuntimeOptions& options,
   GpuCard card = gpu_name ? known_gpu_card(*gpu_name) : default_gpu_card();
   machine.assumptions.push_back(
       fmt::format("The GPU is taken to be {}an NVIDIA {}, with {} multiprocessors and no other "
-                  "process on it.", gpu_name ? "" : "like ", card.name, card.multiprocessors));
+                  "process on it.",
+                  gpu_name ? "" : "like ", card.name, card.multiprocessors));
   if (!gpu_name) card.total_bytes = std::max(card.total_bytes, *options.memory_limit_bytes + kGiB);
-  machine.device_limit = settle(given_gpu_limit(options, card),
-                                free_limit(card.total_bytes - kGpuMarginBytes), true, machine.warnings);
+  machine.device_limit =
+      settle(given_gpu_limit(options, card), free_limit(card.total_bytes - kGpuMarginBytes), true,
+             machine.warnings);
   machine.sizing = make_gpu_sizing(card);
 }
 

@@ -51,8 +51,8 @@ SamplingParams sampling_of(const GenerationDefaults& defaults, int vocabulary_si
 ModelText ModelText::load(const std::filesystem::path& folder, const EngineOptions& options,
                           int vocabulary_size, const Claim& host_claim) {
   ModelText text{
-      .charge = host_claim.reserve(Account::kTokenizer,
-                                   Tokenizer::loading_bytes_bound(vocabulary_size)),
+      .charge =
+          host_claim.reserve(Account::kTokenizer, Tokenizer::loading_bytes_bound(vocabulary_size)),
       .tokenizer = Tokenizer::load(folder / "tokenizer.json"),
       .chat_template = ChatTemplate::load(folder, options.chat_template),
   };

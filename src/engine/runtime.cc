@@ -25,8 +25,9 @@ struct Runtime::Parts {
   explicit Parts(const RuntimeOptions& options)
       : machine(Machine::for_running(options)),
         host_ledger("the host's memory", machine.host_limit.bytes),
-        device_ledger(machine.gpu ? Ledger(machine.sizing->traits().name, machine.device_limit.bytes)
-                                  : host_ledger),
+        device_ledger(machine.gpu
+                          ? Ledger(machine.sizing->traits().name, machine.device_limit.bytes)
+                          : host_ledger),
         host_claim(host_ledger.open_claim()),
         device_claim(device_ledger.open_claim()),
         program_charge(host_claim.reserve(Account::kProgram, 0)),

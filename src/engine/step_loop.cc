@@ -28,8 +28,9 @@ StepLoop::StepLoop(Dependencies dependencies)
   if (with_.options.reserve) {
     with_.runner.take_eagerly();
     if (!change_memory(scheduler_.take_all(with_.device_claim.available_bytes()))) {
-      fail(ErrorKind::kUnavailable, "--reserve cannot take the whole limit on {}{}\n  lower the limit",
-           with_.traits.name, with_.describe_holders());
+      fail(ErrorKind::kUnavailable,
+           "--reserve cannot take the whole limit on {}{}\n  lower the limit", with_.traits.name,
+           with_.describe_holders());
     }
   }
   thread_ = std::thread([this] { run(); });
@@ -109,7 +110,8 @@ bool StepLoop::read_mail(std::optional<Clock::time_point> wait_until) {
 std::optional<StepLoop::Clock::time_point> StepLoop::advance() {
   const Clock::time_point now = Clock::now();
   MemoryAllowance allowance{with_.device_claim.available_bytes(), now >= no_reuse_until_};
-  if (now < no_growth_until_) allowance.headroom_bytes = std::min<int64_t>(allowance.headroom_bytes, 0);
+  if (now < no_growth_until_)
+    allowance.headroom_bytes = std::min<int64_t>(allowance.headroom_bytes, 0);
 
   const Step& step = scheduler_.next_step(allowance);
   if (!step.memory.empty()) {

@@ -33,7 +33,8 @@ std::optional<int64_t> group_free_bytes(const std::filesystem::path& group) {
   const bool is_version_2 = std::filesystem::exists(group / "memory.max");
   const auto limit = read_number(group / (is_version_2 ? "memory.max" : "memory.limit_in_bytes"));
   if (!limit) return std::nullopt;
-  const auto used = read_number(group / (is_version_2 ? "memory.current" : "memory.usage_in_bytes"));
+  const auto used =
+      read_number(group / (is_version_2 ? "memory.current" : "memory.usage_in_bytes"));
   // Cached files count as used, but the kernel drops them before it kills anything.
   int64_t cached_bytes = 0;
   for (const std::string_view list : {"inactive_file ", "active_file "}) {

@@ -13,12 +13,12 @@ enum class Account {
   kWeights,
   kKvCache,
   kScratch,
-  kStaging,    // buffers on the way to a device
-  kContext,    // the driver's own share of a GPU
-  kKernels,    // kernel modules, graphs and library handles
-  kProgram,    // code, stacks and the C heap
+  kStaging,  // buffers on the way to a device
+  kContext,  // the driver's own share of a GPU
+  kKernels,  // kernel modules, graphs and library handles
+  kProgram,  // code, stacks and the C heap
   kTokenizer,
-  kRequests,   // connections, bodies, their parsed forms, and replies
+  kRequests,  // connections, bodies, their parsed forms, and replies
 };
 inline constexpr int kAccountCount = static_cast<int>(Account::kRequests) + 1;
 

@@ -37,14 +37,16 @@ SelfAttention::SelfAttention(ModelSpec& spec, const std::string& prefix,
   const std::vector<TensorSource> output = {{"o_proj", spec.hidden_size}};
 
   qkv_ = spec.add_matrix(named(prefix, qkv, "weight"), spec.hidden_size, ShardAxis::kRows);
-  if (settings.has_qkv_bias) qkv_bias_ = spec.add_vector(named(prefix, qkv, "bias"), ShardAxis::kRows);
+  if (settings.has_qkv_bias)
+    qkv_bias_ = spec.add_vector(named(prefix, qkv, "bias"), ShardAxis::kRows);
   if (settings.has_qk_norm) {
     q_norm_ = NormWeight(spec, prefix + ".q_norm", shape_.head_size, settings.epsilon);
     k_norm_ = NormWeight(spec, prefix + ".k_norm", shape_.head_size, settings.epsilon);
   }
   output_ = spec.add_matrix(named(prefix, output, "weight"), q_width, ShardAxis::kColumns);
   if (settings.has_output_bias) output_bias_ = spec.add_vector(named(prefix, output, "bias"));
-  spec.caches.push_back({shape_.window_tokens > 0 ? CacheKind::kWindowed : CacheKind::kPaged, shape_});
+  spec.caches.push_back(
+      {shape_.window_tokens > 0 ? CacheKind::kWindowed : CacheKind::kPaged, shape_});
 }
 
 void SelfAttention::run(Pass& pass, const RmsNorm& input_norm, const Rotary& rotary,

@@ -27,7 +27,9 @@ class RopeWeight {
  public:
   RopeWeight(ModelSpec& spec, const RopeTable& table);
 
-  Rotary in(const Pass& pass) const { return {pass.values<RotaryPair>(pairs_), pair_count_, scale_}; }
+  Rotary in(const Pass& pass) const {
+    return {pass.values<RotaryPair>(pairs_), pair_count_, scale_};
+  }
 
  private:
   TensorId pairs_;

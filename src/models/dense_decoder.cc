@@ -92,8 +92,9 @@ AttentionShape read_attention_shape(const Config& config, std::optional<int> def
                               shape.heads));
   }
   if (shape.head_size < 2 || int64_t{shape.heads} * shape.head_size > kWidestAttention) {
-    config.reject("num_attention_heads", fmt::format("is {}, with heads of {}: no model is so shaped",
-                                                     shape.heads, shape.head_size));
+    config.reject("num_attention_heads",
+                  fmt::format("is {}, with heads of {}: no model is so shaped", shape.heads,
+                              shape.head_size));
   }
   return shape;
 }

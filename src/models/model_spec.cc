@@ -20,10 +20,9 @@ int TensorSpec::rows() const {
 
 TensorId ModelSpec::add_matrix(std::vector<TensorSource> sources, int columns, ShardAxis shard_axis,
                                TensorUse use) {
-  return add(*this, {.sources = std::move(sources),
-                     .columns = columns,
-                     .use = use,
-                     .shard_axis = shard_axis});
+  return add(
+      *this,
+      {.sources = std::move(sources), .columns = columns, .use = use, .shard_axis = shard_axis});
 }
 
 TensorId ModelSpec::add_vector(std::vector<TensorSource> sources, ShardAxis shard_axis) {

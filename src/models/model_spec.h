@@ -60,7 +60,9 @@ struct LayerCache {
   bool operator==(const LayerCache&) const = default;
 
   // The unit that a sequence is given: one block of tokens, or its state.
-  int64_t page_bytes() const { return kind == CacheKind::kState ? state_bytes : shape.page_bytes(); }
+  int64_t page_bytes() const {
+    return kind == CacheKind::kState ? state_bytes : shape.page_bytes();
+  }
 };
 
 struct ModelSpec {
@@ -69,7 +71,7 @@ struct ModelSpec {
   int hidden_size = 0;
   int max_positions = 0;
   std::vector<TensorSpec> tensors;
-  std::vector<LayerCache> caches;         // one a layer
+  std::vector<LayerCache> caches;          // one a layer
   std::vector<std::string> spare_tensors;  // endings of names that a checkpoint may hold unused
 
   int layer_count() const { return static_cast<int>(caches.size()); }

@@ -89,7 +89,8 @@ RopeTable read_rope_table(const Config& config, int head_size) {
   // As in transformers, the older spelling wins where a user has added it beside the newer.
   const std::optional<Config> scaling =
       config.has("rope_scaling") ? config.section("rope_scaling") : parameters;
-  const double base = read_base(config, scaling && scaling->has("rope_theta") ? scaling : parameters);
+  const double base =
+      read_base(config, scaling && scaling->has("rope_theta") ? scaling : parameters);
   for (const Config& section : {config, scaling.value_or(config)}) {
     if (section.get_or("partial_rotary_factor", 1.0) != 1) {
       section.reject("partial_rotary_factor", "must be 1 for this architecture");
@@ -111,8 +112,8 @@ RopeTable read_rope_table(const Config& config, int head_size) {
   } else if (type == "linear") {
     for (RotaryPair& pair : table.pairs) stretch(pair, positive(*scaling, "factor"), 1);
   } else if (type != "default" && type != "mrope") {  // M-RoPE's axes are all equal for text
-    scaling->reject(type_key,
-                    fmt::format("is '{}', but only default, llama3, linear and yarn can run", type));
+    scaling->reject(
+        type_key, fmt::format("is '{}', but only default, llama3, linear and yarn can run", type));
   }
   return table;
 }

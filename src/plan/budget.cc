@@ -33,8 +33,9 @@ Needs needs_of(const AccountBytes& on_device, const AccountBytes& on_host, int64
   const int64_t loading_bytes = total_bytes(host) - request_bytes -
                                 bytes_in(host, Account::kKvCache) -
                                 bytes_in(host, Account::kScratch) + loader_staging_bytes(traits);
-  const PoolBytes host_pool{host, std::max({total_bytes(host), loading_bytes,
-                                            around.program_bytes + around.tokenizer_loading_bytes})};
+  const PoolBytes host_pool{host,
+                            std::max({total_bytes(host), loading_bytes,
+                                      around.program_bytes + around.tokenizer_loading_bytes})};
   if (traits.is_host) return {host_pool, host_pool};
   return {{device, std::max(total_bytes(device), traits.context_opening_bytes)}, host_pool};
 }
@@ -79,7 +80,8 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
     const int64_t addressable_slabs =
         std::numeric_limits<int32_t>::max() / kBlockTokens / group.slab_stride_pages;
     group.max_slabs = static_cast<int>(std::max<int64_t>(
-        group.max_slabs, std::min({group.max_slabs + more_slabs, usable_slabs, addressable_slabs})));
+        group.max_slabs,
+        std::min({group.max_slabs + more_slabs, usable_slabs, addressable_slabs})));
   }
   return budget;
 }
@@ -103,8 +105,8 @@ Needs greatest_needs(const Footprint& footprint, const Budget& budget, const Dev
 
   // The cache and the requests compete, so their peaks need not come together.
   Needs needs = needs_of(device, host, budget.request_cap_bytes, traits, around);
-  needs.device.total_bytes = std::min(needs.device.total_bytes,
-                                      std::max(around.device_limit_bytes, least.device.total_bytes));
+  needs.device.total_bytes = std::min(
+      needs.device.total_bytes, std::max(around.device_limit_bytes, least.device.total_bytes));
   needs.host.total_bytes =
       std::min(needs.host.total_bytes, std::max(around.host_limit_bytes, least.host.total_bytes));
   return needs;

@@ -45,10 +45,12 @@ struct Needs {
 };
 
 // To serve one longest request.
-Needs least_needs(const Footprint& footprint, const DeviceTraits& traits, const Surroundings& around);
+Needs least_needs(const Footprint& footprint, const DeviceTraits& traits,
+                  const Surroundings& around);
 
 // Shares out what the footprint leaves of the limits. A footprint that does not fit gets no more.
-Budget share_out(const Footprint& footprint, const DeviceTraits& traits, const Surroundings& around);
+Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
+                 const Surroundings& around);
 
 // With the cache and the requests as large as the budget lets them be.
 Needs greatest_needs(const Footprint& footprint, const Budget& budget, const DeviceTraits& traits,

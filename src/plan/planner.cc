@@ -42,7 +42,9 @@ class Planner {
   bool fits(int context, int rows) const {
     return needs(footprint(context, rows)).fit(request_.around);
   }
-  int wanted_context() const { return request_.options.max_model_len.value_or(spec_.max_positions); }
+  int wanted_context() const {
+    return request_.options.max_model_len.value_or(spec_.max_positions);
+  }
 
   // A multiple of `granule` below `context`; 0 if none fits.
   int longest_context_below(int context, int rows, int granule) const {
@@ -91,14 +93,15 @@ class Planner {
     const Surroundings& around = request_.around;
     const Needs floor = needs(smallest);
     const Needs peak = greatest_needs(chosen, budget, traits_, around);
-    Plan plan{.model = request_.model_name,
-              .architecture = spec_.architecture,
-              .fits = floor.fit(around),
-              .device = pool_plan(traits_.name, around.device_limit_bytes, floor.device, peak.device),
-              .weights_bytes = smallest.device[static_cast<size_t>(Account::kWeights)],
-              .max_model_len = chosen.max_model_len,
-              .max_num_batched_tokens = chosen.shape.limits.rows,
-              .max_num_seqs = chosen.shape.limits.segments};
+    Plan plan{
+        .model = request_.model_name,
+        .architecture = spec_.architecture,
+        .fits = floor.fit(around),
+        .device = pool_plan(traits_.name, around.device_limit_bytes, floor.device, peak.device),
+        .weights_bytes = smallest.device[static_cast<size_t>(Account::kWeights)],
+        .max_model_len = chosen.max_model_len,
+        .max_num_batched_tokens = chosen.shape.limits.rows,
+        .max_num_seqs = chosen.shape.limits.segments};
     if (!traits_.is_host) {
       plan.host = pool_plan("the host", around.host_limit_bytes, floor.host, peak.host);
     }
@@ -141,7 +144,8 @@ class Planner {
       if (group.cache.kind != CacheKind::kState) {
         plan.kv_bytes_per_token += group.block_bytes() / kBlockTokens;
       }
-      longest_bytes += group.most_blocks(plan.max_model_len, shape.limits.rows) * group.block_bytes();
+      longest_bytes +=
+          group.most_blocks(plan.max_model_len, shape.limits.rows) * group.block_bytes();
       block_bytes += int64_t{group.max_slabs} * group.blocks_per_slab * group.block_bytes();
     }
     if (!plan.fits) return;
@@ -188,7 +192,8 @@ class Planner {
     std::string remedy = fmt::format("give it {}MiB ({})", (pool.floor_bytes + kMiB - 1) / kMiB,
                                      is_device ? "--memory-limit" : "--host-memory-limit");
     constexpr int kFineGranule = 256;
-    if (const int context = longest_context_below(plan.max_model_len, smallest_rows_, kFineGranule)) {
+    if (const int context =
+            longest_context_below(plan.max_model_len, smallest_rows_, kFineGranule)) {
       remedy += fmt::format(", or pass --max-model-len {}", context);
     }
     if (!traits_.is_host) remedy += ", or run on the CPU with --device cpu";

@@ -19,7 +19,8 @@ StreamSpec stream_spec_of(const Model& model, const RunnerShape& shape) {
 
 // The host's own copy of a Step and of its results, in vectors that may have doubled.
 int64_t step_host_bytes(const BatchLimits& limits) {
-  constexpr int64_t kRowBytes = sizeof(TokenId) + sizeof(Position) + sizeof(Pick) + sizeof(PickResult);
+  constexpr int64_t kRowBytes =
+      sizeof(TokenId) + sizeof(Position) + sizeof(Pick) + sizeof(PickResult);
   constexpr int64_t kSegmentBytes = 128;
   return 2 * (limits.rows * kRowBytes + limits.segments * kSegmentBytes +
               limits.pages * int64_t{sizeof(int32_t)} + limits.edits * int64_t{sizeof(LogitEdit)});
@@ -60,7 +61,8 @@ Runner::Runner(Device& device, const Model& model, RunnerShape shape, RunnerClai
       kernels_(claims.device.reserve(Account::kKernels, stream_footprint_.kernels_bytes)),
       weights_(device, claims.device, model.spec()),
       cache_(device.mapper(), claims.device, claims.host, shape_.cache_groups),
-      scratch_(device.mapper(), claims.device, Account::kScratch, shape_.scratch_tiers.back().bytes),
+      scratch_(device.mapper(), claims.device, Account::kScratch,
+               shape_.scratch_tiers.back().bytes),
       stream_(device.open_stream(stream_spec_of(model, shape_), scratch_.base())) {}
 
 Runner::~Runner() = default;

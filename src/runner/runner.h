@@ -46,9 +46,7 @@ class Runner {
 
   const RunnerShape& shape() const { return shape_; }
   // Foreign bytes that were measured beyond their allowance.
-  int64_t unplanned_bytes() const {
-    return kernels_.bytes() - stream_footprint_.kernels_bytes;
-  }
+  int64_t unplanned_bytes() const { return kernels_.bytes() - stream_footprint_.kernels_bytes; }
 
  private:
   void correct_kernels_charge();

@@ -134,7 +134,8 @@ void fill_weights(Device& device, const Claim& host_claim, const ModelSpec& mode
   };
   {
     std::vector<std::jthread> threads;
-    for (int thread = 1; thread < traits.loader_threads; ++thread) threads.emplace_back(load, false);
+    for (int thread = 1; thread < traits.loader_threads; ++thread)
+      threads.emplace_back(load, false);
     load(static_cast<bool>(is_cancelled));
   }
   if (failure) std::rethrow_exception(failure);

@@ -22,20 +22,19 @@ constexpr size_t kGeForceSharedBytes = 99 * 1024;
 
 template <int kHeadSize, int kTilePairs, int kRowWarps, int kTokenWarps, int kTokenMmas>
 struct Kernel {
-  using Traits =
-      flashinfer::KernelTraits<flashinfer::MaskMode::kCausal, kTilePairs,
-                               kTilePairs / kRowWarps / kMmaSize, kTokenMmas, kHeadSize / kMmaSize,
-                               kHeadSize / kMmaSize, kRowWarps, kTokenWarps,
-                               flashinfer::PosEncodingMode::kNone, Element, Element, Element, float,
-                               int32_t, Variant>;
+  using Traits = flashinfer::KernelTraits<
+      flashinfer::MaskMode::kCausal, kTilePairs, kTilePairs / kRowWarps / kMmaSize, kTokenMmas,
+      kHeadSize / kMmaSize, kHeadSize / kMmaSize, kRowWarps, kTokenWarps,
+      flashinfer::PosEncodingMode::kNone, Element, Element, Element, float, int32_t, Variant>;
   static constexpr size_t kSharedBytes = sizeof(typename Traits::SharedStoragePaged);
   static_assert(!Traits::IsInvalid() && kSharedBytes <= kGeForceSharedBytes);
 
   static auto function() { return flashinfer::BatchPrefillWithPagedKVCacheKernel<Traits, Params>; }
 
   static void prepare() {
-    check(cudaFuncSetAttribute(function(), cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes),
-          "loading the attention kernel");
+    check(
+        cudaFuncSetAttribute(function(), cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes),
+        "loading the attention kernel");
   }
 
   static void run(const Queue& queue, Params params, const AttentionTiles& tiles) {
@@ -60,7 +59,8 @@ constexpr int kMergeWarps = 4;
 // head, and its warps take turns with the chunks.
 template <int kHeadSize>
 __global__ void merge_kernel(const Bf16* partial_outputs, const float* partial_log_sums,
-                             const int32_t* chunk_offsets, const int32_t* row_offsets, Bf16* output) {
+                             const int32_t* chunk_offsets, const int32_t* row_offsets,
+                             Bf16* output) {
   constexpr int kPerLane = kHeadSize / kWarpThreads;
   __shared__ float warp_sums[kMergeWarps][kHeadSize];
   __shared__ float warp_weights[kMergeWarps];
@@ -85,13 +85,15 @@ __global__ void merge_kernel(const Bf16* partial_outputs, const float* partial_l
   for (int chunk = first + threadIdx.y; chunk < end; chunk += kMergeWarps) {
     const int64_t index = chunk * heads + head;
     const float weight = exp2f(partial_log_sums[index] - largest);
-    const auto vector = load_vector<kPerLane>(partial_outputs + index * kHeadSize + threadIdx.x * kPerLane);
+    const auto vector =
+        load_vector<kPerLane>(partial_outputs + index * kHeadSize + threadIdx.x * kPerLane);
     weights += weight;
 #pragma unroll
     for (int at = 0; at < kPerLane; ++at) sums[at] += weight * widen(vector.values[at]);
   }
 #pragma unroll
-  for (int at = 0; at < kPerLane; ++at) warp_sums[threadIdx.y][threadIdx.x * kPerLane + at] = sums[at];
+  for (int at = 0; at < kPerLane; ++at)
+    warp_sums[threadIdx.y][threadIdx.x * kPerLane + at] = sums[at];
   if (threadIdx.x == 0) warp_weights[threadIdx.y] = weights;
   __syncthreads();
 

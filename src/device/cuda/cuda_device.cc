@@ -17,8 +17,9 @@ class CudaMapper final : public PageMapper {
     properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties_.location = {CU_MEM_LOCATION_TYPE_DEVICE, context.device()};
     size_t page_bytes = 0;
-    check(cuMemGetAllocationGranularity(&page_bytes, &properties_, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
-          "reporting its page size");
+    check(
+        cuMemGetAllocationGranularity(&page_bytes, &properties_, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+        "reporting its page size");
     if (kMappingBytes % page_bytes != 0) {
       fail(ErrorKind::kUnavailable, "the GPU's pages are {}, but at most {} can be used",
            format_byte_size(static_cast<int64_t>(page_bytes)), format_byte_size(kMappingBytes));
@@ -70,7 +71,10 @@ class CudaMapper final : public PageMapper {
 class CudaWriter final : public WeightWriter {
  public:
   CudaWriter(const Context& context, int64_t staging_bytes)
-      : context_(context), staging_bytes_(staging_bytes), staging_(context, staging_bytes), stream_(context) {}
+      : context_(context),
+        staging_bytes_(staging_bytes),
+        staging_(context, staging_bytes),
+        stream_(context) {}
 
   std::span<Bf16> buffer() override {
     return {reinterpret_cast<Bf16*>(staging_.data()), staging_bytes_ / sizeof(Bf16)};
@@ -79,8 +83,8 @@ class CudaWriter final : public WeightWriter {
   void write(const Matrix& matrix, int first_row, int row_count) override {
     const Context::Current current(context_);
     const int64_t row_bytes = matrix.columns * int64_t{sizeof(Bf16)};
-    check(cudaMemcpyAsync(matrix.data + first_row * row_bytes, staging_.data(), row_count * row_bytes,
-                          cudaMemcpyHostToDevice, stream_.get()),
+    check(cudaMemcpyAsync(matrix.data + first_row * row_bytes, staging_.data(),
+                          row_count * row_bytes, cudaMemcpyHostToDevice, stream_.get()),
           "receiving weights");
     check(cudaStreamSynchronize(stream_.get()), "receiving weights");
   }

@@ -50,7 +50,8 @@ bool has_kernels_for(int capability) {
   for (std::string architecture; architectures >> architecture;) {
     const int built = std::stoi(architecture);
     if (built == capability) return true;
-    if (!architecture.ends_with('a') && built / 10 == capability / 10 && built < capability) return true;
+    if (!architecture.ends_with('a') && built / 10 == capability / 10 && built < capability)
+      return true;
   }
   return false;
 }
@@ -72,7 +73,8 @@ class CudaGpu final : public Gpu {
   }
 
   int64_t free_bytes() const override {
-    if (const std::optional<int64_t> bytes = nvml_ ? nvml_->free_bytes() : std::nullopt) return *bytes;
+    if (const std::optional<int64_t> bytes = nvml_ ? nvml_->free_bytes() : std::nullopt)
+      return *bytes;
     const std::lock_guard lock(mutex_);
     const std::shared_ptr<Context> context = context_.lock();
     if (!context) return card_.total_bytes;
@@ -119,8 +121,8 @@ class CudaGpu final : public Gpu {
 void check_usable(CUdevice device) {
   constexpr int kOldestCapability = 80;
   const int capability = capability_of(device);
-  const std::string card =
-      fmt::format("{} (compute capability {}.{})", card_of(device).name, capability / 10, capability % 10);
+  const std::string card = fmt::format("{} (compute capability {}.{})", card_of(device).name,
+                                       capability / 10, capability % 10);
   if (capability < kOldestCapability) {
     fail_input("{} is too old\n  Plimsoll needs 8.0 or later: an A100, an RTX 30, or newer", card);
   }
@@ -134,9 +136,10 @@ void check_usable(CUdevice device) {
   int driver_version = 0;
   check(cuDriverGetVersion(&driver_version), "describing its driver");
   if (driver_version / 1000 < CUDA_VERSION / 1000) {
-    fail_input("the driver is for CUDA {}, but this build needs CUDA {}\n"
-               "  update the driver, or build with an older toolkit",
-               driver_version / 1000, CUDA_VERSION / 1000);
+    fail_input(
+        "the driver is for CUDA {}, but this build needs CUDA {}\n"
+        "  update the driver, or build with an older toolkit",
+        driver_version / 1000, CUDA_VERSION / 1000);
   }
 }
 

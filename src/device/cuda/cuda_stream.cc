@@ -29,7 +29,8 @@ struct Flight {
 
 class CudaStream final : public Stream {
  public:
-  CudaStream(const Context& context, const StreamSpec& spec, std::byte* storage, int steps_in_flight)
+  CudaStream(const Context& context, const StreamSpec& spec, std::byte* storage,
+             int steps_in_flight)
       : context_(context),
         spec_(spec),
         layout_(context.gpu().card(), spec),
@@ -49,7 +50,8 @@ class CudaStream final : public Stream {
   ~CudaStream() override {
     const Context::Current current(context_);
     cudaStreamSynchronize(queue_.stream);
-    log_debug("kernels and {} graphs took {}", graphs_.size(), format_byte_size(meter_.measured_bytes()));
+    log_debug("kernels and {} graphs took {}", graphs_.size(),
+              format_byte_size(meter_.measured_bytes()));
   }
 
   void launch(const Batch& batch, bool repeatable,
@@ -115,7 +117,8 @@ class CudaStream final : public Stream {
   void run(const AttentionOp& op, std::byte* workspace) override {
     const AttentionWorkspace layout(context_.gpu().card(), op);
     launch_rope_and_cache(queue_, batch_, op);
-    launch_attention(queue_, batch_, op, reinterpret_cast<Bf16*>(workspace + layout.partial_outputs),
+    launch_attention(queue_, batch_, op,
+                     reinterpret_cast<Bf16*>(workspace + layout.partial_outputs),
                      reinterpret_cast<float*>(workspace + layout.partial_log_sums));
   }
 

@@ -41,7 +41,8 @@ class Packer {
     const std::span<Pick> picks = take(picks_, result.picks, Pick{.row = Pick::kNone});
     std::ranges::copy(batch_.picks, picks.begin());
     const auto real_rows = static_cast<int32_t>(batch_.tokens.size());
-    std::ranges::transform(batch_.segments, take(segments_ + 1, result.row_offsets, real_rows).begin(),
+    std::ranges::transform(batch_.segments,
+                           take(segments_ + 1, result.row_offsets, real_rows).begin(),
                            &Segment::first_row);
 
     result.groups.resize(batch_.page_tables.size());
@@ -61,7 +62,8 @@ class Packer {
     auto* pages = reinterpret_cast<int32_t*>(edits);
     result.edits = on_device(edits);
     result.pages = on_device(pages);
-    for (const PageTable& table : batch_.page_tables) pages = std::ranges::copy(table.pages, pages).out;
+    for (const PageTable& table : batch_.page_tables)
+      pages = std::ranges::copy(table.pages, pages).out;
     std::ranges::copy(batch_.edits, edits + first_edit);
     for (Pick& pick : picks) pick.first_edit += first_edit;
     return arena_.highest_used_bytes();
@@ -70,7 +72,8 @@ class Packer {
  private:
   template <typename T>
   T* on_device(T* staged) const {
-    return reinterpret_cast<T*>(device_address_ + (reinterpret_cast<std::byte*>(staged) - staging_));
+    return reinterpret_cast<T*>(device_address_ +
+                                (reinterpret_cast<std::byte*>(staged) - staging_));
   }
 
   template <typename T>
@@ -110,7 +113,8 @@ class Packer {
     for (size_t index = 0; index < batch_.segments.size(); ++index) {
       if (batch_.segments[index].row_count != 1) continue;
       const int tokens = paged_tokens(table, index);
-      visible_tokens[index] = shape.window_tokens > 0 ? std::min(tokens, shape.window_tokens) : tokens;
+      visible_tokens[index] =
+          shape.window_tokens > 0 ? std::min(tokens, shape.window_tokens) : tokens;
       ++decode_count;
     }
     const int chunk_tokens =
@@ -138,7 +142,8 @@ class Packer {
     while (low < high) {
       const int middle = (low + high) / 2;
       int chunks = 0;
-      for (const int tokens : visible_tokens) chunks += ceil_div(tokens, middle * kChunkGranuleTokens);
+      for (const int tokens : visible_tokens)
+        chunks += ceil_div(tokens, middle * kChunkGranuleTokens);
       if (chunks <= most_chunks) {
         high = middle;
       } else {

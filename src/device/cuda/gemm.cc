@@ -49,19 +49,22 @@ struct Problem {
 }  // namespace
 
 struct Gemm::Parts {
-  Parts(const Context& context, ForeignMeter& foreign_meter) : handle(context), meter(foreign_meter) {}
+  Parts(const Context& context, ForeignMeter& foreign_meter)
+      : handle(context), meter(foreign_meter) {}
 
   cublasLtMatmulAlgo_t choose(const LinearOp& op, int rows, size_t workspace_bytes) const {
     cublasLtMatmulPreferenceOpaque_t preference{};
     check_blas(cublasLtMatmulPreferenceInit(&preference), "choosing a kernel");
     // Partial sums must not be rounded to bf16 on their way.
     const uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
-    check_blas(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+    check_blas(cublasLtMatmulPreferenceSetAttribute(&preference,
+                                                    CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                                                     &reductions, sizeof reductions),
                "choosing a kernel");
-    check_blas(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-                                                    &workspace_bytes, sizeof workspace_bytes),
-               "choosing a kernel");
+    check_blas(
+        cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                             &workspace_bytes, sizeof workspace_bytes),
+        "choosing a kernel");
     Problem problem(op, rows);
     cublasLtMatmulHeuristicResult_t best{};
     int count = 0;
@@ -73,7 +76,8 @@ struct Gemm::Parts {
     return best.algo;
   }
 
-  cublasStatus_t multiply(cudaStream_t stream, const LinearOp& op, const cublasLtMatmulAlgo_t& kernel,
+  cublasStatus_t multiply(cudaStream_t stream, const LinearOp& op,
+                          const cublasLtMatmulAlgo_t& kernel,
                           std::span<std::byte> workspace) const {
     Problem problem(op, op.rows);
     const float product_scale = 1;

@@ -34,7 +34,8 @@ std::unique_ptr<Nvml> Nvml::open(const std::string& pci_bus_id) {
       find_function(handle, "nvmlDeviceGetComputeRunningProcesses_v3", library->get_processes) &&
       library->init() == NVML_SUCCESS;
   if (!is_ready) return nullptr;
-  const bool knows_card = library->find_device(pci_bus_id.c_str(), &library->device) == NVML_SUCCESS;
+  const bool knows_card =
+      library->find_device(pci_bus_id.c_str(), &library->device) == NVML_SUCCESS;
   std::unique_ptr<Nvml> nvml(new Nvml(std::move(library)));
   return knows_card && nvml->free_bytes() ? std::move(nvml) : nullptr;
 }
@@ -55,12 +56,14 @@ std::vector<MemoryHolder> Nvml::holders() const {
   constexpr unsigned kMostProcesses = 512;
   std::vector<nvmlProcessInfo_t> processes(kMostProcesses);
   unsigned count = kMostProcesses;
-  if (library_->get_processes(library_->device, &count, processes.data()) != NVML_SUCCESS) return {};
+  if (library_->get_processes(library_->device, &count, processes.data()) != NVML_SUCCESS)
+    return {};
   processes.resize(count);
   std::vector<MemoryHolder> holders;
   for (const nvmlProcessInfo_t& process : processes) {
     const auto bytes = static_cast<int64_t>(process.usedGpuMemory);
-    if (bytes != NVML_VALUE_NOT_AVAILABLE) holders.push_back({static_cast<int>(process.pid), bytes});
+    if (bytes != NVML_VALUE_NOT_AVAILABLE)
+      holders.push_back({static_cast<int>(process.pid), bytes});
   }
   return holders;
 }

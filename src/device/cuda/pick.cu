@@ -65,7 +65,9 @@ struct Row {
   // A NaN counts as +inf, so that it is noticed.
   __device__ Candidate thread_best() const {
     Candidate best;
-    for_each([&](Candidate next) { best.keep_best({isnan(next.value) ? INFINITY : next.value, next.token}); });
+    for_each([&](Candidate next) {
+      best.keep_best({isnan(next.value) ? INFINITY : next.value, next.token});
+    });
     return best;
   }
 };
@@ -161,7 +163,8 @@ __device__ Crossing find_crossing(const uint32_t* bins, uint32_t target) {
   if (threadIdx.x < kWarpThreads) {
     const int first = threadIdx.x * kBinsPerLane;
     uint32_t own = 0;
-    for (int at = 0; at < kBinsPerLane; ++at) own += bins[first + (at + threadIdx.x) % kBinsPerLane];
+    for (int at = 0; at < kBinsPerLane; ++at)
+      own += bins[first + (at + threadIdx.x) % kBinsPerLane];
     uint32_t through = own;
     for (unsigned distance = 1; distance < kWarpThreads; distance *= 2) {
       const uint32_t earlier = __shfl_up_sync(kAllLanes, through, distance);
@@ -170,7 +173,8 @@ __device__ Crossing find_crossing(const uint32_t* bins, uint32_t target) {
     if (threadIdx.x == kWarpThreads - 1 && through < target) crossing = {kBins, 0};
     if (Crossing found{static_cast<uint32_t>(first), through - own};
         found.weight_before < target && through >= target) {
-      while (found.weight_before + bins[found.bin] < target) found.weight_before += bins[found.bin++];
+      while (found.weight_before + bins[found.bin] < target)
+        found.weight_before += bins[found.bin++];
       crossing = found;
     }
   }
@@ -181,7 +185,8 @@ __device__ Crossing find_crossing(const uint32_t* bins, uint32_t target) {
 // The smallest key up to which the tokens weigh `target`, or last_key if they never do. Weights
 // are whole numbers, so their sum does not depend on the order of the threads.
 template <typename Weigh>
-__device__ uint32_t find_threshold(const Gaps& gaps, uint32_t last_key, uint32_t target, Weigh weigh) {
+__device__ uint32_t find_threshold(const Gaps& gaps, uint32_t last_key, uint32_t target,
+                                   Weigh weigh) {
   __shared__ uint32_t bins[kBins];
   uint32_t first_key = 0;
   for (int known_bits = 0; known_bits < 32; known_bits += 11) {

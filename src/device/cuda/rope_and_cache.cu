@@ -30,8 +30,9 @@ __device__ Turn turn_of(const Rotary& rotary, const Position* position, int chan
   const RotaryPair pair = rotary.pairs[is_first ? channel : channel - rotary.pair_count];
   float sine = 0;
   float cosine = 0;
-  sine_and_cosine(__fmul_rn(static_cast<float>(position->axes[pair.axis]), pair.radians_per_position),
-                  sine, cosine);
+  sine_and_cosine(
+      __fmul_rn(static_cast<float>(position->axes[pair.axis]), pair.radians_per_position), sine,
+      cosine);
   return {cosine * rotary.scale, (is_first ? -sine : sine) * rotary.scale,
           is_first ? channel + rotary.pair_count : channel - rotary.pair_count};
 }
@@ -51,7 +52,8 @@ __device__ void normalise_and_turn(Bf16Vector<kPerLane>& vector, RmsNorm norm,
   if (norm.weight != nullptr) {
     const float scale = rsqrtf(warp_sum(squares) / (kPerLane * kWarpThreads) + norm.epsilon);
 #pragma unroll
-    for (int at = 0; at < kPerLane; ++at) values[at] *= scale * widen(norm.weight[first_channel + at]);
+    for (int at = 0; at < kPerLane; ++at)
+      values[at] *= scale * widen(norm.weight[first_channel + at]);
   }
   __syncwarp();
 #pragma unroll
@@ -59,7 +61,8 @@ __device__ void normalise_and_turn(Bf16Vector<kPerLane>& vector, RmsNorm norm,
   __syncwarp();
 #pragma unroll
   for (int at = 0; at < kPerLane; ++at) {
-    vector.values[at] = narrow(turns[at].own * values[at] + turns[at].other * shared[turns[at].partner]);
+    vector.values[at] =
+        narrow(turns[at].own * values[at] + turns[at].other * shared[turns[at].partner]);
   }
 }
 
@@ -73,7 +76,8 @@ __global__ void rope_and_cache_kernel(const AttentionOp op, const Position* posi
   const int32_t place = row_places[row];
   Turn turns[kPerLane];
 #pragma unroll
-  for (int at = 0; at < kPerLane; ++at) turns[at] = turn_of(op.rotary, positions + row, first_channel + at);
+  for (int at = 0; at < kPerLane; ++at)
+    turns[at] = turn_of(op.rotary, positions + row, first_channel + at);
   wait_for_earlier_kernels();
   if (place < 0) return;
 
@@ -101,7 +105,8 @@ void launch_rope_and_cache(const Queue& queue, const DeviceBatch& batch, const A
   // With many rows, a warp uses its sines for several heads; with few, latency matters more.
   constexpr int kManyRows = 128;
   const int heads_per_warp = op.rows > kManyRows ? 4 : 1;
-  const dim3 grid(op.rows, ceil_div(op.shape.heads + 2 * op.shape.kv_heads, kWarps * heads_per_warp));
+  const dim3 grid(op.rows,
+                  ceil_div(op.shape.heads + 2 * op.shape.kv_heads, kWarps * heads_per_warp));
   launch(queue, op.shape.head_size == 64 ? rope_and_cache_kernel<64> : rope_and_cache_kernel<128>,
          grid, dim3(kWarpThreads, kWarps), 0, op, batch.positions,
          batch.groups[op.cache_group].row_places);

@@ -9,7 +9,8 @@ namespace {
 constexpr int kThreads = 256;
 
 __device__ void copy_row(Bf16* to, const Bf16* from, int width) {
-  for (int column = threadIdx.x * kVectorValues; column < width; column += kThreads * kVectorValues) {
+  for (int column = threadIdx.x * kVectorValues; column < width;
+       column += kThreads * kVectorValues) {
     store_vector(to + column, load_vector(from + column));
   }
 }
@@ -18,8 +19,8 @@ __global__ void embed_kernel(const TokenId* tokens, const TokenId* slots, EmbedO
   wait_for_earlier_kernels();
   const int64_t width = op.table.columns;
   const TokenId token = tokens[blockIdx.x] < 0 ? slots[~tokens[blockIdx.x]] : tokens[blockIdx.x];
-  copy_row(op.output + blockIdx.x * width, reinterpret_cast<const Bf16*>(op.table.data) + token * width,
-           op.table.columns);
+  copy_row(op.output + blockIdx.x * width,
+           reinterpret_cast<const Bf16*>(op.table.data) + token * width, op.table.columns);
 }
 
 __global__ void gather_kernel(const Pick* picks, GatherOp op) {
@@ -34,13 +35,15 @@ __global__ void rms_norm_kernel(const Bf16* input, int width, RmsNorm norm, Bf16
   input += int64_t{blockIdx.x} * width;
   output += int64_t{blockIdx.x} * width;
   float squares = 0;
-  for (int column = threadIdx.x * kVectorValues; column < width; column += kThreads * kVectorValues) {
+  for (int column = threadIdx.x * kVectorValues; column < width;
+       column += kThreads * kVectorValues) {
     const Bf16x8 vector = load_vector(input + column);
 #pragma unroll
     for (const Bf16 value : vector.values) squares += widen(value) * widen(value);
   }
   const float scale = rsqrtf(block_sum(squares) / static_cast<float>(width) + norm.epsilon);
-  for (int column = threadIdx.x * kVectorValues; column < width; column += kThreads * kVectorValues) {
+  for (int column = threadIdx.x * kVectorValues; column < width;
+       column += kThreads * kVectorValues) {
     Bf16x8 vector = load_vector(input + column);
     const Bf16x8 weights = load_vector(norm.weight + column);
 #pragma unroll

@@ -47,7 +47,7 @@ __device__ void multiply_add(float (&sums)[4], uint32_t low_0, uint32_t high_0, 
 __device__ uint32_t weigh(uint32_t values, uint32_t weights, float& squares) {
   const float first = __uint_as_float(values << 16);
   const float second = __uint_as_float(values & 0xffff0000U);
-  squares += first * first + second * second;
+  squares = fmaf(first, first, fmaf(second, second, squares));
   const __nv_bfloat162 product = __hmul2(reinterpret_cast<const __nv_bfloat162&>(values),
                                          reinterpret_cast<const __nv_bfloat162&>(weights));
   return reinterpret_cast<const uint32_t&>(product);
@@ -83,7 +83,8 @@ template <int kTokens>
 __device__ void finish(const LinearOp& op, const RowMap& map, const PartialSums<kTokens>& partial) {
   const int token = threadIdx.x / kBlockRows;
   const int block_row = threadIdx.x % kBlockRows;
-  if (token >= op.rows || block_row >= map.block_outputs || map.output(block_row) >= map.outputs) return;
+  if (token >= op.rows || block_row >= map.block_outputs || map.output(block_row) >= map.outputs)
+    return;
 
   float scale = 1;
   if (op.norm.weight != nullptr) {
@@ -109,8 +110,10 @@ __device__ void finish(const LinearOp& op, const RowMap& map, const PartialSums<
   output = narrow(value);
 }
 
+// Three blocks fit on a multiprocessor only where that spills no register: a stack costs memory.
 template <int kTiles, bool kHasNorm>
-__global__ __launch_bounds__(kThreads, 3) void skinny_linear_kernel(const LinearOp op) {
+__global__ __launch_bounds__(kThreads,
+                             kTiles == 1 ? 3 : 2) void skinny_linear_kernel(const LinearOp op) {
   __shared__ PartialSums<kTiles * kTileTokens> partial;
   const RowMap map(op);
   const int columns = op.weight.columns;
@@ -119,44 +122,56 @@ __global__ __launch_bounds__(kThreads, 3) void skinny_linear_kernel(const Linear
   const int lane_column = threadIdx.x % kLanesPerRow;
   const int warp_column = warp * kStepsInFlight * kStepColumns;
   const auto* const weights = reinterpret_cast<const Bf16*>(op.weight.data);
-  const Bf16* const low_row = weights + int64_t{map.weight_row(lane_row)} * columns;
-  const Bf16* const high_row = weights + int64_t{map.weight_row(lane_row + kHalfRows)} * columns;
+  const int first_column = warp_column + lane_column * kVectorValues;
+  const Bf16* low_row = weights + int64_t{map.weight_row(lane_row)} * columns + first_column;
+  const Bf16* high_row =
+      weights + int64_t{map.weight_row(lane_row + kHalfRows)} * columns + first_column;
+  const Bf16* inputs = op.input + lane_row * columns + first_column;
+  const Bf16* norms = kHasNorm ? op.norm.weight + first_column : nullptr;
+  int columns_left = columns - first_column;
 
   // Weights depend on no earlier kernel, so the first are on their way while that one finishes.
   uint4 low[kStepsInFlight];
   uint4 high[kStepsInFlight];
 #pragma unroll
   for (int step = 0; step < kStepsInFlight; ++step) {
-    const int column = warp_column + step * kStepColumns + lane_column * kVectorValues;
-    low[step] = stream_weights(low_row, column, columns);
-    high[step] = stream_weights(high_row, column, columns);
+    low[step] = stream_weights(low_row, step * kStepColumns, columns_left);
+    high[step] = stream_weights(high_row, step * kStepColumns, columns_left);
   }
   wait_for_earlier_kernels();
 
   float sums[kTiles][4] = {};
   float squares[kTiles] = {};
+#pragma unroll 1
   for (int start = warp_column; start < columns; start += kRoundColumns) {
 #pragma unroll
     for (int step = 0; step < kStepsInFlight; ++step) {
-      const int column = start + step * kStepColumns + lane_column * kVectorValues;
+      const int column = step * kStepColumns;
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
         const int token = tile * kTileTokens + lane_row;
         uint4 input{};
-        if (token < op.rows && column < columns) {
-          input = *reinterpret_cast<const uint4*>(op.input + token * columns + column);
+        if (token < op.rows && column < columns_left) {
+          input = *reinterpret_cast<const uint4*>(inputs + tile * kTileTokens * columns + column);
           if constexpr (kHasNorm) {
-            const uint4 norm = *reinterpret_cast<const uint4*>(op.norm.weight + column);
+            const uint4 norm = *reinterpret_cast<const uint4*>(norms + column);
             input = {weigh(input.x, norm.x, squares[tile]), weigh(input.y, norm.y, squares[tile]),
                      weigh(input.z, norm.z, squares[tile]), weigh(input.w, norm.w, squares[tile])};
           }
         }
-        multiply_add(sums[tile], low[step].x, high[step].x, low[step].y, high[step].y, input.x, input.y);
-        multiply_add(sums[tile], low[step].z, high[step].z, low[step].w, high[step].w, input.z, input.w);
+        multiply_add(sums[tile], low[step].x, high[step].x, low[step].y, high[step].y, input.x,
+                     input.y);
+        multiply_add(sums[tile], low[step].z, high[step].z, low[step].w, high[step].w, input.z,
+                     input.w);
       }
-      low[step] = stream_weights(low_row, column + kRoundColumns, columns);
-      high[step] = stream_weights(high_row, column + kRoundColumns, columns);
+      low[step] = stream_weights(low_row, column + kRoundColumns, columns_left);
+      high[step] = stream_weights(high_row, column + kRoundColumns, columns_left);
     }
+    low_row += kRoundColumns;
+    high_row += kRoundColumns;
+    inputs += kRoundColumns;
+    if constexpr (kHasNorm) norms += kRoundColumns;
+    columns_left -= kRoundColumns;
   }
 
 #pragma unroll
