@@ -6,6 +6,16 @@
 #include "base/error.h"
 
 namespace plimsoll {
+namespace {
+
+// An admission leaves a block for one in so many running sequences, so that it is not undone by
+// their next few tokens. A slot of state never grows.
+int spare_blocks(const CacheGroup& group, int running_count) {
+  constexpr int kSequencesPerSpareBlock = 4;
+  return group.cache.kind == CacheKind::kState ? 0 : running_count / kSequencesPerSpareBlock;
+}
+
+}  // namespace
 
 CacheBook::CacheBook(std::vector<CacheGroup> groups, bool shares_prefixes)
     : groups_(std::move(groups)), shares_prefixes_(shares_prefixes) {
@@ -34,6 +44,12 @@ void CacheBook::add_waiting_demand(const Sequence& sequence, int step_rows,
   }
 }
 
+void CacheBook::add_spare_demand(int running_count, BlockCounts& demand) const {
+  for (int group = 0; group < group_count(); ++group) {
+    demand[group] += spare_blocks(groups_[group], running_count);
+  }
+}
+
 // The longest prefix of which every group has all the blocks that the next token can see.
 int CacheBook::resumable_blocks(Sequence& sequence) const {
   if (!shares_prefixes_) return 0;
@@ -53,7 +69,7 @@ int CacheBook::resumable_blocks(Sequence& sequence) const {
   return blocks;
 }
 
-bool CacheBook::try_admit(Sequence& sequence, int most_rows, int spare_blocks) {
+bool CacheBook::try_admit(Sequence& sequence, int most_rows, int running_count) {
   const int found_blocks = resumable_blocks(sequence);
   const int found_tokens = found_blocks * kBlockTokens;
   const auto end_block_of = [&](const CacheGroup& group) {
@@ -62,7 +78,7 @@ bool CacheBook::try_admit(Sequence& sequence, int most_rows, int spare_blocks) {
                                        : sequence.length());
   };
   for (int group = 0; group < group_count(); ++group) {
-    int needed = end_block_of(groups_[group]) - found_blocks + spare_blocks;
+    int needed = end_block_of(groups_[group]) - found_blocks + spare_blocks(groups_[group], running_count);
     for (int block = groups_[group].first_visible_block(found_tokens); block < found_blocks; ++block) {
       if (!pools_[group].is_live(*pools_[group].find(sequence.key_of(block)))) ++needed;
     }

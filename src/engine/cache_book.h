@@ -26,11 +26,13 @@ class CacheBook {
   void add_running_demand(const Sequence& sequence, int rows, BlockCounts& demand) const;
   // Adds the most that admitting a sequence can take.
   void add_waiting_demand(const Sequence& sequence, int step_rows, BlockCounts& demand) const;
+  // Adds what an admission must leave for so many running sequences.
+  void add_spare_demand(int running_count, BlockCounts& demand) const;
 
   // Resumes a sequence from its longest cached prefix, with blocks for its first rows, if that
-  // leaves `spare_blocks` in each group. Paged groups get blocks for all of its tokens, so that a
+  // leaves the spare blocks of each group. Paged groups get blocks for all of its tokens, so that a
   // prompt is not started which cannot be finished.
-  [[nodiscard]] bool try_admit(Sequence& sequence, int most_rows, int spare_blocks);
+  [[nodiscard]] bool try_admit(Sequence& sequence, int most_rows, int running_count);
   [[nodiscard]] bool try_extend(Sequence& sequence, int rows);
   // Publishes the blocks that have filled, and lets go of those that windows have left behind.
   void record_progress(Sequence& sequence, int completed_tokens);

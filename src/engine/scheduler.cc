@@ -8,10 +8,6 @@
 namespace plimsoll {
 namespace {
 
-// An admission leaves a block for one in so many running sequences, so that it is not undone by
-// their next few tokens.
-constexpr int kSequencesPerSpareBlock = 4;
-
 SequenceId id_of(const Sequence* sequence) {
   return sequence->spec.id;
 }
@@ -46,6 +42,16 @@ std::optional<SequenceId> Scheduler::oldest() const {
   return waiting_.empty() ? std::nullopt : std::optional(waiting_.begin()->first);
 }
 
+bool Scheduler::is_running(SequenceId id) const {
+  return std::ranges::binary_search(running_, id, {}, id_of);
+}
+
+std::vector<SequenceId> Scheduler::newest_step_ids() const {
+  std::vector<SequenceId> ids;
+  for (const Share& share : flights_.back().shares) ids.push_back(id_of(share.sequence));
+  return ids;
+}
+
 const Step& Scheduler::next_step(const MemoryAllowance& allowance) {
   clear_step();
   // While blocks are being moved, their old places must be neither reused nor unmapped.
@@ -57,7 +63,7 @@ const Step& Scheduler::next_step(const MemoryAllowance& allowance) {
   std::vector<Share> shares;
   const Fitting fitting = choose_running(room, shares);
   if (fitting == Fitting::kMustDrain) return step_;
-  if (fitting == Fitting::kAllFit) admit_waiting(room, shares);
+  if (fitting == Fitting::kAllFit) admit_waiting(room, shares, allowance.headroom_bytes < 0);
   if (shares.empty()) {
     // What preemption freed may be in the wrong group; the policy can move it.
     return preemptions_ > earlier_preemptions ? next_step(allowance) : step_;
@@ -144,19 +150,19 @@ Demand Scheduler::forecast() const {
     if (demand.oldest.empty()) demand.oldest = blocks;
   }
   demand.running = blocks;
-  auto slots = free_slots_.size();
+  demand.next_admission = demand.all_admissions = blocks;
+  int sequences = running_count();
   for (auto next = waiting_.begin();
-       next != waiting_.end() && slots > 0 && demand.rows < limits_.rows; ++next) {
+       next != waiting_.end() && sequences < limits_.segments && demand.rows < limits_.rows; ++next) {
     if (waits_for_leader(*next->second)) continue;
     cache_.add_waiting_demand(*next->second, limits_.rows, blocks);
     demand.rows += std::min(next->second->length(), limits_.rows - demand.rows);
-    --slots;
-    if (demand.next_admission.empty()) demand.next_admission = blocks;
+    demand.all_admissions = blocks;
+    cache_.add_spare_demand(sequences, demand.all_admissions);
+    if (sequences++ == running_count()) demand.next_admission = demand.all_admissions;
   }
-  if (demand.next_admission.empty()) demand.next_admission = blocks;
   if (running_.empty()) demand.running = demand.next_admission;
   if (demand.oldest.empty()) demand.oldest = demand.running;
-  demand.all_admissions = blocks;
   return demand;
 }
 
@@ -196,16 +202,18 @@ Scheduler::Fitting Scheduler::choose_running(Room& room, std::vector<Share>& sha
   return fitting;
 }
 
-void Scheduler::admit_waiting(Room& room, std::vector<Share>& shares) {
+void Scheduler::admit_waiting(Room& room, std::vector<Share>& shares, bool is_overdrawn) {
   for (auto next = waiting_.begin();
        next != waiting_.end() && !free_slots_.empty() && room.rows > 0;) {
+    // The next step would preempt a second sequence to repay the overdraft.
+    if (is_overdrawn && !running_.empty()) return;
     Sequence& sequence = *next->second;
     if (waits_for_leader(sequence)) {
       ++next;
       continue;
     }
     // Nobody overtakes, or a long prompt could wait for ever.
-    if (!cache_.try_admit(sequence, room.rows, running_count() / kSequencesPerSpareBlock)) return;
+    if (!cache_.try_admit(sequence, room.rows, running_count())) return;
     next = waiting_.erase(next);
     running_.insert(std::ranges::lower_bound(running_, sequence.spec.id, {}, id_of), &sequence);
     sequence.slot = free_slots_.back();

@@ -54,6 +54,10 @@ class Scheduler {
   // Found by prefix when requests were first admitted.
   int64_t cached_prompt_tokens() const { return cached_prompt_tokens_; }
   std::optional<SequenceId> oldest() const;
+  // Whether it holds blocks.
+  bool is_running(SequenceId id) const;
+  // Whose segments the newest step in flight has, in order.
+  std::vector<SequenceId> newest_step_ids() const;
   const CacheBook& cache() const { return cache_; }
 
  private:
@@ -80,7 +84,7 @@ class Scheduler {
   Demand forecast() const;
   bool plan_memory(const MemoryAllowance& allowance);
   Fitting choose_running(Room& room, std::vector<Share>& shares);
-  void admit_waiting(Room& room, std::vector<Share>& shares);
+  void admit_waiting(Room& room, std::vector<Share>& shares, bool is_overdrawn);
   bool try_take(Room& room, const Sequence& sequence, int rows) const;
   bool waits_for_leader(const Sequence& sequence) const;
   void append_to_batch(Share& share);

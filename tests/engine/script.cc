@@ -1,0 +1,62 @@
+#include "engine/script.h"
+
+#include <limits>
+
+#include "device/sampling_math.h"
+
+namespace plimsoll::simulation {
+
+TokenId sample_token(uint64_t prefix_hash, uint64_t seed, int position) {
+  return static_cast<TokenId>(mix_bits(prefix_hash ^ mix_bits(seed + position)) % kVocabularySize);
+}
+
+void Script::run_alone() {
+  tokens = prompt;
+  prefix_hashes.clear();
+  uint64_t hash = 1;
+  for (int position = 0; position < std::ssize(prompt) + max_output_tokens; ++position) {
+    if (position == std::ssize(tokens)) {
+      tokens.push_back(sample_token(hash, sampling.seed, position));
+    }
+    for (const KeyExtra& extra : key_extras) {
+      if (extra.token == position) hash = mix_bits(hash ^ std::hash<std::string>()(extra.bytes));
+    }
+    hash = mix_bits(hash + kGoldenGamma * (tokens[position] + 1));
+    prefix_hashes.push_back(hash);
+  }
+}
+
+SequenceSpec Script::spec() const {
+  return {.id = id,
+          .prompt = prompt,
+          .max_output_tokens = max_output_tokens,
+          .min_output_tokens = min_output_tokens,
+          .sampling = sampling,
+          .edits = LogitEdits(sampling, prompt, biases, barred),
+          .prompt_top_count = scores_prompt ? std::optional(0) : std::nullopt,
+          .key_extras = key_extras,
+          .leader = leader};
+}
+
+bool Script::counts_outputs() const {
+  return sampling.repetition_penalty != 1 || sampling.frequency_penalty != 0;
+}
+
+EditTable Script::edits_at(int position) const {
+  const auto prompt_tokens = static_cast<int>(prompt.size());
+  EditTable table{};
+  if (sampling.repetition_penalty != 1) {
+    for (const TokenId token : prompt) table[token].output_count = 0;
+  }
+  for (int earlier = prompt_tokens; counts_outputs() && earlier < position; ++earlier) {
+    int32_t& count = table[tokens[earlier]].output_count;
+    count = std::max(count, 0) + 1;
+  }
+  for (const auto& [token, bias] : biases) table[token].bias += bias;
+  if (position - prompt_tokens < min_output_tokens) {
+    for (const TokenId token : barred) table[token].bias = -std::numeric_limits<float>::infinity();
+  }
+  return table;
+}
+
+}  // namespace plimsoll::simulation

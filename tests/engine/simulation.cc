@@ -1,0 +1,250 @@
+#include "engine/simulation.h"
+
+#include <algorithm>
+
+#include "engine/fake_runner.h"
+#include "engine/scenario.h"
+#include "engine/scheduler.h"
+
+namespace plimsoll::simulation {
+namespace {
+
+constexpr int64_t kPoolBytes = 64 * kGiB;
+constexpr int kMostTicks = 200'000;
+constexpr int kMostStepsWithoutRows = 200;
+
+class Simulation {
+ public:
+  Simulation(uint64_t seed, Tally& tally) : tally_(tally), dice_(seed) {}
+
+  void run() {
+    change_limit();
+    if (dice_.one_in(6)) {
+      change_memory(scheduler_.take_all(claim_.available_bytes()));
+      ++tally_["reserves"];
+    }
+    run_storm();
+
+    mapper_.refuses = [] { return false; };
+    set_limit(scenario_.floor_bytes);
+    for (int tick = 0; !open_.empty() || scheduler_.steps_in_flight() > 0; ++tick) {
+      if (tick == kMostTicks) violate("{} sequences never end", open_.size());
+      advance();
+    }
+    change_memory(scheduler_.give_back());
+    if (mapper_.mapped_bytes() != 0 || host_claim_.used_bytes() != 0 || scheduler_.oldest()) {
+      violate("{} bytes or a sequence are left at the end", mapper_.mapped_bytes());
+    }
+    tally_["preemptions"] += scheduler_.preemptions();
+    tally_["tokens found by prefix"] += scheduler_.cached_prompt_tokens();
+  }
+
+ private:
+  struct Progress {
+    int scheduled_tokens = 0;
+    int scored_tokens = 0;
+    int output_tokens = 0;
+    bool has_started = false;
+  };
+
+  void run_storm() {
+    const int ticks_per_arrival = dice_.between(3, 40);
+    if (dice_.one_in(2)) mapper_.refuses = [this] { return dice_.one_in(8); };
+    for (int ticks = dice_.between(50, 500); ticks > 0; --ticks) {
+      if (open_.size() < 16 && dice_.one_in(ticks_per_arrival)) arrive();
+      if (!open_.empty() && dice_.one_in(40)) cancel();
+      if (dice_.one_in(50)) change_limit();
+      if (dice_.one_in(60)) {
+        change_memory(scheduler_.give_back());
+        ticks_without_reuse_ = 20;
+      }
+      advance();
+    }
+  }
+
+  void arrive() {
+    for (Script& script : roll_request(dice_, scenario_.max_model_len, scripts_by_id_)) {
+      scripts_by_id_.push_back(&scripts_.emplace_back(std::move(script)));
+      open_[scripts_.back().id] = {};
+      scheduler_.add(scripts_.back().spec());
+    }
+  }
+
+  void cancel() {
+    const int place = dice_.between(0, static_cast<int>(open_.size()) - 1);
+    const auto& [id, progress] = *std::next(open_.begin(), place);
+    if (scheduler_.is_running(id)) {
+      ++tally_[scheduler_.steps_in_flight() > 0 ? "cancellations in flight" : "cancellations between steps"];
+    } else {
+      ++tally_[progress.has_started ? "cancellations after preemption" : "cancellations in the queue"];
+    }
+    end(id);
+  }
+
+  void end(SequenceId id) {
+    scheduler_.remove(id);
+    open_.erase(id);
+  }
+
+  void change_limit() {
+    const auto floor_mib = static_cast<int>(scenario_.floor_bytes / kMiB);
+    const int most_mib[] = {floor_mib, floor_mib + 8, 2 * floor_mib, 5 * floor_mib};
+    set_limit(kMiB * (dice_.one_in(6) ? dice_.between(0, floor_mib)
+                                      : dice_.between(floor_mib, most_mib[dice_.between(0, 3)])));
+  }
+
+  // A neighbour's measured bytes are never refused, so this can overdraw the pool.
+  void set_limit(int64_t bytes) {
+    limit_bytes_ = bytes;
+    neighbour_.correct(kPoolBytes - bytes);
+    steps_without_rows_ = 0;
+    if (claim_.available_bytes() < 0) ++tally_["overdrafts"];
+  }
+
+  void advance() {
+    MemoryAllowance allowance{claim_.available_bytes(), --ticks_without_reuse_ < 0};
+    const bool is_backing_off = --ticks_without_growth_ >= 0;
+    if (is_backing_off) allowance.headroom_bytes = std::min<int64_t>(allowance.headroom_bytes, 0);
+
+    const SequenceId oldest = scheduler_.running_count() > 0 ? *scheduler_.oldest() : -1;
+    const Step& step = scheduler_.next_step(allowance);
+    if (oldest >= 0 && !scheduler_.is_running(oldest)) violate("the oldest sequence is preempted");
+    if (step.batch.tokens.empty() && (step.has_work() || !step.memory.empty()) &&
+        ++steps_without_rows_ > kMostStepsWithoutRows) {
+      violate("memory is rearranged without end");
+    }
+    if (!step.memory.empty()) {
+      change_memory(step);
+      return;
+    }
+    if (step.has_work()) {
+      launch(step, oldest);
+      if (scheduler_.steps_in_flight() < scenario_.steps_in_flight) return;
+    }
+    if (scheduler_.steps_in_flight() > 0) {
+      for (const std::vector<PickResult> results = runner_.wait();
+           const Outcome& outcome : scheduler_.complete_step(results)) {
+        accept(outcome);
+      }
+    } else if (!open_.empty() && !is_backing_off && limit_bytes_ >= scenario_.floor_bytes) {
+      violate("nothing runs, although the limit is {} and the floor {}", limit_bytes_,
+              scenario_.floor_bytes);
+    }
+  }
+
+  void change_memory(const Step& step) {
+    if (step.has_work()) violate("a step that changes memory has work");
+    const MappingReport report = runner_.apply(step.memory);
+    scheduler_.record_mapping(report);
+    if (claim_.used_bytes() != mapper_.mapped_bytes()) {
+      violate("{} bytes are charged and {} mapped", claim_.used_bytes(), mapper_.mapped_bytes());
+    }
+    if (report.mapped_slabs > 0 && mapper_.mapped_bytes() > limit_bytes_) {
+      violate("the cache grows to {} bytes, over the limit of {}", mapper_.mapped_bytes(), limit_bytes_);
+    }
+    int64_t pooled_bytes = 0;
+    for (int group = 0; group < scheduler_.cache().group_count(); ++group) {
+      pooled_bytes += scheduler_.cache().pool(group).slab_count() * scheduler_.cache().group(group).slab_bytes;
+    }
+    if (pooled_bytes != ledger_.report().account_bytes[static_cast<size_t>(Account::kKvCache)]) {
+      violate("the pools count other slabs than are mapped");
+    }
+    if (!report.was_refused) return;
+    ++tally_["refusals"];
+    ticks_without_growth_ = dice_.between(1, 6);
+    steps_without_rows_ = 0;
+  }
+
+  void launch(const Step& step, SequenceId oldest) {
+    std::vector<const Script*> scripts;
+    for (const SequenceId id : scheduler_.newest_step_ids()) {
+      const Segment& segment = step.batch.segments.at(scripts.size());
+      if (!open_.contains(id)) violate("sequence {} is scheduled after its end", id);
+      Progress& progress = open_[id];
+      if (id == oldest && progress.scheduled_tokens > segment.cached_tokens) {
+        violate("the oldest sequence starts again");
+      }
+      progress.scheduled_tokens = segment.cached_tokens + segment.row_count;
+      progress.has_started = true;
+      scripts.push_back(scripts_by_id_[id]);
+    }
+    for (auto& [id, progress] : open_) {
+      if (!scheduler_.is_running(id)) progress.scheduled_tokens = 0;
+    }
+    if (!scripts.empty()) {
+      steps_without_rows_ = 0;
+      if (claim_.available_bytes() < 0 && scheduler_.running_count() > 1) {
+        violate("{} sequences run on an overdraft", scheduler_.running_count());
+      }
+    }
+    count(step);
+    runner_.launch(step, std::move(scripts));
+  }
+
+  void count(const Step& step) {
+    ++tally_[step.copies.empty() ? "steps" : "compactions"];
+    for (const PageTable& table : step.batch.page_tables) {
+      if (std::ranges::any_of(table.first_blocks, [](int block) { return block > 0; })) {
+        ++tally_["window releases"];
+      }
+    }
+    if (std::ranges::any_of(step.batch.picks, &Pick::slot_is_uncounted)) ++tally_["uncounted slots"];
+  }
+
+  void accept(const Outcome& outcome) {
+    if (!open_.contains(outcome.id)) violate("sequence {} has an outcome after its end", outcome.id);
+    const Script& script = *scripts_by_id_[outcome.id];
+    const auto prompt_tokens = static_cast<int>(script.prompt.size());
+    Progress& progress = open_[outcome.id];
+    for (const PickResult& score : outcome.scores) {
+      if (score.rank != ++progress.scored_tokens || score.token != script.prompt.at(score.rank)) {
+        violate("sequence {} scores token {} out of turn", script.id, score.rank);
+      }
+    }
+    if (outcome.sample == nullptr && !outcome.is_exhausted) return;
+
+    if (progress.scored_tokens != (script.scores_prompt ? prompt_tokens - 1 : 0)) {
+      violate("sequence {} has {} scores when its reply starts", script.id, progress.scored_tokens);
+    }
+    if (outcome.sample != nullptr &&
+        outcome.sample->token != script.tokens.at(prompt_tokens + progress.output_tokens++)) {
+      violate("output {} of sequence {} is not what it is alone", progress.output_tokens, script.id);
+    }
+    if (outcome.is_exhausted != (progress.output_tokens == script.max_output_tokens)) {
+      violate("sequence {} ends at the wrong token", script.id);
+    }
+    if (outcome.is_exhausted || progress.output_tokens == script.stop_after_tokens) {
+      ++tally_[outcome.is_exhausted ? "full replies" : "early stops"];
+      if (script.scores_prompt) ++tally_["scored prompts"];
+      if (script.leader) ++tally_["siblings"];
+      end(script.id);
+    }
+  }
+
+  Tally& tally_;
+  Dice dice_;
+  const Scenario scenario_ = roll_scenario(dice_);
+  const Ledger ledger_{"the device", kPoolBytes};
+  const Claim claim_ = ledger_.open_claim();
+  const Claim host_claim_ = Ledger("the host", kPoolBytes).open_claim();
+  Reservation neighbour_ = ledger_.open_claim().reserve(Account::kContext, 0);
+  FakeMapper mapper_;
+  FakeRunner runner_{scenario_.shape, mapper_, claim_, host_claim_};
+  Scheduler scheduler_{scenario_.shape, scenario_.shares_prefixes};
+
+  std::deque<Script> scripts_;
+  std::vector<const Script*> scripts_by_id_;
+  std::map<SequenceId, Progress> open_;
+  int64_t limit_bytes_ = 0;
+  int ticks_without_growth_ = 0;
+  int ticks_without_reuse_ = 0;
+  int steps_without_rows_ = 0;
+};
+
+}  // namespace
+
+void simulate(uint64_t seed, Tally& tally) {
+  Simulation(seed, tally).run();
+}
+
+}  // namespace plimsoll::simulation

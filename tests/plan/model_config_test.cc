@@ -1,0 +1,61 @@
+#include <gmock/gmock.h>
+
+#include "models/model.h"
+#include "models/rope.h"
+#include "plan/tiny_config.h"
+#include "support/error_message.h"
+
+namespace plimsoll {
+namespace {
+
+TEST(ModelConfig, ErrorsNameTheField) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"("model_type": "bert")", "model_type is 'bert'"},
+      {R"("architectures": ["LlamaForSequenceClassification"])", "architectures is"},
+      {R"("quantization_config": {"quant_method": "awq"})", "quantization_config asks for 'awq'"},
+      {R"("hidden_size": null)", "hidden_size is missing"},
+      {R"("vocab_size": -1)", "vocab_size must be"},
+      {R"("hidden_act": "gelu")", "hidden_act is 'gelu'"},
+      {R"("num_hidden_layers": 100000)", "num_hidden_layers is 100000"},
+      {R"("num_key_value_heads": 3)", "num_key_value_heads is 3"},
+      {R"("rope_theta": 0)", "rope_theta must be"},
+      {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor must be 1"},
+      {R"("rope_scaling": {"type": "dynamic", "factor": 2})", "rope_scaling.type is 'dynamic'"},
+      {R"("rope_parameters": {"rope_type": "linear"})", "rope_parameters.factor is missing"},
+      {R"("model_type": "qwen2", "use_sliding_window": true, "layer_types": ["full_attention"])",
+       "layer_types lists 1"}};
+  for (const auto& row : cases) {
+    const Config config = tiny_config(fmt::format(R"("rope_theta": 1e4, {})", row.first));
+    EXPECT_THAT(error_message([&] { make_model(config); }),
+                testing::HasSubstr(fmt::format("config.json: {}", row.second)));
+  }
+}
+
+// The pairs' speeds, then the scale.
+std::vector<float> rope_numbers(std::string_view fields) {
+  const RopeTable table = read_rope_table(tiny_config(fields), 64);
+  std::vector<float> numbers;
+  for (const RotaryPair& pair : table.pairs) numbers.push_back(pair.radians_per_position);
+  numbers.push_back(table.scale);
+  return numbers;
+}
+
+TEST(ModelConfig, BothRopeSpellingsGiveEqualTables) {
+  const std::vector<float> plain = rope_numbers(R"("rope_theta": 1e6)");
+  EXPECT_FLOAT_EQ(plain.at(16), 1e-3F);
+  EXPECT_EQ(rope_numbers(R"("rope_parameters": {"rope_type": "default", "rope_theta": 1e6})"), plain);
+  for (const char* const scaling :
+       {R"("linear", "factor": 4)",
+        R"("yarn", "factor": 4, "original_max_position_embeddings": 4096)",
+        R"("llama3", "factor": 4, "original_max_position_embeddings": 4096,
+           "low_freq_factor": 1, "high_freq_factor": 4)"}) {
+    const std::vector<float> older =
+        rope_numbers(fmt::format(R"("rope_theta": 1e6, "rope_scaling": {{"type": {}}})", scaling));
+    EXPECT_EQ(older, rope_numbers(fmt::format(
+                         R"("rope_parameters": {{"rope_theta": 1e6, "rope_type": {}}})", scaling)));
+    EXPECT_FLOAT_EQ(older.at(31), plain.at(31) / 4) << scaling;
+  }
+}
+
+}  // namespace
+}  // namespace plimsoll

@@ -1,0 +1,124 @@
+#include "runner/runner.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "device/cpu/cpu_device.h"
+#include "plan/footprint.h"
+#include "plan/tiny_config.h"
+#include "support/temp_folder.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr int kRows = 32;
+
+// Returns the random weights, which start with the token table.
+std::vector<Bf16> write_checkpoint(const ModelSpec& model, const TempFolder& folder) {
+  std::mt19937 random(1);
+  std::normal_distribution<float> weight(0, 0.2F);
+  std::vector<Bf16> values;
+  std::string header;
+  for (const TensorSpec& tensor : model.tensors) {
+    for (const TensorSource& source : tensor.sources) {
+      const size_t first = values.size();
+      for (int count = source.rows * tensor.columns; count > 0; --count) {
+        values.push_back(to_bf16(weight(random)));
+      }
+      header += fmt::format(
+          R"({}"{}":{{"dtype":"BF16","shape":[{}{}],"data_offsets":[{},{}]}})",
+          header.empty() ? "{" : ",", source.name, source.rows,
+          tensor.use == TensorUse::kVector ? "" : fmt::format(",{}", tensor.columns),
+          first * sizeof(Bf16), values.size() * sizeof(Bf16));
+    }
+  }
+  header += "}";
+  const uint64_t header_bytes = header.size();
+  std::string file(reinterpret_cast<const char*>(&header_bytes), sizeof(header_bytes));
+  file.append(header).append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(Bf16));
+  folder.write("model.safetensors", file);
+  return values;
+}
+
+// Rows of one sequence whose cache is one page, with the last row's likeliest tokens asked for.
+Step step_of(const std::vector<TokenId>& tokens, int cached_tokens, int32_t page) {
+  Step step;
+  const auto rows = static_cast<int>(tokens.size());
+  step.batch = {.tokens = tokens,
+                .segments = {{0, rows, cached_tokens}},
+                .page_tables = {{{page}, {0, 1}, {0}}},
+                .picks = {{.row = rows - 1, .top_count = kMaxTopLogprobs}}};
+  for (int at = cached_tokens; at < cached_tokens + rows; ++at) {
+    step.batch.positions.push_back({{at, at, at}});
+  }
+  return step;
+}
+
+class CpuRunner : public testing::Test {
+ protected:
+  void SetUp() override {
+    const TempFolder folder;
+    weights = write_checkpoint(model->spec(), folder);
+    runner.emplace(*device, *model, footprint.shape, RunnerClaims{device_claim, host_claim});
+    runner->load(Safetensors(folder.path()), [] { return false; });
+    MemoryChange everything{.scratch_tiers = footprint.shape.scratch_tiers.size()};
+    for (int slab = 0; slab < group.max_slabs; ++slab) everything.map.push_back({0, slab});
+    ASSERT_FALSE(runner->apply(everything).was_refused);
+  }
+
+  std::vector<float> logprobs_of(const Step& step) {
+    std::vector<PickResult> results;
+    runner->launch(step);
+    runner->wait(results);
+    std::vector<float> logprobs;
+    for (const TokenLogprob& top : results.at(0).top) logprobs.push_back(top.logprob);
+    return logprobs;
+  }
+
+  const std::unique_ptr<Model> model = make_model(tiny_config());
+  const std::unique_ptr<Device> device = open_cpu_device({});
+  const Footprint footprint =
+      measure_footprint(*model, device->sizing(), {.kv_slab_bytes = 2 * kMiB}, 8192, kRows);
+  const CacheGroup& group = footprint.shape.cache_groups.front();
+  const Ledger device_ledger{"the device", kGiB};
+  const Ledger host_ledger{"the host", kGiB};
+  const Claim device_claim = device_ledger.open_claim();
+  const Claim host_claim = host_ledger.open_claim();
+  std::vector<Bf16> weights;
+  std::optional<Runner> runner;
+};
+
+TEST_F(CpuRunner, TakesWhatTheDryRunSaidAndGivesItAllBack) {
+  EXPECT_LE(runner->rehearse(kRows, Runner::Layers::kAll), footprint.shape.scratch_tiers.back().bytes);
+  EXPECT_EQ(device_ledger.report().account_bytes, footprint.device);
+  EXPECT_EQ(host_ledger.report().account_bytes, footprint.host);
+  runner.reset();
+  EXPECT_EQ(device_ledger.report().charged_bytes, 0);
+  EXPECT_EQ(host_ledger.report().charged_bytes, 0);
+}
+
+TEST_F(CpuRunner, ASpliceReplacesATokensRow) {
+  const std::vector<float> expected = logprobs_of(step_of({5, 40, 7}, 0, 0));
+  Step step = step_of({5, 6, 7}, 0, 0);
+  EXPECT_NE(logprobs_of(step), expected);
+  const Bf16* const row = weights.data() + int64_t{40} * model->spec().hidden_size;
+  step.splices = {{1, 1, reinterpret_cast<uint64_t>(row)}};
+  EXPECT_EQ(logprobs_of(step), expected);
+}
+
+TEST_F(CpuRunner, ACopiedBlockGivesTheSameResults) {
+  const std::vector<float> expected = logprobs_of(step_of({5, 6, 7, 8}, 0, group.page_of(1)));
+  const BlockId elsewhere = group.blocks_per_slab + 3;
+  const Step next_token = step_of({8}, 3, group.page_of(elsewhere));
+  EXPECT_NE(logprobs_of(next_token), expected);
+
+  std::vector<PickResult> results;
+  runner->launch({.copies = {{0, 1, elsewhere}}, .batch = {.page_tables = {PageTable()}}});
+  runner->wait(results);
+  runner->apply({.unmap = {{0, 0}}});
+  EXPECT_EQ(logprobs_of(next_token), expected);
+}
+
+}  // namespace
+}  // namespace plimsoll
