@@ -4,7 +4,20 @@ import re
 from pathlib import Path
 
 SRC = Path(__file__).resolve().parent.parent / "src"
-LAYERS = "base memory device checkpoint text image models runner plan engine server cli".split()
+LAYERS = [
+    "base",
+    "memory",
+    "device",
+    "checkpoint",
+    "text",
+    "image",
+    "models",
+    "runner",
+    "plan",
+    "engine",
+    "server",
+    "cli",
+]
 HOST_MAPPER = "memory/host_memory.cc"
 CUDA_MAPPER = "device/cuda/cuda_device.cc"
 

@@ -65,7 +65,8 @@ void BlockPool::add_slab(int slab) {
   PLIMSOLL_CHECK(slab < max_slabs_ && slabs_[slab].blocks.empty());
   slabs_[slab].blocks.resize(blocks_per_slab_);
   slabs_[slab].empty.reserve(blocks_per_slab_);
-  for (int slot = blocks_per_slab_ - 1; slot >= 0; --slot) add_empty(slab * blocks_per_slab_ + slot);
+  for (int slot = blocks_per_slab_ - 1; slot >= 0; --slot)
+    add_empty(slab * blocks_per_slab_ + slot);
   ++slab_count_;
 }
 

@@ -78,8 +78,10 @@ bool CacheBook::try_admit(Sequence& sequence, int most_rows, int running_count) 
                                        : sequence.length());
   };
   for (int group = 0; group < group_count(); ++group) {
-    int needed = end_block_of(groups_[group]) - found_blocks + spare_blocks(groups_[group], running_count);
-    for (int block = groups_[group].first_visible_block(found_tokens); block < found_blocks; ++block) {
+    int needed =
+        end_block_of(groups_[group]) - found_blocks + spare_blocks(groups_[group], running_count);
+    for (int block = groups_[group].first_visible_block(found_tokens); block < found_blocks;
+         ++block) {
       if (!pools_[group].is_live(*pools_[group].find(sequence.key_of(block)))) ++needed;
     }
     if (needed > pools_[group].available_blocks()) return false;
@@ -176,7 +178,8 @@ void CacheBook::compact(int group, std::span<Sequence* const> running,
   for (Sequence* const sequence : running) {
     BlockTable& table = sequence->tables[group];
     for (BlockId& block : std::span(table.blocks).subspan(table.first_held)) {
-      if (const auto moved = new_places.find(block); moved != new_places.end()) block = moved->second;
+      if (const auto moved = new_places.find(block); moved != new_places.end())
+        block = moved->second;
     }
   }
 }

@@ -19,9 +19,8 @@ LogitEdits::LogitEdits(const Pick& sampling, std::span<const TokenId> prompt,
   for (const TokenId token : barred) edits_.push_back({token});
   for (const auto& [token, bias] : biases) edits_.push_back({token});
   // Of a token's entries, the one that says it was seen comes first and stays.
-  std::ranges::sort(edits_, {}, [](const LogitEdit& edit) {
-    return std::pair(edit.token, -edit.output_count);
-  });
+  std::ranges::sort(
+      edits_, {}, [](const LogitEdit& edit) { return std::pair(edit.token, -edit.output_count); });
   edits_.erase(std::ranges::unique(edits_, {}, &LogitEdit::token).begin(), edits_.end());
   edits_.shrink_to_fit();
   for (const auto& [token, bias] : biases) edit_of(token).bias += bias;

@@ -58,7 +58,8 @@ class MemoryPolicy::Draft {
     for (int group = 0; group < cache_.group_count(); ++group) {
       while (cache_.pool(group).available_blocks() + new_blocks_[group] < needed[group]) {
         if (try_map(group, reserved_bytes)) continue;
-        if (cache_.pool(group).unmapped_slab(next_slabs_[group]) && try_unmap_surplus(needed)) continue;
+        if (cache_.pool(group).unmapped_slab(next_slabs_[group]) && try_unmap_surplus(needed))
+          continue;
         is_met = false;
         break;
       }

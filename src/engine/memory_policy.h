@@ -10,8 +10,8 @@ namespace plimsoll {
 
 // What the ledger and the neighbours allow just now.
 struct MemoryAllowance {
-  int64_t headroom_bytes = 0;       // negative: give this much back
-  bool may_grow_for_reuse = true;   // take new slabs rather than evict cached prefixes
+  int64_t headroom_bytes = 0;      // negative: give this much back
+  bool may_grow_for_reuse = true;  // take new slabs rather than evict cached prefixes
 };
 
 // What the next step asks for, most urgent first. Each count includes those before it.

@@ -153,7 +153,8 @@ Demand Scheduler::forecast() const {
   demand.next_admission = demand.all_admissions = blocks;
   int sequences = running_count();
   for (auto next = waiting_.begin();
-       next != waiting_.end() && sequences < limits_.segments && demand.rows < limits_.rows; ++next) {
+       next != waiting_.end() && sequences < limits_.segments && demand.rows < limits_.rows;
+       ++next) {
     if (waits_for_leader(*next->second)) continue;
     cache_.add_waiting_demand(*next->second, limits_.rows, blocks);
     demand.rows += std::min(next->second->length(), limits_.rows - demand.rows);

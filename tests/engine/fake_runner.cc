@@ -134,7 +134,8 @@ void FakeRunner::check_rows(const Launched& launched) const {
     if (segment.first_row != row || segment.row_count < 1) violate("segments do not tile the rows");
     for (int position = segment.cached_tokens; row < segment.first_row + segment.row_count;
          ++row, ++position) {
-      const TokenId token = batch.tokens[row] < 0 ? slots_.at(~batch.tokens[row]) : batch.tokens[row];
+      const TokenId token =
+          batch.tokens[row] < 0 ? slots_.at(~batch.tokens[row]) : batch.tokens[row];
       if (token != script.tokens.at(position) ||
           std::ranges::count(batch.positions[row].axes, position) != 3) {
         violate("sequence {} is fed the wrong token or position at {}", script.id, position);
@@ -183,7 +184,8 @@ void FakeRunner::visit_cache(const Launched& launched, int segment, int layer, P
   const int first_seen = window == 0 ? 0 : std::max(start - window + 1, 0);
   uint64_t* places = nullptr;
   for (int position = phase == Phase::kWrite ? start : first_seen; position < end; ++position) {
-    if (places == nullptr || position % kBlockTokens == 0) places = block_at(position / kBlockTokens);
+    if (places == nullptr || position % kBlockTokens == 0)
+      places = block_at(position / kBlockTokens);
     visit(places[position % kBlockTokens], position, phase);
   }
 }

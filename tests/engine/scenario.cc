@@ -26,7 +26,8 @@ LayerCache roll_cache(Dice& dice) {
 std::vector<ScratchTier> roll_tiers(Dice& dice) {
   std::vector<ScratchTier> tiers = {{dice.between(1, 24), kMappingBytes}};
   for (int more = dice.between(0, 3); more > 0; --more) {
-    tiers.push_back({2 * tiers.back().rows, tiers.back().bytes + dice.between(0, 3) * kMappingBytes});
+    tiers.push_back(
+        {2 * tiers.back().rows, tiers.back().bytes + dice.between(0, 3) * kMappingBytes});
   }
   return tiers;
 }
@@ -45,7 +46,8 @@ void roll_prompt(Dice& dice, int max_model_len, const std::vector<const Script*>
     script.prompt.push_back(dice.between(0, kVocabularySize - 1));
   }
   if (dice.one_in(5)) {
-    script.key_extras = {{dice.one_in(2) ? 0 : dice.between(0, length - 1), dice.one_in(2) ? "a" : "b"}};
+    script.key_extras = {
+        {dice.one_in(2) ? 0 : dice.between(0, length - 1), dice.one_in(2) ? "a" : "b"}};
   }
 }
 
@@ -97,7 +99,8 @@ std::vector<Script> roll_request(Dice& dice, int max_model_len,
   Script first{.id = std::ssize(earlier)};
   roll_prompt(dice, max_model_len, earlier, first);
   const int room = max_model_len - static_cast<int>(first.prompt.size());
-  if (!dice.one_in(10)) first.max_output_tokens = dice.one_in(4) ? room : dice.between(0, std::min(room, 30));
+  if (!dice.one_in(10))
+    first.max_output_tokens = dice.one_in(4) ? room : dice.between(0, std::min(room, 30));
   roll_sampling(dice, first);
 
   std::vector<Script> choices(dice.one_in(5) ? dice.between(2, 4) : 1, first);

@@ -13,9 +13,10 @@
 namespace plimsoll {
 namespace {
 
-// A broken invariant aborts, which would hide the seed.
+// A crash would hide the seed.
 char replay_hint[64];
-void print_replay_hint(int /*signal*/) {
+void print_replay_hint(int signal) {
+  std::signal(signal, SIG_DFL);
   std::ignore = ::write(STDERR_FILENO, replay_hint, std::char_traits<char>::length(replay_hint));
 }
 
@@ -31,12 +32,12 @@ TEST(Scheduler, KeepsItsPromisesThroughRandomHistories) {
   const uint64_t count = number_in("PLIMSOLL_SIMULATION_COUNT",
                                    std::getenv("PLIMSOLL_SIMULATION_SEED") ? 1 : kDefaultCount);
   simulation::Tally tally;
-  const auto old_handler = std::signal(SIGABRT, print_replay_hint);
+  for (const int signal : {SIGABRT, SIGSEGV}) std::signal(signal, print_replay_hint);
   for (uint64_t seed = first; seed < first + count && !HasFailure(); ++seed) {
     *fmt::format_to(replay_hint, "replay with PLIMSOLL_SIMULATION_SEED={}\n", seed) = '\0';
     EXPECT_NO_THROW(simulation::simulate(seed, tally)) << replay_hint;
   }
-  std::signal(SIGABRT, old_handler);
+  for (const int signal : {SIGABRT, SIGSEGV}) std::signal(signal, SIG_DFL);
   if (HasFailure() || count < kDefaultCount) return;
 
   for (const char* const event :

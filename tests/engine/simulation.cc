@@ -74,9 +74,11 @@ class Simulation {
     const int place = dice_.between(0, static_cast<int>(open_.size()) - 1);
     const auto& [id, progress] = *std::next(open_.begin(), place);
     if (scheduler_.is_running(id)) {
-      ++tally_[scheduler_.steps_in_flight() > 0 ? "cancellations in flight" : "cancellations between steps"];
+      ++tally_[scheduler_.steps_in_flight() > 0 ? "cancellations in flight"
+                                                : "cancellations between steps"];
     } else {
-      ++tally_[progress.has_started ? "cancellations after preemption" : "cancellations in the queue"];
+      ++tally_[progress.has_started ? "cancellations after preemption"
+                                    : "cancellations in the queue"];
     }
     end(id);
   }
@@ -140,11 +142,13 @@ class Simulation {
       violate("{} bytes are charged and {} mapped", claim_.used_bytes(), mapper_.mapped_bytes());
     }
     if (report.mapped_slabs > 0 && mapper_.mapped_bytes() > limit_bytes_) {
-      violate("the cache grows to {} bytes, over the limit of {}", mapper_.mapped_bytes(), limit_bytes_);
+      violate("the cache grows to {} bytes, over the limit of {}", mapper_.mapped_bytes(),
+              limit_bytes_);
     }
     int64_t pooled_bytes = 0;
     for (int group = 0; group < scheduler_.cache().group_count(); ++group) {
-      pooled_bytes += scheduler_.cache().pool(group).slab_count() * scheduler_.cache().group(group).slab_bytes;
+      pooled_bytes +=
+          scheduler_.cache().pool(group).slab_count() * scheduler_.cache().group(group).slab_bytes;
     }
     if (pooled_bytes != ledger_.report().account_bytes[static_cast<size_t>(Account::kKvCache)]) {
       violate("the pools count other slabs than are mapped");
@@ -188,11 +192,13 @@ class Simulation {
         ++tally_["window releases"];
       }
     }
-    if (std::ranges::any_of(step.batch.picks, &Pick::slot_is_uncounted)) ++tally_["uncounted slots"];
+    if (std::ranges::any_of(step.batch.picks, &Pick::slot_is_uncounted))
+      ++tally_["uncounted slots"];
   }
 
   void accept(const Outcome& outcome) {
-    if (!open_.contains(outcome.id)) violate("sequence {} has an outcome after its end", outcome.id);
+    if (!open_.contains(outcome.id))
+      violate("sequence {} has an outcome after its end", outcome.id);
     const Script& script = *scripts_by_id_[outcome.id];
     const auto prompt_tokens = static_cast<int>(script.prompt.size());
     Progress& progress = open_[outcome.id];
@@ -208,7 +214,8 @@ class Simulation {
     }
     if (outcome.sample != nullptr &&
         outcome.sample->token != script.tokens.at(prompt_tokens + progress.output_tokens++)) {
-      violate("output {} of sequence {} is not what it is alone", progress.output_tokens, script.id);
+      violate("output {} of sequence {} is not what it is alone", progress.output_tokens,
+              script.id);
     }
     if (outcome.is_exhausted != (progress.output_tokens == script.max_output_tokens)) {
       violate("sequence {} ends at the wrong token", script.id);

@@ -43,7 +43,8 @@ std::vector<float> rope_numbers(std::string_view fields) {
 TEST(ModelConfig, BothRopeSpellingsGiveEqualTables) {
   const std::vector<float> plain = rope_numbers(R"("rope_theta": 1e6)");
   EXPECT_FLOAT_EQ(plain.at(16), 1e-3F);
-  EXPECT_EQ(rope_numbers(R"("rope_parameters": {"rope_type": "default", "rope_theta": 1e6})"), plain);
+  EXPECT_EQ(rope_numbers(R"("rope_parameters": {"rope_type": "default", "rope_theta": 1e6})"),
+            plain);
   for (const char* const scaling :
        {R"("linear", "factor": 4)",
         R"("yarn", "factor": 4, "original_max_position_embeddings": 4096)",

@@ -32,8 +32,9 @@ class Planner : public testing::TestWithParam<std::string> {
     return plan(name, kPlentyBytes, {.max_model_len = context}).device.floor_bytes;
   }
 
-  const std::unique_ptr<Sizing> sizing = GetParam() == "cpu" ? make_cpu_sizing({.thread_count = 4})
-                                                             : make_gpu_sizing(known_gpu_card("H100"));
+  const std::unique_ptr<Sizing> sizing = GetParam() == "cpu"
+                                             ? make_cpu_sizing({.thread_count = 4})
+                                             : make_gpu_sizing(known_gpu_card("H100"));
   const DeviceTraits& traits = sizing->traits();
 };
 
@@ -80,7 +81,8 @@ TEST_P(Planner, TakesSmallerStepsBeforeAShorterContext) {
 
 TEST_P(Planner, NeverChangesWhatWasSet) {
   const int64_t limit_bytes = floor_bytes(kQwen, 32768) - 1;
-  for (const FitOptions& options : {FitOptions{.adapt = false}, FitOptions{.max_model_len = 32768}}) {
+  for (const FitOptions& options :
+       {FitOptions{.adapt = false}, FitOptions{.max_model_len = 32768}}) {
     const Plan refused = plan(kQwen, limit_bytes, options);
     EXPECT_FALSE(refused.fits);
     EXPECT_EQ(refused.max_model_len, 32768);
@@ -113,7 +115,8 @@ TEST_P(Planner, StaysBetweenFloorAndLimitAtEveryLimit) {
 
 TEST_P(Planner, AWindowBoundsTheCacheOfTheFloor) {
   const std::vector<PlanLine> lines = plan(kMistral, kPlentyBytes).device.lines;
-  const int64_t cache_bytes = std::ranges::find(lines, Account::kKvCache, &PlanLine::account)->floor_bytes;
+  const int64_t cache_bytes =
+      std::ranges::find(lines, Account::kKvCache, &PlanLine::account)->floor_bytes;
   constexpr int64_t kWindowBytes = int64_t{4096} * 131'072;
   EXPECT_GE(cache_bytes, kWindowBytes);
   EXPECT_LE(cache_bytes, kWindowBytes + 2 * traits.slab_bytes);

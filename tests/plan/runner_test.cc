@@ -26,17 +26,18 @@ std::vector<Bf16> write_checkpoint(const ModelSpec& model, const TempFolder& fol
       for (int count = source.rows * tensor.columns; count > 0; --count) {
         values.push_back(to_bf16(weight(random)));
       }
-      header += fmt::format(
-          R"({}"{}":{{"dtype":"BF16","shape":[{}{}],"data_offsets":[{},{}]}})",
-          header.empty() ? "{" : ",", source.name, source.rows,
-          tensor.use == TensorUse::kVector ? "" : fmt::format(",{}", tensor.columns),
-          first * sizeof(Bf16), values.size() * sizeof(Bf16));
+      header +=
+          fmt::format(R"({}"{}":{{"dtype":"BF16","shape":[{}{}],"data_offsets":[{},{}]}})",
+                      header.empty() ? "{" : ",", source.name, source.rows,
+                      tensor.use == TensorUse::kVector ? "" : fmt::format(",{}", tensor.columns),
+                      first * sizeof(Bf16), values.size() * sizeof(Bf16));
     }
   }
   header += "}";
   const uint64_t header_bytes = header.size();
   std::string file(reinterpret_cast<const char*>(&header_bytes), sizeof(header_bytes));
-  file.append(header).append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(Bf16));
+  file.append(header).append(reinterpret_cast<const char*>(values.data()),
+                             values.size() * sizeof(Bf16));
   folder.write("model.safetensors", file);
   return values;
 }
@@ -90,7 +91,8 @@ class CpuRunner : public testing::Test {
 };
 
 TEST_F(CpuRunner, TakesWhatTheDryRunSaidAndGivesItAllBack) {
-  EXPECT_LE(runner->rehearse(kRows, Runner::Layers::kAll), footprint.shape.scratch_tiers.back().bytes);
+  EXPECT_LE(runner->rehearse(kRows, Runner::Layers::kAll),
+            footprint.shape.scratch_tiers.back().bytes);
   EXPECT_EQ(device_ledger.report().account_bytes, footprint.device);
   EXPECT_EQ(host_ledger.report().account_bytes, footprint.host);
   runner.reset();
