@@ -109,7 +109,14 @@ class Simulation {
     if (is_backing_off) allowance.headroom_bytes = std::min<int64_t>(allowance.headroom_bytes, 0);
 
     const SequenceId oldest = scheduler_.running_count() > 0 ? *scheduler_.oldest() : -1;
+    const int64_t earlier_preemptions = scheduler_.preemptions();
     const Step& step = scheduler_.next_step(allowance);
+    // Any other may have been preempted and admitted again within that one call.
+    for (auto& [id, progress] : open_) {
+      if (id != oldest && scheduler_.preemptions() > earlier_preemptions) {
+        progress.scheduled_tokens = 0;
+      }
+    }
     if (oldest >= 0 && !scheduler_.is_running(oldest)) violate("the oldest sequence is preempted");
     if (step.batch.tokens.empty() && (step.has_work() || !step.memory.empty()) &&
         ++steps_without_rows_ > kMostStepsWithoutRows) {
@@ -171,9 +178,6 @@ class Simulation {
       progress.scheduled_tokens = segment.cached_tokens + segment.row_count;
       progress.has_started = true;
       scripts.push_back(scripts_by_id_[id]);
-    }
-    for (auto& [id, progress] : open_) {
-      if (!scheduler_.is_running(id)) progress.scheduled_tokens = 0;
     }
     if (!scripts.empty()) {
       steps_without_rows_ = 0;
