@@ -6,9 +6,11 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?=
 JOBS ?= $(shell nproc)
 
-NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
-# Those of the GPUs that are present. Without any, or without nvcc, there is no CUDA plug-in.
-CUDA_ARCHITECTURES ?= $(if $(NVCC),$(shell scripts/cuda-architectures.sh))
+NVCC ?= $(shell scripts/find-cuda.sh compiler)
+NVCC := $(NVCC)
+# Those of the GPUs that are present. Without any, there is no CUDA plug-in.
+CUDA_ARCHITECTURES ?= $(shell scripts/find-cuda.sh architectures $(NVCC))
+CUDA_ARCHITECTURES := $(CUDA_ARCHITECTURES)
 # Compiled by test-all, so that the portable path is known to build for A100 and GeForce cards.
 ALL_CUDA_ARCHITECTURES := 80;90a;120
 

@@ -7,6 +7,7 @@ set -euo pipefail
 
 scripts_dir=$(cd "$(dirname "$0")" && pwd)
 python_env=${PLIMSOLL_PYTHON_ENV:-${XDG_CACHE_HOME:-$HOME/.cache}/plimsoll/python}
+task=${1:-}
 lists_updated=false
 
 as_root() {
@@ -28,6 +29,10 @@ install_packages() {
     for choice in ${choices//|/ }; do
       is_installed "$choice" && continue 2
     done
+    if [ "$(id -u)" -ne 0 ] && ! command -v sudo >/dev/null; then
+      echo "setup: ${choices//|/ or } is missing, and only root can install it. As root, run: $0 $task" >&2
+      exit 1
+    fi
     if ! $lists_updated; then
       as_root apt-get update -qq
       lists_updated=true
@@ -45,15 +50,22 @@ install_packages() {
 
 install_build_tools() {
   install_packages g++ cmake ninja-build ccache pkg-config ca-certificates python3-pip \
-    'libboost1.83-dev|libboost1.81-dev|libboost-dev' libcli11-dev libcurl4-openssl-dev libfmt-dev \
+    'libboost1.83-dev|libboost1.81-dev|libboost1.88-dev|libboost1.90-dev' libcli11-dev libcurl4-openssl-dev libfmt-dev \
     libpcre2-dev libssl-dev libutf8proc-dev nlohmann-json3-dev
 }
 
 install_python_env() {
   local requirements=$scripts_dir/test-requirements.txt stamp=$python_env/requirements.txt
   cmp -s "$requirements" "$stamp" && return
+  # Only an environment that this script began is ever replaced.
+  if [ -e "$python_env" ] && [ ! -e "$python_env.made-by-plimsoll" ]; then
+    echo "setup: $python_env exists and is not ours. Set PLIMSOLL_PYTHON_ENV to a new folder." >&2
+    exit 1
+  fi
   echo "setup: making the Python test environment in $python_env"
   rm -rf "$python_env"
+  mkdir -p "$(dirname "$python_env")"
+  touch "$python_env.made-by-plimsoll"
   if command -v micromamba >/dev/null; then
     # conda-forge's CPU build of PyTorch is a tenth of the size of PyPI's.
     micromamba create -q -y -p "$python_env" -c conda-forge python=3.12 pip pytorch-cpu
@@ -66,7 +78,7 @@ install_python_env() {
   cp "$requirements" "$stamp"
 }
 
-case "${1:-}" in
+case "$task" in
   build) install_build_tools ;;
   test)
     install_build_tools

@@ -160,6 +160,16 @@ bool Config::has_section(std::string_view key) const {
   return value != nullptr && value->is_object();
 }
 
+bool Config::is_null(std::string_view key) const {
+  return !has(key) && object_->contains(std::string(key));
+}
+
+Config Config::with_flag(std::string_view key, bool value) const {
+  auto object = std::make_shared<Tree>(*object_);
+  (*object)[std::string(key)] = value;
+  return {std::move(object), source_, key_prefix_};
+}
+
 std::vector<std::string> Config::keys() const {
   std::vector<std::string> keys;
   for (const auto& [key, value] : object_->get_ref<const Tree::object_t&>()) {

@@ -23,6 +23,10 @@ class Config {
   static Config parse(std::string_view text, std::string source);
 
   bool has(std::string_view key) const;
+  // For the few fields where null means "none" and absence means a default.
+  bool is_null(std::string_view key) const;
+  // A copy with one field changed.
+  Config with_flag(std::string_view key, bool value) const;
   bool has_section(std::string_view key) const;
   // The fields that are not null, sorted.
   std::vector<std::string> keys() const;

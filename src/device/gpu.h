@@ -31,6 +31,9 @@ class Gpu : public UsageProbe {
   virtual const GpuCard& card() const = 0;
   // The other processes that hold memory on it, as far as the driver tells.
   virtual std::vector<MemoryHolder> other_holders() const = 0;
+  // False where process_bytes() is only the fall in the card's free memory, which a neighbour moves
+  // too. Known once a context is open.
+  virtual bool sees_own_process() const = 0;
   // Creates a private context, which ends with the Device.
   virtual std::unique_ptr<Device> open() = 0;
 };
@@ -44,7 +47,7 @@ struct GpuSearch {
 // The first GPU that CUDA_VISIBLE_DEVICES allows.
 GpuSearch find_gpu();
 
-// A well-known card by its name or a part of it, such as "H100" or "rtx 4090". Throws with the
+// A well-known card by its name, such as "H100" or "rtx 4090". Throws with the
 // names that it knows.
 GpuCard known_gpu_card(const std::string& name);
 // Stands in where no card is named.

@@ -14,15 +14,20 @@
 namespace plimsoll {
 namespace {
 
-std::unique_ptr<Model> read_model(const ModelSource& source) {
-  return make_model(Config::read(source.folder() / "config.json"));
+Config read_config(const ModelSource& source) {
+  return Config::read(source.folder() / "config.json");
 }
 
 Fit fit_on(const Machine& machine, const Surroundings& around, const Model& model,
            const EngineOptions& options) {
-  return fit_model({options.model, model, *machine.sizing, options.fit, around,
-                    machine.device_limit.origin + machine.describe_holders(),
-                    machine.host_limit.origin});
+  return fit_model(
+      {options.model,
+       model,
+       *machine.sizing,
+       options.fit,
+       around,
+       {machine.device_limit.origin + machine.describe_holders(), machine.device_limit.flag},
+       {machine.host_limit.origin, machine.host_limit.flag}});
 }
 
 void announce(const Plan& plan) {
@@ -30,8 +35,8 @@ void announce(const Plan& plan) {
            plan.device.name, format_byte_size(plan.weights_bytes),
            format_byte_size(plan.device.floor_bytes), format_byte_size(plan.device.peak_bytes),
            format_byte_size(plan.device.limit_bytes));
-  log_info("The context is {} tokens, and the cache can grow to {}.", plan.max_model_len,
-           plan.kv_capacity_tokens);
+  log_info("The context is {} tokens, and {} such requests can run at once.", plan.max_model_len,
+           plan.concurrent_longest_requests);
   for (const std::string& decision : plan.decisions) log_info("{}", decision);
   for (const std::string& warning : plan.warnings) log_warning("{}", warning);
 }
@@ -156,7 +161,8 @@ Engine::Engine(Runtime& runtime, EngineOptions options)
   StageTimer timer;
   const std::unique_ptr<ModelSource> source =
       ModelSource::open(parts.options.model, parts.options.source);
-  parts.model = read_model(*source);
+  const Config config = read_config(*source);
+  parts.model = make_model(config);
   parts.make_plan();
   timer.finished("planning");
 
@@ -166,6 +172,14 @@ Engine::Engine(Runtime& runtime, EngineOptions options)
   timer.finished("reading the tokenizer");
   source->fetch_weights();
   const Safetensors checkpoint(source->folder());
+  if (const std::optional<TensorTie> tie = parts.model->spec().tie;
+      tie && contradicts(checkpoint, *tie)) {
+    log_warning(
+        "config.json sets {}, but the stored {} differs from {}, so it is used, as transformers "
+        "does",
+        tie->config_field, tie->tied_name, tie->used_name);
+    parts.model = make_model(config.with_flag(tie->config_field, false));
+  }
   check_checkpoint(parts.model->spec(), checkpoint);
   timer.finished("checking the weights");
 
@@ -180,6 +194,10 @@ Engine::Engine(Runtime& runtime, EngineOptions options)
   parts.loop = std::make_unique<StepLoop>(
       StepLoop::Dependencies{*parts.runner, parts.device_claim, machine.sizing->traits(),
                              parts.options, [&machine] { return machine.describe_holders(); }});
+  // What is reserved never comes back, so requests must not count on it.
+  if (parts.options.reserve) {
+    PLIMSOLL_CHECK(parts.device_claim.try_set_floor(parts.device_claim.used_bytes()));
+  }
   parts.give_back = std::make_shared<const std::function<void()>>([inbox = parts.loop->inbox()] {
     inbox->post([&] { inbox->mail.asks_to_give_back = true; });
   });
@@ -204,6 +222,7 @@ Generation Engine::submit(Request request, std::function<void()> on_output) {
   state->charge = charge_request(
       Job::bytes_bound(request, prepaid_tokens, parts.text->end_tokens.size()),
       fmt::format("the prompt and {} x {} tokens of reply", sampling.n, prepaid_tokens));
+  state->growth_charge = parts.host_claim.reserve(Account::kRequests, 0);
   state->request = std::move(request);
   state->on_output = std::move(on_output);
   state->inbox = parts.loop->inbox();
@@ -220,22 +239,26 @@ Generation Engine::submit(Request request, std::function<void()> on_output) {
   return Generation(std::move(state));
 }
 
-std::vector<TokenId> Engine::encode_chat(const Json& messages, const ChatRenderOptions& options,
-                                         bool add_special_tokens) const {
-  const ModelText& text = *parts_->text;
-  if (!text.chat_template) {
+std::vector<TextSpan> Engine::render_chat(const Json& messages,
+                                          const ChatRenderOptions& options) const {
+  const std::optional<ChatTemplate>& chat_template = parts_->text->chat_template;
+  if (!chat_template) {
     fail_input("{} has no chat template; give one with --chat-template, or send a plain prompt",
                parts_->options.model);
   }
-  std::vector<TextSpan> spans = text.chat_template->render(messages, options);
-  int64_t text_bytes = 0;
-  for (TextSpan& span : spans) {
-    text_bytes += std::ssize(span.text);
-    if (parts_->options.trust_special_tokens) span.from_caller = false;
+  std::vector<TextSpan> spans = chat_template->render(messages, options);
+  if (parts_->options.trust_special_tokens) {
+    for (TextSpan& span : spans) span.from_caller = false;
   }
+  return spans;
+}
+
+std::vector<TokenId> Engine::encode_chat(const Json& messages, const ChatRenderOptions& options,
+                                         bool add_special_tokens) const {
+  const std::vector<TextSpan> spans = render_chat(messages, options);
   const Reservation charge =
-      charge_request(Tokenizer::encoding_bytes_bound(text_bytes), "tokenizing the chat");
-  return text.tokenizer.encode(spans, add_special_tokens);
+      charge_request(Tokenizer::encoding_bytes_bound(text_bytes(spans)), "tokenizing the chat");
+  return tokenizer().encode(spans, add_special_tokens);
 }
 
 Reservation Engine::charge_request(int64_t bytes, std::string_view what) const {
@@ -247,11 +270,14 @@ Reservation Engine::charge_request(int64_t bytes, std::string_view what) const {
 void Engine::grow_request_charge(Reservation& charge, int64_t bytes, std::string_view what) const {
   if (charge.try_resize(bytes)) return;
   const Claim& claim = parts_->request_claim;
-  if (bytes > claim.ceiling_bytes()) {
+  // A server's connections are always there, so waiting never frees quite all of the ceiling.
+  constexpr int64_t kStandingBytes = 2 * kMiB;
+  const int64_t most_bytes = claim.ceiling_bytes() - kStandingBytes;
+  if (bytes > most_bytes) {
     fail(ErrorKind::kDoesNotFit,
          "{} would take {}, but requests can have at most {} of the host's memory; send less, or "
          "raise the limit",
-         what, format_byte_size(bytes), format_byte_size(claim.ceiling_bytes()));
+         what, format_byte_size(bytes), format_byte_size(most_bytes));
   }
   if (parts_->runtime.machine().sizing->traits().is_host) parts_->runtime.ask_to_give_back();
   fail(ErrorKind::kOverloaded,
@@ -301,7 +327,7 @@ Plan plan_model(const RuntimeOptions& runtime, const EngineOptions& options,
                 const std::optional<std::string>& gpu_name) {
   const Machine machine = Machine::for_planning(runtime, gpu_name);
   const std::unique_ptr<Model> model =
-      read_model(*ModelSource::open(options.model, options.source));
+      make_model(read_config(*ModelSource::open(options.model, options.source)));
   Plan plan =
       fit_on(machine, machine.surroundings(model->spec().vocabulary_size), *model, options).plan;
   plan.assumptions = machine.assumptions;

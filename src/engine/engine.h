@@ -42,7 +42,9 @@ class Engine {
   // Generation. It is never called once the Generation is destroyed.
   Generation submit(Request request, std::function<void()> on_output = {});
 
-  // Renders and tokenizes a chat. Throws kInvalidInput if the model has no template.
+  // Throws kInvalidInput if the model has no template.
+  std::vector<TextSpan> render_chat(const Json& messages, const ChatRenderOptions& options) const;
+  // Renders a chat, and tokenizes it under a charge of its own.
   std::vector<TokenId> encode_chat(const Json& messages, const ChatRenderOptions& options,
                                    bool add_special_tokens = false) const;
 

@@ -26,7 +26,9 @@ struct GenerationState {
     if (on_output) on_output();
   }
 
-  Reservation charge;  // first, so that it ends after what it pays for
+  // First, so that they end after what they pay for.
+  Reservation charge;
+  Reservation growth_charge;  // for replies beyond what was prepaid
   Request request;
   std::shared_ptr<Inbox> inbox;
   SequenceId first_id = 0;

@@ -203,7 +203,7 @@ bool Job::try_charge_token(int64_t text_bytes) {
   if (prepaid_bytes_ >= 0) return true;
   const int64_t more_bytes = 4 * kKiB - prepaid_bytes_;
   prepaid_bytes_ += more_bytes;
-  return state_->charge.try_resize(state_->charge.bytes() + more_bytes);
+  return state_->growth_charge.try_resize(state_->growth_charge.bytes() + more_bytes);
 }
 
 void Job::deliver(const Outcome& outcome, const std::string& text,

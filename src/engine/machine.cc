@@ -17,12 +17,13 @@ constexpr int64_t kGpuMarginBytes = 128 * kMiB;
 constexpr int64_t kHostMarginDivisor = 50;
 
 PoolLimit flag_limit(int64_t bytes, std::string_view flag) {
-  return {bytes, fmt::format("the limit is {} ({})", format_byte_size(bytes), flag)};
+  return {bytes, std::string(flag),
+          fmt::format("the limit is {} ({})", format_byte_size(bytes), flag)};
 }
 
 PoolLimit free_limit(int64_t bytes) {
   bytes = std::max<int64_t>(bytes, 0);
-  return {bytes, fmt::format("only {} is free", format_byte_size(bytes))};
+  return {bytes, "", fmt::format("only {} is free", format_byte_size(bytes))};
 }
 
 void lower(std::optional<PoolLimit>& limit, std::optional<int64_t> bytes, std::string_view flag) {

@@ -14,6 +14,7 @@ namespace plimsoll {
 
 struct PoolLimit {
   int64_t bytes = 0;
+  std::string flag;    // empty when the limit is what is free
   std::string origin;  // "the limit is 17 GiB (--memory-limit)"
 };
 

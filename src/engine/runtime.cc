@@ -55,7 +55,9 @@ struct Runtime::Parts {
     open->device = machine.gpu->open();
     const int64_t measured_bytes = machine.gpu->process_bytes() - before_bytes;
     log_debug("the context takes {}", format_byte_size(measured_bytes));
-    context_bytes = std::max(traits.context_bytes, measured_bytes);
+    const bool is_ours =
+        machine.gpu->sees_own_process() || measured_bytes <= traits.context_opening_bytes;
+    context_bytes = std::max(traits.context_bytes, is_ours ? measured_bytes : 0);
     open->context_charge.correct(context_bytes);
     return open;
   }

@@ -68,6 +68,11 @@ void HostMapper::release_addresses(std::byte* base, int64_t bytes) {
 }
 
 bool HostMapper::map(std::byte* address, int64_t bytes) {
+  // The kernel promises pages that it does not have, and later kills whoever touches them.
+  constexpr int64_t kMarginDivisor = 100;
+  const HostProbe probe;
+  const int64_t free_bytes = probe.free_bytes();
+  if (bytes > free_bytes - (free_bytes + probe.process_bytes()) / kMarginDivisor) return false;
   return ::mprotect(address, bytes, PROT_READ | PROT_WRITE) == 0;
 }
 

@@ -6,7 +6,10 @@ namespace plimsoll {
 namespace {
 
 constexpr int kMostLayers = 1024;
-constexpr int64_t kWidestAttention = 1 << 24;
+constexpr const char* kEmbeddingName = "model.embed_tokens.weight";
+constexpr const char* kHeadName = "lm_head.weight";
+constexpr const char* kTieField = "tie_word_embeddings";
+constexpr int64_t kWidestAttention = 1 << 17;
 
 struct Layer {
   NormWeight attention_norm;
@@ -22,12 +25,12 @@ class DenseDecoder final : public Model {
               .vocabulary_size = settings.vocabulary_size,
               .hidden_size = settings.hidden_size,
               .max_positions = settings.rope.max_positions,
-              .spare_tensors = {"rotary_emb.inv_freq", "lm_head.weight"}},
+              .spare_tensors = {"rotary_emb.inv_freq", kHeadName}},
         rope_(spec_, settings.rope) {
     const int width = settings.hidden_size;
     const float epsilon = settings.attention.epsilon;
-    embedding_ = add_token_table("model.embed_tokens.weight",
-                                 settings.ties_head ? TensorUse::kHead : TensorUse::kLookup);
+    embedding_ =
+        add_token_table(kEmbeddingName, settings.ties_head ? TensorUse::kHead : TensorUse::kLookup);
     for (const int window_tokens : settings.window_tokens) {
       const std::string prefix = fmt::format("model.layers.{}", layers_.size());
       AttentionSettings attention = settings.attention;
@@ -41,7 +44,8 @@ class DenseDecoder final : public Model {
       });
     }
     final_norm_ = NormWeight(spec_, "model.norm", width, epsilon);
-    head_ = settings.ties_head ? embedding_ : add_token_table("lm_head.weight", TensorUse::kHead);
+    head_ = settings.ties_head ? embedding_ : add_token_table(kHeadName, TensorUse::kHead);
+    if (settings.ties_head) spec_.tie = {kEmbeddingName, kHeadName, kTieField};
   }
 
   const ModelSpec& spec() const override { return spec_; }
@@ -111,18 +115,23 @@ DenseDecoderSettings read_dense_decoder(const Config& config, std::string archit
   if (layer_count > kMostLayers) {
     config.reject("num_hidden_layers", fmt::format("is {}, above {}", layer_count, kMostLayers));
   }
+  const auto epsilon = static_cast<float>(config.get_or("rms_norm_eps", 1e-6));
+  if (!(epsilon >= 0 && epsilon < 1)) config.reject("rms_norm_eps", "must be from 0 to below 1");
   const AttentionShape shape = read_attention_shape(config, default_head_size);
   return {
       .architecture = std::move(architecture),
       .vocabulary_size = config.get_count("vocab_size"),
       .hidden_size = config.get_count("hidden_size"),
       .mlp_width = config.get_count("intermediate_size"),
-      .ties_head = config.get_or("tie_word_embeddings", false),
-      .attention = {.shape = shape,
-                    .epsilon = static_cast<float>(config.get_or("rms_norm_eps", 1e-6))},
+      .ties_head = config.get_or(kTieField, false),
+      .attention = {.shape = shape, .epsilon = epsilon},
       .rope = read_rope_table(config, shape.head_size),
       .window_tokens = std::vector<int>(layer_count, 0),
   };
+}
+
+int read_sliding_window(const Config& config) {
+  return config.is_null("sliding_window") ? 0 : config.get_count_or("sliding_window", 4096);
 }
 
 std::unique_ptr<Model> make_dense_decoder(const DenseDecoderSettings& settings) {

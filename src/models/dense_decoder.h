@@ -27,6 +27,9 @@ struct DenseDecoderSettings {
 DenseDecoderSettings read_dense_decoder(const Config& config, std::string architecture,
                                         std::optional<int> default_head_size = {});
 
+// sliding_window, or 0 where it is null. An absent one means 4,096, as it does to transformers.
+int read_sliding_window(const Config& config);
+
 std::unique_ptr<Model> make_dense_decoder(const DenseDecoderSettings& settings);
 
 }  // namespace plimsoll

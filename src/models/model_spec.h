@@ -3,6 +3,7 @@
 // What a model declares from its config alone: its tensors, and each layer's cache.
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -65,6 +66,13 @@ struct LayerCache {
   }
 };
 
+// A tensor that the config says is another one. A checkpoint may store it all the same.
+struct TensorTie {
+  std::string used_name;
+  std::string tied_name;
+  std::string config_field;
+};
+
 struct ModelSpec {
   std::string architecture;
   int vocabulary_size = 0;
@@ -73,6 +81,8 @@ struct ModelSpec {
   std::vector<TensorSpec> tensors;
   std::vector<LayerCache> caches;          // one a layer
   std::vector<std::string> spare_tensors;  // endings of names that a checkpoint may hold unused
+
+  std::optional<TensorTie> tie;
 
   int layer_count() const { return static_cast<int>(caches.size()); }
 

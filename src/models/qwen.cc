@@ -11,7 +11,7 @@ namespace {
 // marks, or else for those from max_window_layers on.
 void read_windows(const Config& config, std::vector<int>& window_tokens) {
   if (!config.get_or("use_sliding_window", false)) return;
-  const int window = config.get_count_or("sliding_window", 0);
+  const int window = read_sliding_window(config);
   const auto types = config.find<std::vector<std::string>>("layer_types");
   if (types && types->size() != window_tokens.size()) {
     config.reject("layer_types", fmt::format("lists {} layers, but num_hidden_layers is {}",

@@ -15,6 +15,11 @@ int64_t least_request_bytes(int max_model_len) {
   return 16 * kMiB + max_model_len * kKiB;
 }
 
+// Kept apart from that, so that new requests cannot take what running ones will grow into.
+int64_t reply_growth_bytes(int max_model_len) {
+  return int64_t{max_model_len} * 256;
+}
+
 constexpr int64_t kMostRequestBytes = 4 * kGiB;
 // Of the host's spare room, this part is promised to requests, so a full cache never refuses them.
 constexpr int64_t kSpareDivisorForRequests = 8;
@@ -44,8 +49,9 @@ Needs needs_of(const AccountBytes& on_device, const AccountBytes& on_host, int64
 
 Needs least_needs(const Footprint& footprint, const DeviceTraits& traits,
                   const Surroundings& around) {
-  return needs_of(footprint.device, footprint.host, least_request_bytes(footprint.max_model_len),
-                  traits, around);
+  const int context = footprint.max_model_len;
+  return needs_of(footprint.device, footprint.host,
+                  least_request_bytes(context) + reply_growth_bytes(context), traits, around);
 }
 
 Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
@@ -61,7 +67,8 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
   const int64_t promised_bytes = request_spare_bytes / kSpareDivisorForRequests;
   Budget budget{.shape = footprint.shape,
                 .device_floor_bytes = total_bytes(footprint.device),
-                .host_floor_bytes = total_bytes(footprint.host) + around.tokenizer_bytes,
+                .host_floor_bytes = total_bytes(footprint.host) + around.tokenizer_bytes +
+                                    reply_growth_bytes(footprint.max_model_len),
                 .request_floor_bytes = least_bytes + promised_bytes,
                 .request_cap_bytes = least_bytes + request_spare_bytes};
 
@@ -104,7 +111,9 @@ Needs greatest_needs(const Footprint& footprint, const Budget& budget, const Dev
   bytes_in(host, Account::kKvCache) = bookkeeping_bytes;
 
   // The cache and the requests compete, so their peaks need not come together.
-  Needs needs = needs_of(device, host, budget.request_cap_bytes, traits, around);
+  Needs needs =
+      needs_of(device, host, budget.request_cap_bytes + reply_growth_bytes(footprint.max_model_len),
+               traits, around);
   needs.device.total_bytes = std::min(
       needs.device.total_bytes, std::max(around.device_limit_bytes, least.device.total_bytes));
   needs.host.total_bytes =

@@ -23,7 +23,7 @@ struct Surroundings {
 struct Budget {
   RunnerShape shape;  // with max_slabs as high as the limit allows
   int64_t device_floor_bytes = 0;
-  int64_t host_floor_bytes = 0;
+  int64_t host_floor_bytes = 0;  // with room for replies that outgrow their first charge
   int64_t request_floor_bytes = 0;
   int64_t request_cap_bytes = 0;
 };

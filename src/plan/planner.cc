@@ -168,10 +168,13 @@ class Planner {
           plan.max_num_batched_tokens, largest_rows_));
     }
     if (plan.max_model_len < wanted_context()) {
-      plan.decisions.push_back(fmt::format(
-          "The context is {} tokens instead of the model's {}, which needs a limit of {}.",
-          plan.max_model_len, wanted_context(),
-          format_byte_size(needs(footprint(wanted_context(), smallest_rows_)).device.total_bytes)));
+      const Needs wanted = needs(footprint(wanted_context(), smallest_rows_));
+      const bool is_device = wanted.device.total_bytes > plan.device.limit_bytes;
+      plan.decisions.push_back(
+          fmt::format("The context is {} tokens instead of the model's {}, which needs {} on {}.",
+                      plan.max_model_len, wanted_context(),
+                      format_byte_size((is_device ? wanted.device : wanted.host).total_bytes),
+                      is_device ? plan.device.name : "the host"));
     }
     if (plan.concurrent_longest_requests < std::min(kFewConcurrentRequests, plan.max_num_seqs)) {
       plan.warnings.push_back(fmt::format(
@@ -189,8 +192,12 @@ class Planner {
       parts += fmt::format("{}{} {}", parts.empty() ? "" : ", ", account_name(line.account),
                            format_byte_size(line.floor_bytes));
     }
-    std::string remedy = fmt::format("give it {}MiB ({})", (pool.floor_bytes + kMiB - 1) / kMiB,
-                                     is_device ? "--memory-limit" : "--host-memory-limit");
+    const LimitNote& note = is_device ? request_.device_limit : request_.host_limit;
+    std::string remedy =
+        note.flag.empty()
+            ? fmt::format("free another {}", format_byte_size(pool.floor_bytes - pool.limit_bytes))
+            : fmt::format("raise {} to allow {}MiB", note.flag,
+                          (pool.floor_bytes + kMiB - 1) / kMiB);
     constexpr int kFineGranule = 256;
     if (const int context =
             longest_context_below(plan.max_model_len, smallest_rows_, kFineGranule)) {
@@ -200,7 +207,7 @@ class Planner {
     return fmt::format(
         "{} does not fit on {}\n  with a context of {} tokens it needs {}: {}\n  {}\n  {}",
         plan.model, pool.name, plan.max_model_len, format_byte_size(pool.floor_bytes), parts,
-        is_device ? request_.device_limit_note : request_.host_limit_note, remedy);
+        note.origin, remedy);
   }
 
   const PlanRequest& request_;

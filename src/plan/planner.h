@@ -6,15 +6,20 @@
 
 namespace plimsoll {
 
+// Where a limit comes from, for a refusal.
+struct LimitNote {
+  std::string origin;  // with a line for each other process that holds memory
+  std::string flag;    // that set it; empty when it is what is free
+};
+
 struct PlanRequest {
   std::string model_name;
   const Model& model;
   const Sizing& sizing;
   FitOptions options;
   Surroundings around;
-  // Lines that say where each limit comes from, and who else holds memory, for a refusal.
-  std::string device_limit_note;
-  std::string host_limit_note;
+  LimitNote device_limit;
+  LimitNote host_limit;
 };
 
 struct Fit {

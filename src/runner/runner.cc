@@ -63,17 +63,19 @@ Runner::Runner(Device& device, const Model& model, RunnerShape shape, RunnerClai
       cache_(device.mapper(), claims.device, claims.host, shape_.cache_groups),
       scratch_(device.mapper(), claims.device, Account::kScratch,
                shape_.scratch_tiers.back().bytes),
-      stream_(device.open_stream(stream_spec_of(model, shape_), scratch_.base())) {}
+      stream_(device.open_stream(stream_spec_of(model, shape_), scratch_.base())) {
+  // Before any warm-up, since kernels index with these tables.
+  const std::vector<TensorSpec>& tensors = model.spec().tensors;
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    if (tensors[index].computed.empty()) continue;
+    stream_->upload(weights_.matrices()[index].data, tensors[index].computed);
+  }
+}
 
 Runner::~Runner() = default;
 
 void Runner::load(const Safetensors& checkpoint, const std::function<bool()>& is_cancelled) {
-  const ModelSpec& spec = model_.spec();
-  fill_weights(device_, claims_.host, spec, weights_, checkpoint, is_cancelled);
-  for (size_t index = 0; index < spec.tensors.size(); ++index) {
-    const std::vector<std::byte>& computed = spec.tensors[index].computed;
-    if (!computed.empty()) stream_->upload(weights_.matrices()[index].data, computed);
-  }
+  fill_weights(device_, claims_.host, model_.spec(), weights_, checkpoint, is_cancelled);
 }
 
 void Runner::warm_up() {
@@ -85,7 +87,10 @@ void Runner::warm_up() {
     undo.unmap.push_back({static_cast<int32_t>(undo.unmap.size()), 0});
     require_mapped(cache_.map(undo.unmap.back()), device_, "the cache", group.slab_bytes);
   }
-  for (int rows = 1; rows < shape_.limits.rows; rows *= 2) rehearse(rows, Layers::kOneOfEachGroup);
+  // Libraries choose kernels by the number of rows, and none may be left to load under pressure.
+  for (int rows = 1; rows < shape_.limits.rows; rows += std::max(rows / 8, 1)) {
+    rehearse(rows, Layers::kOneOfEachGroup);
+  }
   rehearse(shape_.limits.rows, Layers::kOneOfEachGroup);
   apply(undo);
 }
@@ -117,19 +122,14 @@ MapResult Runner::set_scratch_tiers(int tiers) {
 
 MappingReport Runner::apply(const MemoryChange& change) {
   for (const SlabId slab : change.unmap) cache_.unmap(slab);
-  MappingReport report;
-  report.was_refused =
-      set_scratch_tiers(change.scratch_tiers.value_or(scratch_tiers_)) != MapResult::kMapped;
-  report.scratch_tiers = scratch_tiers_;
-  for (const SlabId slab : change.map) {
-    if (cache_.map(slab) != MapResult::kMapped) {
-      report.was_refused = true;
-      break;
-    }
-    if (takes_eagerly_) touch_pages(cache_.memory(slab));
-    ++report.mapped_slabs;
+  MapResult result = set_scratch_tiers(change.scratch_tiers.value_or(scratch_tiers_));
+  int mapped_slabs = 0;
+  for (; result == MapResult::kMapped && mapped_slabs < std::ssize(change.map); ++mapped_slabs) {
+    result = cache_.map(change.map[mapped_slabs]);
+    if (result != MapResult::kMapped) break;
+    if (takes_eagerly_) touch_pages(cache_.memory(change.map[mapped_slabs]));
   }
-  return report;
+  return {scratch_tiers_, mapped_slabs, result != MapResult::kMapped, result == MapResult::kOverLimit};
 }
 
 void Runner::launch(const Step& step) {

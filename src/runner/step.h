@@ -33,6 +33,7 @@ struct MappingReport {
   int32_t scratch_tiers = 0;
   int32_t mapped_slabs = 0;
   bool was_refused = false;
+  bool was_over_limit = false;  // the ledger refused, not the system
 };
 
 struct BlockCopy {

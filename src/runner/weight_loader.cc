@@ -98,6 +98,26 @@ void check_checkpoint(const ModelSpec& model, const Safetensors& checkpoint) {
   }
 }
 
+bool contradicts(const Safetensors& checkpoint, const TensorTie& tie) {
+  const StoredTensor* const used = checkpoint.find(tie.used_name);
+  const StoredTensor* const tied = checkpoint.find(tie.tied_name);
+  if (used == nullptr || tied == nullptr) return false;
+  if (used->shape != tied->shape) return true;
+  constexpr int64_t kSlices = 512;
+  constexpr int64_t kSliceElements = 8192;
+  int64_t elements = 1;
+  for (const int64_t size : used->shape) elements *= size;
+  std::vector<Bf16> first(std::min(elements, kSliceElements));
+  std::vector<Bf16> second(first.size());
+  for (int64_t slice = 0; slice <= kSlices; ++slice) {
+    const int64_t start = (elements - std::ssize(first)) * slice / kSlices;
+    checkpoint.read_bf16(*used, start, first);
+    checkpoint.read_bf16(*tied, start, second);
+    if (!std::ranges::equal(first, second, {}, &Bf16::bits, &Bf16::bits)) return true;
+  }
+  return false;
+}
+
 int64_t loader_staging_bytes(const DeviceTraits& traits) {
   return traits.loader_threads * traits.staging_bytes;
 }

@@ -11,6 +11,9 @@ namespace plimsoll {
 // wrong shape or type. Warns of tensors that the model does not use.
 void check_checkpoint(const ModelSpec& model, const Safetensors& checkpoint);
 
+// Whether both tensors are stored and are not the same, judged from slices all through them.
+bool contradicts(const Safetensors& checkpoint, const TensorTie& tie);
+
 // The host memory that fill_weights() takes while it runs.
 int64_t loader_staging_bytes(const DeviceTraits& traits);
 

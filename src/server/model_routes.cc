@@ -147,9 +147,10 @@ class Preparation {
                                     .continue_final_message = chat.continue_final_message,
                                     .variables = chat.variables.get(),
                                     .max_memory_bytes = rendering_bytes_bound(shape_)};
-    // The engine charges for tokenizing, once it knows the length of the text.
     memory_.add(options.max_memory_bytes, "rendering the messages");
-    return engine_.encode_chat(*chat.messages, options, request_.add_special_tokens);
+    const std::vector<TextSpan> spans = engine_.render_chat(*chat.messages, options);
+    memory_.add(Tokenizer::encoding_bytes_bound(text_bytes(spans)), "tokenizing the chat");
+    return engine_.tokenizer().encode(spans, request_.add_special_tokens);
   }
 
   std::string take_echo_text(Prompt& prompt, const std::vector<TokenId>& tokens) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <string>
 
 namespace plimsoll {
@@ -11,5 +13,11 @@ struct TextSpan {
 
   bool operator==(const TextSpan&) const = default;
 };
+
+inline int64_t text_bytes(std::span<const TextSpan> spans) {
+  int64_t bytes = 0;
+  for (const TextSpan& span : spans) bytes += std::ssize(span.text);
+  return bytes;
+}
 
 }  // namespace plimsoll

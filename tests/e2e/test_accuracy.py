@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.harness.checkpoints import edited_copy
-from tests.harness.devices import CUDA, lack_gpu
+from tests.harness.devices import CPU, CUDA, lack_gpu
 from tests.harness.load import complete_all, completion, random_tokens, spread, vocabulary_size
 from tests.harness.reference import check_accuracy
 from tests.harness.server import plan, serve
@@ -128,6 +128,17 @@ def test_tiny_model_is_accurate(bin_dir, tiny_checkpoint, tmp_path, family, answ
     if family in RESPELLED:
         model = edited_copy(model, tmp_path / "model", spell_as_rope_parameters)
     assert_accurate(model, {family: answer(bin_dir, model, device, "--kv-slab-size", "2MiB")})
+
+
+def test_a_stored_head_that_differs_wins_over_a_tied_config(bin_dir, tiny_checkpoint, tmp_path):
+    untied = tiny_checkpoint("Llama-3.1-8B-Instruct", max_shard_size="4MB")
+    tied = edited_copy(untied, tmp_path / "model", lambda c: c.update(tie_word_embeddings=True))
+    answers = []
+    for model in (untied, tied):
+        with serve(bin_dir, model, *CPU.flags) as server:
+            answers += complete_all(server.url, [completion([5, 6, 7], 8)])
+            assert ("lm_head.weight differs" in server.log) == (model == tied)
+    assert answers[0] == answers[1]
 
 
 def test_rule_catches_a_wrong_rope_base(bin_dir, tiny_checkpoint, tmp_path, device):

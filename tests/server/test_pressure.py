@@ -134,3 +134,14 @@ def test_template_variables_a_full_queue_and_shutdown(bin_dir, model):
         assert error == error_of(finish(whole), 503)
         assert "shutting down" in error["message"]
         assert server.process.wait(timeout=60) == 0
+
+
+def test_an_idle_server_never_says_to_try_again(bin_dir, model, tight):
+    """What does not fit when nothing else is there never will."""
+    flags = ["--device", "cpu", "--max-model-len", CONTEXT, "--memory-limit", "192MiB", "--reserve"]
+    with serve(bin_dir, model, *flags) as reserved:
+        for server in (tight, reserved):
+            statuses = set()
+            for kib in range(400, 1200, 24):
+                statuses.add(ask(server, "/tokenize", {"prompt": "ab c" * 256 * kib}).status)
+            assert statuses == {200, 400}

@@ -43,17 +43,20 @@ template <typename Handle, auto kDestroy>
 class Owned {
  public:
   explicit Owned(const Context& context) : context_(context) {}
-  ~Owned() {
-    if (handle_ == nullptr) return;
-    const Context::Current current(context_);
-    kDestroy(handle_);
-  }
+  ~Owned() { reset(); }
   Owned(const Owned&) = delete;
   Owned& operator=(const Owned&) = delete;
 
   Handle get() const { return handle_; }
   // For the call that creates it.
   Handle* out() { return &handle_; }
+
+  void reset() {
+    if (handle_ == nullptr) return;
+    const Context::Current current(context_);
+    kDestroy(handle_);
+    handle_ = nullptr;
+  }
 
  private:
   const Context& context_;

@@ -85,6 +85,10 @@ class CudaGpu final : public Gpu {
     return static_cast<int64_t>(bytes);
   }
 
+  bool sees_own_process() const override {
+    return std::ranges::count(holders(), ::getpid(), &MemoryHolder::pid) > 0;
+  }
+
   std::vector<MemoryHolder> other_holders() const override {
     std::vector<MemoryHolder> others = holders();
     std::erase_if(others, [](const MemoryHolder& holder) { return holder.pid == ::getpid(); });

@@ -192,14 +192,16 @@ class CudaStream final : public Stream {
       throw;
     }
     check(cudaStreamEndCapture(queue_.stream, recording.out()), "recording a graph");
-    const cudaError_t status = cudaGraphInstantiate(graph.out(), recording.get());
+    cudaError_t status = cudaGraphInstantiate(graph.out(), recording.get());
+    if (status == cudaSuccess) status = cudaGraphUpload(graph.get(), queue_.stream);
     if (status == cudaErrorMemoryAllocation) {
+      graph.reset();
+      cudaGetLastError();  // or cuBLASLt would take it for a failure of its own
       log_warning("the GPU has no memory for a graph of {} rows, so such steps will be slower",
                   batch_.extent.rows);
       return;
     }
     check(status, "building a graph");
-    check(cudaGraphUpload(graph.get(), queue_.stream), "building a graph");
   }
 
   const Context& context_;

@@ -3,7 +3,8 @@
 #include <cstdint>
 #include <utility>
 
-#include "memory/usage_probe.h"
+#include "base/byte_size.h"
+#include "device/gpu.h"
 
 namespace plimsoll::gpu {
 
@@ -11,21 +12,26 @@ namespace plimsoll::gpu {
 // differences count, so whatever else lives in the process stays out of it.
 class ForeignMeter {
  public:
-  explicit ForeignMeter(const UsageProbe& probe) : probe_(probe) {}
+  explicit ForeignMeter(const Gpu& gpu) : gpu_(gpu), is_exact_(gpu.sees_own_process()) {}
 
   // Calls may nest.
   template <typename Call>
   void around(Call&& call) {
     const int64_t earlier_bytes = measured_bytes_;
-    const int64_t before_bytes = probe_.process_bytes();
+    const int64_t before_bytes = gpu_.process_bytes();
     std::forward<Call>(call)();
-    measured_bytes_ = earlier_bytes + probe_.process_bytes() - before_bytes;
+    const int64_t growth_bytes = gpu_.process_bytes() - before_bytes;
+    // No module or graph is this large: a neighbour, or another thread, has moved the figure.
+    const int64_t plausible_bytes = is_exact_ ? 512 * kMiB : 24 * kMiB;
+    const bool is_ours = growth_bytes >= 0 && growth_bytes <= plausible_bytes;
+    measured_bytes_ = is_ours ? earlier_bytes + growth_bytes : measured_bytes_;
   }
 
   int64_t measured_bytes() const { return measured_bytes_; }
 
  private:
-  const UsageProbe& probe_;
+  const Gpu& gpu_;
+  const bool is_exact_;
   int64_t measured_bytes_ = 0;
 };
 
