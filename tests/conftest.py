@@ -14,6 +14,8 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def pytest_configure(config):
+    # Engines under test must neither see nor stop the developer's own.
+    os.environ["PLIMSOLL_NAMESPACE"] = f"tests-{os.getpid()}"
     config.addinivalue_line("markers", "gpu: skipped without a GPU, unless PLIMSOLL_REQUIRE_GPU")
 
 

@@ -18,6 +18,7 @@ struct GpuCard {
   int64_t total_bytes = 0;
   int multiprocessors = 0;
   int threads_per_multiprocessor = 0;
+  std::string bus_id;  // "0000:1b:00.0", the same in every process; empty for an assumed card
 };
 
 struct MemoryHolder {
@@ -46,6 +47,23 @@ struct GpuSearch {
 
 // The first GPU that CUDA_VISIBLE_DEVICES allows.
 GpuSearch find_gpu();
+
+struct GpuUsage {
+  int index = 0;  // as nvidia-smi counts
+  std::string name;
+  std::string bus_id;
+  int64_t total_bytes = 0;
+  int64_t free_bytes = 0;
+  std::vector<MemoryHolder> holders;
+};
+
+struct GpuSurvey {
+  std::vector<GpuUsage> gpus;
+  std::string problem;  // why GPUs that are present cannot be listed
+};
+
+// Every GPU of the machine and who holds its memory. It takes none itself.
+GpuSurvey survey_gpus();
 
 // A well-known card by its name, such as "H100" or "rtx 4090". Throws with the
 // names that it knows.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,6 +26,18 @@ struct EngineStats {
   int64_t cached_prompt_tokens = 0;
   int64_t generated_tokens = 0;
   int64_t preemptions = 0;
+};
+
+enum class EngineState { kLoading, kBusy, kIdle, kPaused, kAsleep, kFailed };
+
+// "loading", "busy", "idle", "paused", "asleep", "failed".
+std::string_view engine_state_name(EngineState state);
+
+// What sleeping or pausing does with unfinished requests.
+enum class Unfinished {
+  kAbort,  // they end with kUnavailable
+  kWait,   // they finish first
+  kKeep,   // they go on after wake_up()
 };
 
 // One model, loaded and stepping on its own thread. Any thread may call it.
@@ -61,6 +74,22 @@ class Engine {
   EngineStats stats() const;
   // Nothing while the engine is well; otherwise what is wrong.
   std::optional<std::string> health_problem() const;
+
+  EngineState state() const;
+
+  // These return at once. A future is ready when the work is done, and may be dropped. It holds an
+  // Error if the work failed, if a later call overtook it, or if the engine ended first.
+
+  // Gives back everything on the device, the context too. Until wake_up(), submit() throws
+  // kUnavailable; an engine that fell asleep by itself wakes for the next request instead.
+  std::future<void> sleep(Unfinished unfinished);
+  // Stops stepping and keeps the memory. New requests wait for wake_up().
+  std::future<void> pause(Unfinished unfinished);
+  // Ends a sleep or a pause. If the memory cannot be had, the error names who holds it, and the
+  // engine sleeps on.
+  std::future<void> wake_up();
+  // No later request reuses what earlier ones computed.
+  std::future<void> reset_prefix_cache();
 
   // Times the device between two steps.
   HardwareLimits measure_hardware();

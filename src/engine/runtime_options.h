@@ -14,6 +14,8 @@ struct RuntimeOptions {
   std::optional<int64_t> host_memory_limit_bytes;
   std::optional<double> gpu_memory_utilization;
   std::optional<int> cpu_threads;  // by default, the usable cores
+  // Inside another program, the limits count only what the engine adds to it.
+  bool is_embedded = false;
 };
 
 }  // namespace plimsoll

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string>
+
+namespace plimsoll {
+
+// A process's command line on one short line, for naming it in a message.
+std::string describe_command(int pid);
+
+}  // namespace plimsoll

@@ -1,0 +1,50 @@
+#pragma once
+
+// How one user's engines on one machine find and address each other. Nothing is written to disk,
+// so a process that is killed leaves nothing behind. PLIMSOLL_NAMESPACE, where it is set, keeps a
+// group of engines apart from all others.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace plimsoll {
+
+inline constexpr const char* kCpuDeviceId = "cpu";
+
+struct EngineListing {
+  int pid = 0;
+  std::string model;
+  std::string url;           // empty for an engine that serves no HTTP
+  std::string state;         // "loading", "busy", "idle", "paused", "asleep", "failed"
+  std::string device_id;     // kCpuDeviceId, or a GPU's GpuCard::bus_id
+  int64_t device_bytes = 0;  // charged on a GPU; 0 with the CPU
+  int64_t host_bytes = 0;    // charged on the host
+};
+
+// Answers for one engine, on a thread of its own, for as long as it lives. If it cannot listen, it
+// warns and the engine goes on without it.
+class Presence {
+ public:
+  struct Hooks {
+    std::function<EngineListing()> describe;
+    std::function<void()> give_back;  // returns once the caches are dropped, or within a second
+    std::function<void()> stop;       // only starts the stopping; empty if the engine has no way to
+  };
+
+  explicit Presence(Hooks hooks);
+  // No hook is running, or runs again, once this returns.
+  ~Presence();
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+// Asks this user's engines on a device to drop their caches, and waits briefly for them. It never
+// throws, and a frozen neighbour delays it by two seconds at most.
+void ask_neighbours_to_give_back(const std::string& device_id);
+
+}  // namespace plimsoll
