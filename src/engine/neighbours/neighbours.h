@@ -47,4 +47,23 @@ class Presence {
 // throws, and a frozen neighbour delays it by two seconds at most.
 void ask_neighbours_to_give_back(const std::string& device_id);
 
+inline constexpr const char* kNotAnswering = "not answering";
+
+struct Neighbour {
+  // Of an engine that is frozen only the pid is known, and its state is kNotAnswering. The pid is 0
+  // for a process that is not visible from here, such as one in another container.
+  EngineListing listing;
+  bool can_be_stopped = false;
+  std::string address;
+};
+
+// This user's engines, those in this process too, by pid. It takes two seconds at most.
+std::vector<Neighbour> list_neighbours();
+
+// Starts an engine's stopping. False if it did not agree within two seconds.
+bool ask_to_stop(const Neighbour& neighbour);
+
+// Whether the process has ended, and so has given back its memory and its ports.
+bool has_gone(const Neighbour& neighbour);
+
 }  // namespace plimsoll
