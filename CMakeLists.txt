@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(plimsoll VERSION 0.1.0 LANGUAGES CXX)
 
 option(PLIMSOLL_TESTS "Build the tests" OFF)
+option(PLIMSOLL_PYTHON "Build the Python package" OFF)
 option(PLIMSOLL_WERROR "Treat warnings as errors" OFF)
 set(PLIMSOLL_CUDA_ARCHITECTURES "" CACHE STRING
     "Compute capabilities of the CUDA plug-in, such as 90a or 80;120. Empty: no plug-in")
@@ -40,6 +41,10 @@ plimsoll_program(plimsoll src/cli plimsoll_server CLI11::CLI11)
 
 if(PLIMSOLL_CUDA_ARCHITECTURES)
   include(cmake/cuda.cmake)
+endif()
+
+if(PLIMSOLL_PYTHON)
+  include(cmake/python.cmake)
 endif()
 
 if(PLIMSOLL_TESTS)

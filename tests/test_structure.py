@@ -17,6 +17,7 @@ LAYERS = [
     "engine",
     "server",
     "cli",
+    "python",
 ]
 HOST_MAPPER = "memory/host_memory.cc"
 CUDA_MAPPER = "device/cuda/cuda_device.cc"

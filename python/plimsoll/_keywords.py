@@ -1,0 +1,38 @@
+"""Turning down names and features, with a word on what to write instead."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable, Mapping
+from types import FrameType
+
+from .errors import PlimsollWarning, UnsupportedError
+
+
+def describe_unknown(
+    what: str, name: object, known: Iterable[str], aliases: Mapping[str, str] | None = None
+) -> str:
+    """`aliases` maps other libraries' names to ours, where the spelling gives no hint."""
+    names = sorted(known)
+    alias = (aliases or {}).get(str(name))
+    close = [alias] if alias else difflib.get_close_matches(str(name), names, n=1)
+    advice = f"did you mean {close[0]!r}?" if close else f"the known ones are {', '.join(names)}"
+    return f"{name!r} is not {what}; {advice}"
+
+
+def refuse_if_set(**features: object) -> None:
+    for name, value in features.items():
+        if value is not None and not (isinstance(value, list | tuple | dict) and not value):
+            raise UnsupportedError(
+                f"{name} is not supported yet, and ignoring it would change results; leave it out"
+            )
+
+
+def warn(message: str) -> None:
+    """Warns at the line that called into the package."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+        frame, level = frame.f_back, level + 1
+    del frame
+    warnings.warn(message, PlimsollWarning, stacklevel=level)
