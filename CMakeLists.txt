@@ -1,4 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
+
+find_program(any_cxx_compiler NAMES c++ g++ clang++ NO_CACHE)
+if(NOT any_cxx_compiler AND NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  message(FATAL_ERROR " Building Plimsoll needs a C++ compiler. On Debian or Ubuntu:\n"
+                      "   sudo apt-get install g++")
+endif()
 project(plimsoll VERSION 0.1.0 LANGUAGES CXX)
 
 option(PLIMSOLL_TESTS "Build the tests" OFF)
@@ -8,20 +14,15 @@ set(PLIMSOLL_CUDA_ARCHITECTURES "" CACHE STRING
     "Compute capabilities of the CUDA plug-in, such as 90a or 80;120. Empty: no plug-in")
 
 include(cmake/targets.cmake)
-
-find_package(Boost 1.81 REQUIRED CONFIG)
-find_package(CLI11 REQUIRED)
-find_package(CURL REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(OpenSSL REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(Threads REQUIRED)
-pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
-pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+include(cmake/dependencies.cmake)
+if(missing_packages)
+  list(JOIN missing_packages " " missing_packages)
+  message(FATAL_ERROR " Building Plimsoll needs more packages. On Debian or Ubuntu:\n"
+                      "   sudo apt-get install ${missing_packages}")
+endif()
 
 # One library a folder, lowest layer first.
-plimsoll_library(base base fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
+plimsoll_library(base base plimsoll_fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
 plimsoll_library(memory memory plimsoll_base)
 plimsoll_library(device device plimsoll_memory ${CMAKE_DL_LIBS})
 plimsoll_library(dry device/dry plimsoll_device)
@@ -38,6 +39,10 @@ plimsoll_library(engine engine plimsoll_plan plimsoll_cpu plimsoll_chat plimsoll
 plimsoll_library(http server/http plimsoll_memory Boost::headers)
 plimsoll_library(server server plimsoll_http plimsoll_engine)
 plimsoll_program(plimsoll src/cli plimsoll_server CLI11::CLI11)
+
+if(SKBUILD)
+  include(cmake/install.cmake)
+endif()
 
 if(PLIMSOLL_CUDA_ARCHITECTURES)
   include(cmake/cuda.cmake)

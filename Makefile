@@ -8,6 +8,10 @@ JOBS ?= $(shell nproc)
 
 NVCC ?= $(shell scripts/find-cuda.sh compiler)
 NVCC := $(NVCC)
+# A wheel is for every supported card, unless CUDA_ARCHITECTURES is given, and for one Python.
+WHEEL_ARCHITECTURES := $(if $(filter undefined,$(origin CUDA_ARCHITECTURES)),all,$(CUDA_ARCHITECTURES))
+WHEEL_PYTHON ?= python3
+WHEEL_DIR ?= $(BUILD_DIR)/wheel
 # Those of the GPUs that are present. Without any, there is no CUDA plug-in.
 CUDA_ARCHITECTURES ?= $(shell scripts/find-cuda.sh architectures $(NVCC))
 CUDA_ARCHITECTURES := $(CUDA_ARCHITECTURES)
@@ -22,7 +26,7 @@ PYTHON := $(PLIMSOLL_PYTHON_ENV)/bin/python
 configure = cmake -S . -B $(1) -G Ninja --log-level=WARNING '-DPLIMSOLL_CUDA_ARCHITECTURES=$(2)' \
 	$(if $(2),-DCMAKE_CUDA_COMPILER=$(NVCC)) $(3)
 
-.PHONY: build run build-tests test test-all lint format clean
+.PHONY: build run wheel build-tests test test-all lint format clean
 
 build:
 	scripts/setup.sh build
@@ -31,6 +35,11 @@ build:
 
 run: build
 	exec $(BUILD_DIR)/bin/plimsoll serve $(MODEL) $(ARGS)
+
+wheel:
+	scripts/setup.sh build
+	NVCC='$(NVCC)' CUDA_ARCHITECTURES='$(WHEEL_ARCHITECTURES)' CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+		$(WHEEL_PYTHON) -m pip wheel --verbose --no-deps --wheel-dir '$(WHEEL_DIR)' .
 
 build-tests:
 	scripts/setup.sh test

@@ -27,8 +27,12 @@ function(plimsoll_unpack_wheel variable requirement sha256)
     message(STATUS "Downloading ${requirement}")
     set(work ${folder}.partial)
     file(REMOVE_RECURSE ${work})
+    set(python python3)
+    if(SKBUILD)
+      set(python ${Python_EXECUTABLE})  # an isolated build hides every other one's pip
+    endif()
     execute_process(
-      COMMAND python3 -m pip download --quiet --no-deps --only-binary=:all:
+      COMMAND ${python} -m pip download --quiet --no-deps --only-binary=:all:
               --platform manylinux2014_x86_64 --dest ${work} ${requirement}
       RESULT_VARIABLE status)
     file(GLOB wheel ${work}/*.whl)
@@ -60,9 +64,20 @@ target_link_libraries(plimsoll_cuda PRIVATE
 target_include_directories(plimsoll_cuda SYSTEM PRIVATE ${PLIMSOLL_NVML_DIR}/nvidia/cu13/include)
 target_link_options(plimsoll_cuda PRIVATE LINKER:--no-undefined LINKER:--as-needed)
 target_compile_options(plimsoll_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+
 # The toolkit's folder, but never that of its stub driver.
+set(library_folders ${CUDAToolkit_LIBRARY_DIR})
+if(SKBUILD)
+  # NVIDIA's wheel comes first, so that PyTorch and the plug-in agree on one cuBLAS.
+  if(CUDAToolkit_VERSION_MAJOR EQUAL 12)
+    list(PREPEND library_folders $ORIGIN/../../nvidia/cublas/lib)
+  else()
+    list(PREPEND library_folders $ORIGIN/../../nvidia/cu${CUDAToolkit_VERSION_MAJOR}/lib)
+  endif()
+  install(TARGETS plimsoll_cuda LIBRARY DESTINATION plimsoll/lib)
+endif()
 set_target_properties(plimsoll_cuda PROPERTIES
-  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
+  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${library_folders}")
 
 string(REPLACE ";" " " architectures "${PLIMSOLL_CUDA_ARCHITECTURES}")
 set_source_files_properties(src/device/cuda/cuda_gpu.cc PROPERTIES

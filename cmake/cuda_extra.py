@@ -1,0 +1,35 @@
+"""Gives the distribution's `cuda` extra: the cuBLAS of the toolkit that builds the plug-in.
+
+The build back end calls these hooks; see `tool.dynamic-metadata` in pyproject.toml.
+"""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+FIND_CUDA = Path(__file__).resolve().parent.parent / "scripts" / "find-cuda.sh"
+
+
+def cuda_requirements() -> list[str]:
+    nvcc = os.environ.get("NVCC")
+    if nvcc is None:
+        nvcc = subprocess.check_output(["bash", FIND_CUDA, "compiler"], text=True).strip()
+    if not nvcc:
+        return []
+    release = re.search(r"release (\d+)\.", subprocess.check_output([nvcc, "--version"], text=True))
+    if release is None:
+        raise SystemExit(f"{nvcc} is not NVIDIA's compiler: set NVCC to the path of nvcc")
+    major = int(release[1])
+    # Any minor version, since PyTorch pins its own and the two share the environment.
+    name = "nvidia-cublas-cu12" if major == 12 else "nvidia-cublas"
+    return [f"{name}>={major},<{major + 1}"]
+
+
+def dynamic_metadata(settings: object, project: object) -> Mapping[str, object]:
+    return {"optional-dependencies": {"cuda": cuda_requirements()}}
+
+
+def dynamic_wheel(settings: object) -> Mapping[str, bool]:
+    return {"optional-dependencies": True}

@@ -1,0 +1,68 @@
+# Finds the system's libraries, and lists the Debian or Ubuntu packages of the others in
+# missing_packages.
+
+set(missing_packages)
+
+macro(plimsoll_find apt_package name)
+  find_package(${name} ${ARGN} QUIET)
+  if(NOT ${name}_FOUND)
+    list(APPEND missing_packages ${apt_package})
+  endif()
+endmacro()
+
+macro(plimsoll_find_with_pkg_config apt_package name module)
+  if(PkgConfig_FOUND)
+    pkg_check_modules(${name} QUIET IMPORTED_TARGET ${module})
+  endif()
+  if(NOT PkgConfig_FOUND OR NOT ${name}_FOUND)
+    list(APPEND missing_packages ${apt_package})
+  endif()
+endmacro()
+
+# Debian 12's default Boost is too old.
+cmake_host_system_information(RESULT release QUERY DISTRIB_VERSION_CODENAME)
+if(release STREQUAL "bookworm")
+  plimsoll_find(libboost1.81-dev Boost 1.81 CONFIG)
+else()
+  plimsoll_find(libboost-dev Boost 1.81 CONFIG)
+endif()
+plimsoll_find(libcli11-dev CLI11)
+plimsoll_find(libcurl4-openssl-dev CURL)
+plimsoll_find(libfmt-dev fmt)
+plimsoll_find(nlohmann-json3-dev nlohmann_json)
+plimsoll_find(libssl-dev OpenSSL)
+plimsoll_find(pkg-config PkgConfig)
+plimsoll_find(libc6-dev Threads)
+plimsoll_find_with_pkg_config(libpcre2-dev PCRE2 libpcre2-8)
+plimsoll_find_with_pkg_config(libutf8proc-dev UTF8PROC libutf8proc)
+if(SKBUILD)
+  plimsoll_find(python3-dev Python COMPONENTS Interpreter Development.Module)
+endif()
+if(missing_packages)
+  return()
+endif()
+
+# The sonames of fmt and utf8proc differ between releases of Debian and Ubuntu, so both are linked
+# in, and a binary that was built on one release runs on later ones.
+
+# Debian has no libfmt.a. Compiling fmt's headers once makes one, which spares every other file the
+# header-only mode. The shared library is linked only if that should lack a function.
+file(CONFIGURE OUTPUT fmt.cc CONTENT "#include <fmt/format.h>\n")
+add_library(plimsoll_fmt STATIC ${PROJECT_BINARY_DIR}/fmt.cc)
+target_link_libraries(plimsoll_fmt PRIVATE fmt::fmt-header-only INTERFACE fmt::fmt)
+target_compile_options(plimsoll_fmt PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fkeep-inline-functions>)
+target_link_options(plimsoll_fmt INTERFACE LINKER:--as-needed)
+
+# Not every system's libutf8proc.a is position-independent.
+find_library(UTF8PROC_ARCHIVE libutf8proc.a HINTS ${UTF8PROC_LIBDIR})
+if(UTF8PROC_ARCHIVE)
+  execute_process(
+    COMMAND ${CMAKE_CXX_COMPILER} -shared -o ${PROJECT_BINARY_DIR}/CMakeFiles/utf8proc.so
+            -Wl,-z,text,--whole-archive ${UTF8PROC_ARCHIVE} -Wl,--no-whole-archive
+    RESULT_VARIABLE link_status OUTPUT_QUIET ERROR_QUIET)
+  if(link_status EQUAL 0)
+    set_target_properties(PkgConfig::UTF8PROC PROPERTIES
+      INTERFACE_LINK_LIBRARIES ${UTF8PROC_ARCHIVE}
+      INTERFACE_LINK_OPTIONS LINKER:--exclude-libs,libutf8proc.a)
+  endif()
+endif()

@@ -1,0 +1,51 @@
+# What pip builds besides the module: the program, and the CUDA plug-in. The environment variables
+# NVCC and CUDA_ARCHITECTURES mean what they mean to the Makefile.
+
+install(TARGETS plimsoll RUNTIME DESTINATION plimsoll/bin)
+
+function(plimsoll_find_cuda variable)
+  execute_process(COMMAND bash ${PROJECT_SOURCE_DIR}/scripts/find-cuda.sh ${ARGN}
+                  OUTPUT_VARIABLE answer OUTPUT_STRIP_TRAILING_WHITESPACE)
+  set(${variable} "${answer}" PARENT_SCOPE)
+endfunction()
+
+# Those of every supported card, as far as this compiler knows them.
+function(plimsoll_all_architectures variable nvcc)
+  set(known "")
+  if(nvcc)
+    execute_process(COMMAND ${nvcc} --list-gpu-arch OUTPUT_VARIABLE known)
+  endif()
+  set(kept)
+  foreach(architecture 80 90a 100 120)
+    string(REPLACE a "" capability ${architecture})
+    if(known MATCHES "compute_${capability}\n")
+      list(APPEND kept ${architecture})
+    else()
+      message("warning: GPU architecture ${architecture} is left out, as no nvcc here knows it")
+    endif()
+  endforeach()
+  set(${variable} "${kept}" PARENT_SCOPE)
+endfunction()
+
+if(DEFINED ENV{NVCC})
+  set(nvcc "$ENV{NVCC}")
+else()
+  plimsoll_find_cuda(nvcc compiler)
+endif()
+
+if(NOT DEFINED ENV{CUDA_ARCHITECTURES})
+  plimsoll_find_cuda(PLIMSOLL_CUDA_ARCHITECTURES architectures ${nvcc})
+elseif("$ENV{CUDA_ARCHITECTURES}" STREQUAL "all")
+  plimsoll_all_architectures(PLIMSOLL_CUDA_ARCHITECTURES "${nvcc}")
+else()
+  set(PLIMSOLL_CUDA_ARCHITECTURES "$ENV{CUDA_ARCHITECTURES}")
+endif()
+
+if(PLIMSOLL_CUDA_ARCHITECTURES)
+  if(NOT nvcc)
+    message(FATAL_ERROR
+      " CUDA_ARCHITECTURES is ${PLIMSOLL_CUDA_ARCHITECTURES}, but there is no nvcc.\n"
+      " Install CUDA 12.3 or later, or set NVCC to its compiler.")
+  endif()
+  set(CMAKE_CUDA_COMPILER ${nvcc})
+endif()

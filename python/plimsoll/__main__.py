@@ -1,0 +1,40 @@
+"""The `plimsoll` command, which becomes the program that is installed inside this package."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from . import __path__ as package_folders
+from ._loader import explain_load_failure
+
+
+def _find_program() -> Path:
+    # An editable install has two folders: the sources, and what was built.
+    for folder in package_folders:
+        if (program := Path(folder, "bin", "plimsoll")).is_file():
+            return program
+    sys.exit("error: this copy of the package has no program\n  run `pip install .` in the checkout")
+
+
+def main() -> NoReturn:
+    program = _find_program()
+    try:
+        # After the exec, nobody is left to explain why the program does not load.
+        trial = subprocess.run(
+            [program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
+        if explanation := explain_load_failure(trial.stderr.decode(errors="replace")):
+            sys.exit(f"error: {explanation}")
+        # Python ignores these, and the program would inherit that.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        os.execv(program, ["plimsoll", *sys.argv[1:]])
+    except OSError as error:
+        sys.exit(f"error: cannot run {program}: {error.strerror}\n  install the package again")
+
+
+if __name__ == "__main__":
+    main()
