@@ -1,6 +1,7 @@
 #include "device/gpu.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <filesystem>
 
@@ -24,45 +25,71 @@ bool has_nvidia_display_device() {
   return false;
 }
 
-// bin/plimsoll finds lib/libplimsoll_cuda.so, wherever the two have been moved together.
+// In lib/, beside the program's bin/ or at most two folders above the Python module.
 fs::path plugin_path() {
+  constexpr const char* kPlugin = "lib/libplimsoll_cuda.so";
+  Dl_info ignored_info{};
+  link_map* self = nullptr;
+  ::dladdr1(reinterpret_cast<void*>(&plugin_path), &ignored_info, reinterpret_cast<void**>(&self),
+            RTLD_DL_LINKMAP);
   std::error_code ignored;
-  return fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path() / "lib" /
-         "libplimsoll_cuda.so";
+  if (self == nullptr || *self->l_name == '\0') {
+    return fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path() / kPlugin;
+  }
+  const fs::path folder = fs::absolute(self->l_name, ignored).parent_path();
+  for (const fs::path& home : {folder, folder.parent_path(), folder.parent_path().parent_path()}) {
+    if (fs::exists(home / kPlugin, ignored)) return home / kPlugin;
+  }
+  return folder / kPlugin;
 }
 
-GpuSearch unusable(std::string problem) {
-  return {.hardware_is_present = true, .problem = std::move(problem)};
+struct PluginEntry {
+  void* function = nullptr;
+  bool hardware_is_present = true;
+  std::string problem;
+};
+
+// Neither library is ever closed: both start threads and register exit handlers.
+PluginEntry find_entry(const char* name) {
+  if (::dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {
+    if (!has_nvidia_display_device()) {
+      return {.hardware_is_present = false, .problem = "this machine has no NVIDIA GPU"};
+    }
+    return {.problem =
+                "an NVIDIA GPU is present, but its driver (libcuda.so.1) is not\n"
+                "  install the driver, or start the container with --gpus all"};
+  }
+  const fs::path path = plugin_path();
+  if (!fs::exists(path)) {
+    return {.problem = fmt::format(
+                "this build has no CUDA plug-in ({})\n"
+                "  install the CUDA toolkit, put nvcc on PATH, and build or install again",
+                path.string())};
+  }
+  void* const plugin = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (void* const function = plugin == nullptr ? nullptr : ::dlsym(plugin, name)) return {function};
+  return {.problem = fmt::format("the CUDA plug-in does not load: {}\n"
+                                 "  run `pip install 'plimsoll-llm[cuda]'`, or put the CUDA "
+                                 "toolkit's libraries on LD_LIBRARY_PATH",
+                                 ::dlerror())};
 }
 
 }  // namespace
 
 GpuSearch find_gpu() {
-  // Neither library is ever closed: both start threads and register exit handlers.
-  if (::dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {
-    if (!has_nvidia_display_device()) return {.problem = "this machine has no NVIDIA GPU"};
-    return unusable(
-        "an NVIDIA GPU is present, but its driver (libcuda.so.1) is not\n"
-        "  install the driver, or start the container with --gpus all");
-  }
-  const fs::path path = plugin_path();
-  if (!fs::exists(path)) {
-    return unusable(
-        fmt::format("this build has no CUDA plug-in ({})\n"
-                    "  install the CUDA toolkit, put nvcc on PATH and run `make build` again",
-                    path.string()));
-  }
-  void* const plugin = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* const entry = plugin == nullptr ? nullptr : ::dlsym(plugin, "plimsoll_find_gpu");
-  if (entry == nullptr) {
-    return unusable(fmt::format(
-        "the CUDA plug-in does not load: {}\n"
-        "  put the CUDA toolkit's libraries on LD_LIBRARY_PATH, or run `make build` again",
-        ::dlerror()));
-  }
-  GpuSearch search;
-  reinterpret_cast<decltype(&plimsoll_find_gpu)>(entry)(&search);
+  const PluginEntry entry = find_entry("plimsoll_find_gpu");
+  GpuSearch search{.hardware_is_present = entry.hardware_is_present, .problem = entry.problem};
+  if (entry.function != nullptr)
+    reinterpret_cast<decltype(&plimsoll_find_gpu)>(entry.function)(&search);
   return search;
+}
+
+GpuSurvey survey_gpus() {
+  const PluginEntry entry = find_entry("plimsoll_survey_gpus");
+  GpuSurvey survey{.problem = entry.hardware_is_present ? entry.problem : ""};
+  if (entry.function != nullptr)
+    reinterpret_cast<decltype(&plimsoll_survey_gpus)>(entry.function)(&survey);
+  return survey;
 }
 
 }  // namespace plimsoll

@@ -21,17 +21,11 @@ struct GpuCard {
   std::string bus_id;  // "0000:1b:00.0", the same in every process; empty for an assumed card
 };
 
-struct MemoryHolder {
-  int pid = 0;
-  int64_t bytes = 0;
-};
-
 // One GPU. Until open() it has no context and costs the GPU nothing.
 class Gpu : public UsageProbe {
  public:
   virtual const GpuCard& card() const = 0;
-  // The other processes that hold memory on it, as far as the driver tells.
-  virtual std::vector<MemoryHolder> other_holders() const = 0;
+
   // False where process_bytes() is only the fall in the card's free memory, which a neighbour moves
   // too. Known once a context is open.
   virtual bool sees_own_process() const = 0;

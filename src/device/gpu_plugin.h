@@ -2,6 +2,8 @@
 
 #include "device/gpu.h"
 
-// The one symbol that the CUDA plug-in exports. It is always built together with the program.
-extern "C" __attribute__((visibility("default"))) void plimsoll_find_gpu(
-    plimsoll::GpuSearch* search);
+// All that the CUDA plug-in exports. It is always built together with the program.
+extern "C" {
+__attribute__((visibility("default"))) void plimsoll_find_gpu(plimsoll::GpuSearch* search);
+__attribute__((visibility("default"))) void plimsoll_survey_gpus(plimsoll::GpuSurvey* survey);
+}

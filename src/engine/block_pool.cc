@@ -53,6 +53,16 @@ std::optional<BlockId> BlockPool::find(const BlockKey& key) const {
   return found == blocks_by_key_.end() ? std::nullopt : std::optional(found->second);
 }
 
+void BlockPool::forget_all_keys() {
+  while (!blocks_by_key_.empty()) {
+    const BlockId block = blocks_by_key_.begin()->second;
+    forget_key(block);
+    if (is_live(block)) continue;
+    unlink_cached(block);
+    add_empty(block);
+  }
+}
+
 std::optional<int> BlockPool::unmapped_slab(int first) const {
   for (int slab = first; slab < max_slabs_; ++slab) {
     if (slab >= std::ssize(slabs_) || slabs_[slab].blocks.empty()) return slab;

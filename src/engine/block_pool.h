@@ -34,6 +34,7 @@ class BlockPool {
   // Makes a full block findable, unless another block has that key already.
   void publish(BlockId block, const BlockKey& key);
   std::optional<BlockId> find(const BlockKey& key) const;
+  void forget_all_keys();
 
   // The lowest slab from `first` on that is not mapped.
   std::optional<int> unmapped_slab(int first) const;

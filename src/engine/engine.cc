@@ -1,12 +1,15 @@
 #include "engine/engine.h"
 
-#include <chrono>
-#include <future>
+#include <unistd.h>
 
-#include "base/log.h"
+#include <array>
+#include <chrono>
+
+#include "base/stage_timer.h"
 #include "device/sampling_math.h"
 #include "engine/machine.h"
 #include "engine/model_text.h"
+#include "engine/neighbours/neighbours.h"
 #include "engine/step_loop.h"
 #include "plan/planner.h"
 #include "runner/weight_loader.h"
@@ -20,14 +23,9 @@ Config read_config(const ModelSource& source) {
 
 Fit fit_on(const Machine& machine, const Surroundings& around, const Model& model,
            const EngineOptions& options) {
-  return fit_model(
-      {options.model,
-       model,
-       *machine.sizing,
-       options.fit,
-       around,
-       {machine.device_limit.origin + machine.describe_holders(), machine.device_limit.flag},
-       {machine.host_limit.origin, machine.host_limit.flag}});
+  return fit_model({options.model, model, *machine.sizing, options.fit, around,
+                    [&] { return machine.device_limit_note(); },
+                    [&] { return machine.host_limit_note(); }});
 }
 
 void announce(const Plan& plan) {
@@ -41,28 +39,16 @@ void announce(const Plan& plan) {
   for (const std::string& warning : plan.warnings) log_warning("{}", warning);
 }
 
-// Logs how long each stage of start-up took.
-class StageTimer {
- public:
-  void finished(std::string_view stage) {
-    const auto now = std::chrono::steady_clock::now();
-    log_debug("{}: {:.3f} s", stage, std::chrono::duration<double>(now - start_).count());
-    start_ = now;
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
-
 }  // namespace
 
 struct Engine::Parts {
   Parts(Runtime& owner, EngineOptions engine_options)
       : runtime(owner),
         options(std::move(engine_options)),
-        device_claim(runtime.device_ledger().open_claim()),
         host_claim(runtime.host_ledger().open_claim()),
-        request_claim(runtime.host_ledger().open_claim()) {}
+        request_claim(runtime.host_ledger().open_claim()),
+        presence({[this] { return listing(); }, [this] { give_back_and_wait(); },
+                  options.on_stop_request}) {}
 
   int vocabulary_size() const { return model->spec().vocabulary_size; }
 
@@ -71,35 +57,67 @@ struct Engine::Parts {
     if (!fit.plan.fits) throw Error(ErrorKind::kDoesNotFit, fit.plan.refusal);
   }
 
-  void load_device_state(const Safetensors& checkpoint, StageTimer& timer) {
-    device = runtime.share_device();
-    timer.finished("opening the device");
-    make_plan();  // again, now that the context is measured
-    announce(fit.plan);
-    runtime.measure_program_around([&] {
-      runner = std::make_unique<Runner>(*device, *model, fit.budget.shape,
-                                        RunnerClaims{device_claim, host_claim});
-      timer.finished("mapping the weights");
-      runner->warm_up();
-    });
-    timer.finished("warming up");
-    runner->load(checkpoint, options.source.is_cancelled);
-    timer.finished("reading the weights");
+  // Plans, and only then fetches the rest.
+  std::unique_ptr<Safetensors> read_files() {
+    StageTimer timer;
+    const std::unique_ptr<ModelSource> source = ModelSource::open(options.model, options.source);
+    folder = source->folder();
+    const Config config = read_config(*source);
+    model = make_model(config);
+    make_plan();
+    timer.finished("planning");
+
+    source->fetch_text_files();
+    text = ModelText::load(folder, options, vocabulary_size(), host_claim);
+    timer.finished("reading the tokenizer");
+    source->fetch_weights();
+    auto checkpoint = std::make_unique<Safetensors>(folder);
+    const std::optional<TensorTie> tie = model->spec().tie;
+    if (tie && contradicts(*checkpoint, *tie)) {
+      log_warning(
+          "config.json sets {}, but the stored {} differs from {}, so it is used, as in "
+          "transformers",
+          tie->config_field, tie->tied_name, tie->used_name);
+      model = make_model(config.with_flag(tie->config_field, false));
+    }
+    check_checkpoint(model->spec(), *checkpoint);
+    return checkpoint;
   }
 
-  void claim_floors() {
-    const Budget& budget = fit.budget;
-    request_claim.set_cap(budget.request_cap_bytes);
-    // Foreign bytes beyond their allowance are charged already, and come on top of the floor.
-    const int64_t device_floor_bytes = budget.device_floor_bytes + runner->unplanned_bytes();
-    if (!device_claim.try_set_floor(device_floor_bytes) ||
-        !host_claim.try_set_floor(budget.host_floor_bytes) ||
-        !request_claim.try_set_floor(budget.request_floor_bytes)) {
+  void start(std::unique_ptr<Safetensors> checkpoint) {
+    const std::shared_ptr<Device> device = runtime.share_device();
+    make_plan();  // again, now that the context is measured
+    announce(fit.plan);
+    residency.emplace(runtime, *model, std::move(checkpoint), fit.budget, host_claim);
+    residency->wake(options.source.is_cancelled);
+    request_claim.set_cap(fit.budget.request_cap_bytes);
+    if (!host_claim.try_set_floor(fit.budget.host_floor_bytes) ||
+        !request_claim.try_set_floor(fit.budget.request_floor_bytes)) {
       fail(ErrorKind::kDoesNotFit,
-           "{} does not fit after all: drivers and libraries took more than was planned for them\n"
-           "  raise the limits a little, or lower --max-model-len from {}",
+           "{} does not fit after all: libraries took more of the host's memory than was planned\n"
+           "  raise the host's limit a little, or lower --max-model-len from {}",
            options.model, fit.plan.max_model_len);
     }
+    loop.emplace(runtime, *residency, options);
+    has_loop = true;
+  }
+
+  EngineState state() const { return has_loop ? loop->state() : EngineState::kLoading; }
+
+  EngineListing listing() const {
+    const Machine& machine = runtime.machine();
+    return {.pid = ::getpid(),
+            .model = options.model,
+            .url = options.url,
+            .state = std::string(engine_state_name(state())),
+            .device_id = machine.device_id(),
+            .device_bytes = machine.gpu ? runtime.device_ledger().report().charged_bytes : 0,
+            .host_bytes = runtime.host_ledger().report().charged_bytes};
+  }
+
+  void give_back_and_wait() {
+    // One that is waking has no cache, and is itself the one who asks.
+    if (state() != EngineState::kLoading) loop->give_back().wait_for(std::chrono::seconds(1));
   }
 
   int checked_max_tokens(const Request& request) const {
@@ -124,84 +142,40 @@ struct Engine::Parts {
     return wanted.value_or(static_cast<int>(context - prompt_tokens));
   }
 
-  // With the inbox's mutex held.
-  void check_room(const Inbox& inbox, int sequences) const {
-    if (inbox.closed_because) throw Error(*inbox.closed_because);
-    const int most = options.max_queued_sequences;
-    if (inbox.queued_sequences + sequences <= most) return;
-    if (sequences > most) {
-      fail(ErrorKind::kDoesNotFit, "n is {}, but the queue holds {} (--max-num-queued-reqs)",
-           sequences, most);
-    }
-    fail(ErrorKind::kOverloaded,
-         "the queue is full, with {} of {} sequences (--max-num-queued-reqs); try again shortly",
-         inbox.queued_sequences, most);
-  }
-
   Runtime& runtime;
   const EngineOptions options;
-  Claim device_claim;
   Claim host_claim;
   Claim request_claim;
+  std::filesystem::path folder;
   std::unique_ptr<Model> model;
   Fit fit;
   std::optional<ModelText> text;
   std::atomic<uint64_t> unseeded_requests = 0;
 
-  // All that is on the device. It ends in reverse: the loop, the runner, then the context.
-  std::shared_ptr<Device> device;
-  std::unique_ptr<Runner> runner;
-  std::unique_ptr<StepLoop> loop;
-  std::shared_ptr<const std::function<void()>> give_back;
+  // These end in reverse: first all who can reach the loop, then the loop, then the device's state.
+  std::optional<Residency> residency;
+  std::optional<StepLoop> loop;
+  std::atomic<bool> has_loop = false;
+  Tenancy tenancy;
+  Presence presence;
 };
+
+std::string_view engine_state_name(EngineState state) {
+  constexpr std::array<std::string_view, 6> kNames = {"loading", "busy",   "idle",
+                                                      "paused",  "asleep", "failed"};
+  return kNames[static_cast<size_t>(state)];
+}
 
 Engine::Engine(Runtime& runtime, EngineOptions options)
     : parts_(std::make_unique<Parts>(runtime, std::move(options))) {
-  Parts& parts = *parts_;
-  StageTimer timer;
-  const std::unique_ptr<ModelSource> source =
-      ModelSource::open(parts.options.model, parts.options.source);
-  const Config config = read_config(*source);
-  parts.model = make_model(config);
-  parts.make_plan();
-  timer.finished("planning");
-
-  source->fetch_text_files();
-  parts.text =
-      ModelText::load(source->folder(), parts.options, parts.vocabulary_size(), parts.host_claim);
-  timer.finished("reading the tokenizer");
-  source->fetch_weights();
-  const Safetensors checkpoint(source->folder());
-  if (const std::optional<TensorTie> tie = parts.model->spec().tie;
-      tie && contradicts(checkpoint, *tie)) {
-    log_warning(
-        "config.json sets {}, but the stored {} differs from {}, so it is used, as transformers "
-        "does",
-        tie->config_field, tie->tied_name, tie->used_name);
-    parts.model = make_model(config.with_flag(tie->config_field, false));
-  }
-  check_checkpoint(parts.model->spec(), checkpoint);
-  timer.finished("checking the weights");
-
-  const Machine& machine = runtime.machine();
+  std::unique_ptr<Safetensors> checkpoint = parts_->read_files();
   try {
-    parts.load_device_state(checkpoint, timer);
+    parts_->start(std::move(checkpoint));
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kUnavailable) throw;
-    throw Error(error.kind(), error.what() + machine.describe_holders());
+    throw Error(error.kind(), error.what() + runtime.describe_holders());
   }
-  parts.claim_floors();
-  parts.loop = std::make_unique<StepLoop>(
-      StepLoop::Dependencies{*parts.runner, parts.device_claim, machine.sizing->traits(),
-                             parts.options, [&machine] { return machine.describe_holders(); }});
-  // What is reserved never comes back, so requests must not count on it.
-  if (parts.options.reserve) {
-    PLIMSOLL_CHECK(parts.device_claim.try_set_floor(parts.device_claim.used_bytes()));
-  }
-  parts.give_back = std::make_shared<const std::function<void()>>([inbox = parts.loop->inbox()] {
-    inbox->post([&] { inbox->mail.asks_to_give_back = true; });
-  });
-  runtime.add_tenant(parts.give_back);
+  parts_->tenancy = runtime.add_tenant([&loop = *parts_->loop] { loop.give_back(); });
 }
 
 Engine::~Engine() = default;
@@ -229,13 +203,7 @@ Generation Engine::submit(Request request, std::function<void()> on_output) {
   auto job =
       std::make_shared<Job>(state, parts.text->tokenizer, parts.text->end_tokens, prepaid_tokens);
 
-  Inbox& inbox = *state->inbox;
-  inbox.post([&] {
-    parts.check_room(inbox, job->choice_count());
-    inbox.queued_sequences += job->choice_count();
-    state->first_id = std::exchange(inbox.next_id, inbox.next_id + job->choice_count());
-    inbox.mail.arrivals.push_back(std::move(job));
-  });
+  parts.loop->submit(std::move(job), *state);
   return Generation(std::move(state));
 }
 
@@ -291,6 +259,10 @@ const Tokenizer& Engine::tokenizer() const {
   return parts_->text->tokenizer;
 }
 
+const std::filesystem::path& Engine::model_folder() const {
+  return parts_->folder;
+}
+
 int Engine::vocabulary_size() const {
   return parts_->vocabulary_size();
 }
@@ -311,16 +283,30 @@ std::optional<std::string> Engine::health_problem() const {
   return parts_->loop->health_problem();
 }
 
+EngineState Engine::state() const {
+  return parts_->state();
+}
+
+std::future<void> Engine::sleep(Unfinished unfinished) {
+  return parts_->loop->sleep(unfinished);
+}
+
+std::future<void> Engine::pause(Unfinished unfinished) {
+  return parts_->loop->pause(unfinished);
+}
+
+std::future<void> Engine::wake_up() {
+  return parts_->loop->wake_up();
+}
+
+std::future<void> Engine::reset_prefix_cache() {
+  return parts_->loop->reset_prefix_cache();
+}
+
 HardwareLimits Engine::measure_hardware() {
-  auto task = std::make_shared<std::packaged_task<HardwareLimits()>>(
-      [this] { return parts_->runner->measure_limits(); });
-  std::future<HardwareLimits> limits = task->get_future();
-  Inbox& inbox = *parts_->loop->inbox();
-  inbox.post([&] {
-    parts_->check_room(inbox, 0);
-    inbox.mail.commands.emplace_back([task = std::move(task)] { (*task)(); });
-  });
-  return limits.get();
+  HardwareLimits limits;
+  parts_->loop->use_runner([&](Runner& runner) { limits = runner.measure_limits(); }).get();
+  return limits;
 }
 
 Plan plan_model(const RuntimeOptions& runtime, const EngineOptions& options,

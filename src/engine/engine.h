@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <future>
 #include <memory>
@@ -67,6 +68,7 @@ class Engine {
   void grow_request_charge(Reservation& charge, int64_t bytes, std::string_view what) const;
 
   const Tokenizer& tokenizer() const;
+  const std::filesystem::path& model_folder() const;
   int vocabulary_size() const;  // the model's rows, which can exceed the tokenizer's size
   // With the values of the model's generation_config.json.
   const SamplingParams& default_sampling() const;

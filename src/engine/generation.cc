@@ -29,8 +29,7 @@ Generation::~Generation() {
     on_output.swap(state_->on_output);
     if (state_->is_finished) return;
   }
-  Inbox& inbox = *state_->inbox;
-  inbox.post([&] { inbox.mail.cancellations.push_back(state_->first_id); });
+  state_->inbox->post([&] { return Inbox::Cancellation{state_->first_id}; });
 }
 
 const std::vector<TokenId>& Generation::prompt() const {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "base/error.h"
@@ -16,31 +17,29 @@ class Job;
 
 // How other threads reach the step loop. It is shared, since a Generation may outlive its engine.
 struct Inbox {
-  struct Mail {
-    std::vector<std::shared_ptr<Job>> arrivals;
-    std::vector<SequenceId> cancellations;  // the first id of each job
-    std::vector<std::function<void()>> commands;
-    bool asks_to_give_back = false;
-    bool asks_to_stop = false;
+  struct Cancellation {
+    SequenceId first_id = 0;
   };
+  using Command = std::function<void()>;
+  // One list, so that a request and a command are read in the order they were sent.
+  using Letter = std::variant<std::shared_ptr<Job>, Cancellation, Command>;
 
-  // `change` runs under the lock.
-  template <typename Change>
-  void post(Change&& change) {
-    {
-      const std::lock_guard lock(mutex);
-      change();
-      has_mail = true;
-    }
+  // `prepare` runs under the lock and returns the letter. Nothing is posted once it is closed.
+  template <typename Prepare>
+  void post(Prepare&& prepare) {
+    std::unique_lock lock(mutex);
+    letters.emplace_back(prepare());
+    if (closed_because) letters.clear();
+    lock.unlock();
     changed.notify_one();
   }
 
   std::mutex mutex;
   std::condition_variable changed;
-  Mail mail;
-  bool has_mail = false;
+  std::vector<Letter> letters;
   int queued_sequences = 0;
   SequenceId next_id = 0;
+  bool is_told_to_sleep = false;
   std::optional<Error> closed_because;
 };
 

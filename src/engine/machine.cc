@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/process.h"
 #include "base/thread_pool.h"
+#include "engine/neighbours/neighbours.h"
 #include "memory/host_memory.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -96,10 +97,13 @@ Machine survey(const RuntimeOptions& options, bool is_for_running,
     machine.gpu = choose_gpu(options.device, may_be_absent, machine.warnings);
   }
 
+  if (is_for_running) ask_neighbours_to_give_back(machine.device_id());
+
   std::optional<PoolLimit> host_limit;
   lower(host_limit, options.host_memory_limit_bytes, "--host-memory-limit");
   if (machine.gpu) {
     machine.sizing = make_gpu_sizing(machine.gpu->card());
+    machine.own_gpu_bytes = machine.gpu->process_bytes();
     machine.device_limit = settle(given_gpu_limit(options, machine.gpu->card()),
                                   free_limit(machine.gpu->free_bytes() - kGpuMarginBytes),
                                   is_for_running, machine.warnings);
@@ -114,19 +118,11 @@ Machine survey(const RuntimeOptions& options, bool is_for_running,
   }
 
   const HostProbe host;
-  const int64_t host_bytes = host.free_bytes() + host.process_bytes();
+  const int64_t host_bytes = host.free_bytes() + (options.is_embedded ? 0 : host.process_bytes());
   machine.host_limit = settle(host_limit, free_limit(host_bytes - host_bytes / kHostMarginDivisor),
                               is_for_running, machine.warnings);
   if (machine.sizing->traits().is_host) machine.device_limit = machine.host_limit;
   return machine;
-}
-
-std::string command_of(int pid) {
-  constexpr size_t kLongestCommand = 100;
-  std::string command = try_read_file(fmt::format("/proc/{}/cmdline", pid)).value_or("");
-  std::ranges::replace_if(command, [](unsigned char letter) { return letter < ' '; }, ' ');
-  command.resize(std::min(command.find_last_not_of(' ') + 1, kLongestCommand));
-  return command.empty() ? "(not visible from here)" : command;
 }
 
 }  // namespace
@@ -153,17 +149,48 @@ Surroundings Machine::surroundings(int vocabulary_size) const {
           .tokenizer_loading_bytes = Tokenizer::loading_bytes_bound(vocabulary_size)};
 }
 
-std::string Machine::describe_holders() const {
+std::string Machine::device_id() const {
+  return gpu ? gpu->card().bus_id : kCpuDeviceId;
+}
+
+LimitNote Machine::device_limit_note() const {
+  if (sizing->traits().is_host) return host_limit_note();
+  if (!gpu || !device_limit.flag.empty()) return {device_limit.origin, device_limit.flag};
+  std::string own;
+  if (own_gpu_bytes > 0) {
+    own = fmt::format(
+        "\n  {} is held by this process, for PyTorch or another engine: free that first",
+        format_byte_size(own_gpu_bytes));
+  }
+  return {device_limit.origin + own + describe_holders(*gpu)};
+}
+
+LimitNote Machine::host_limit_note() const {
+  if (!host_limit.flag.empty()) return {host_limit.origin, host_limit.flag};
+  return {host_limit.origin + describe_holders(HostProbe())};
+}
+
+int64_t Machine::device_free_bytes() const {
+  return gpu ? gpu->free_bytes() : HostProbe().free_bytes();
+}
+
+std::string describe_holders(const UsageProbe& pool) {
   constexpr size_t kMostHolders = 4;
-  std::vector<MemoryHolder> holders = gpu ? gpu->other_holders() : std::vector<MemoryHolder>();
+  constexpr int64_t kSmallestNamedBytes = 128 * kMiB;
+  std::vector<MemoryHolder> holders = pool.other_holders();
+  std::erase_if(holders,
+                [](const MemoryHolder& holder) { return holder.bytes < kSmallestNamedBytes; });
+  if (holders.empty()) return "";
   std::ranges::sort(holders, std::greater(), &MemoryHolder::bytes);
   holders.resize(std::min(holders.size(), kMostHolders));
   std::string lines;
   for (const MemoryHolder& holder : holders) {
     lines += fmt::format("\n  {} is held by pid {}: {}", format_byte_size(holder.bytes), holder.pid,
-                         command_of(holder.pid));
+                         describe_command(holder.pid));
   }
-  return lines;
+  return lines +
+         fmt::format("\n  stop {} with `kill PID`, or a Plimsoll server with `plimsoll stop`",
+                     holders.size() == 1 ? "that process" : "those that you can spare");
 }
 
 }  // namespace plimsoll

@@ -8,7 +8,7 @@
 #include "device/cpu/cpu_device.h"
 #include "device/gpu.h"
 #include "engine/runtime_options.h"
-#include "plan/budget.h"
+#include "plan/planner.h"
 
 namespace plimsoll {
 
@@ -25,10 +25,12 @@ struct Machine {
   std::unique_ptr<Sizing> sizing;
   PoolLimit device_limit;
   PoolLimit host_limit;
+  int64_t own_gpu_bytes = 0;  // what the process held before
   std::vector<std::string> assumptions;
   std::vector<std::string> warnings;
 
-  // A limit above what is free is lowered to that.
+  // First asks the user's other engines to drop their caches. A limit above what is then free is
+  // lowered to that.
   static Machine for_running(const RuntimeOptions& options);
   // Limits stand as they are given, and a GPU need not be present.
   static Machine for_planning(const RuntimeOptions& options,
@@ -38,8 +40,16 @@ struct Machine {
   Surroundings surroundings(int vocabulary_size) const;
   // The allowance for code, stacks, the heap's own waste and the device's libraries.
   int64_t program_bytes() const;
-  // One indented line for each other process that holds much of the GPU; possibly none.
-  std::string describe_holders() const;
+  // As EngineListing spells it.
+  std::string device_id() const;
+  int64_t device_free_bytes() const;
+  // These look for who holds memory, which takes a moment.
+  LimitNote device_limit_note() const;
+  LimitNote host_limit_note() const;
 };
+
+// An indented line for each other process that holds much of a pool, and one on what to do about
+// them; or nothing.
+std::string describe_holders(const UsageProbe& pool);
 
 }  // namespace plimsoll

@@ -1,7 +1,9 @@
 #include "engine/runtime.h"
 
 #include <algorithm>
+#include <list>
 #include <mutex>
+#include <utility>
 
 #include "base/log.h"
 #include "engine/machine.h"
@@ -31,7 +33,7 @@ struct Runtime::Parts {
         host_claim(host_ledger.open_claim()),
         device_claim(device_ledger.open_claim()),
         program_charge(host_claim.reserve(Account::kProgram, 0)),
-        measured_program_bytes(host_probe.process_bytes()),
+        measured_program_bytes(options.is_embedded ? 0 : host_probe.process_bytes()),
         workers(std::clamp(usable_core_count(), 2, kMostWorkers), kMostQueuedTasks) {
     charge_program();
   }
@@ -74,9 +76,10 @@ struct Runtime::Parts {
   int64_t measured_program_bytes;
   int64_t context_bytes = 0;
   std::weak_ptr<OpenDevice> device;
+  bool has_opened_device = false;
 
   std::mutex tenants_mutex;
-  std::vector<std::weak_ptr<const std::function<void()>>> tenants;
+  std::list<std::function<void()>> tenants;
   ThreadPool workers;
 };
 
@@ -84,7 +87,10 @@ Runtime::Runtime(const RuntimeOptions& options) : parts_(std::make_unique<Parts>
   for (const std::string& warning : parts_->machine.warnings) log_warning("{}", warning);
 }
 
-Runtime::~Runtime() = default;
+Runtime::~Runtime() {
+  parts_.reset();
+  trim_heap();
+}
 
 ThreadPool& Runtime::workers() {
   return parts_->workers;
@@ -102,13 +108,17 @@ std::vector<PoolReport> Runtime::pools() const {
 
 void Runtime::ask_to_give_back() {
   const std::lock_guard lock(parts_->tenants_mutex);
-  for (const auto& tenant : parts_->tenants) {
-    if (const auto give_back = tenant.lock()) (*give_back)();
-  }
+  for (const std::function<void()>& give_back : parts_->tenants) give_back();
 }
 
 const Machine& Runtime::machine() const {
   return parts_->machine;
+}
+
+std::string Runtime::describe_holders() const {
+  const Gpu* const gpu = parts_->machine.gpu.get();
+  return gpu != nullptr ? plimsoll::describe_holders(*gpu)
+                        : plimsoll::describe_holders(parts_->host_probe);
 }
 
 const Ledger& Runtime::device_ledger() const {
@@ -134,7 +144,10 @@ std::shared_ptr<Device> Runtime::share_device() {
   const std::lock_guard lock(parts_->mutex);
   std::shared_ptr<OpenDevice> open = parts_->device.lock();
   if (!open) {
-    measure_program_around([&] { open = parts_->open_device(); });
+    const auto open_device = [&] { open = parts_->open_device(); };
+    // A later context takes again what the first gave back.
+    std::exchange(parts_->has_opened_device, true) ? open_device()
+                                                   : measure_program_around(open_device);
     parts_->device = open;
   }
   return {open, open->device.get()};
@@ -144,15 +157,19 @@ void Runtime::measure_program_around(const std::function<void()>& call) {
   const std::lock_guard lock(parts_->mutex);
   const int64_t before_bytes = parts_->host_probe.process_bytes();
   call();
-  parts_->measured_program_bytes += parts_->host_probe.process_bytes() - before_bytes;
+  parts_->measured_program_bytes +=
+      std::max<int64_t>(parts_->host_probe.process_bytes() - before_bytes, 0);
   log_debug("the program takes {}", format_byte_size(parts_->measured_program_bytes));
   parts_->charge_program();
 }
 
-void Runtime::add_tenant(std::weak_ptr<const std::function<void()>> give_back) {
+Tenancy Runtime::add_tenant(std::function<void()> give_back) {
   const std::lock_guard lock(parts_->tenants_mutex);
-  std::erase_if(parts_->tenants, [](const auto& tenant) { return tenant.expired(); });
-  parts_->tenants.push_back(std::move(give_back));
+  const auto tenant = parts_->tenants.insert(parts_->tenants.end(), std::move(give_back));
+  return {&*tenant, [parts = parts_.get(), tenant](void*) {
+            const std::lock_guard leaving(parts->tenants_mutex);
+            parts->tenants.erase(tenant);
+          }};
 }
 
 }  // namespace plimsoll

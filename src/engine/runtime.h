@@ -23,6 +23,8 @@ struct PoolReport {
   std::optional<int64_t> highest_measured_bytes;  // VmHWM
 };
 
+using Tenancy = std::shared_ptr<void>;
+
 // Owns the ledgers, the device and the thread pool. Engines are its tenants, and end before it.
 class Runtime {
  public:
@@ -40,6 +42,8 @@ class Runtime {
 
   // For tenants.
   const Machine& machine() const;
+  // Lines that name who else holds the device's memory; possibly none.
+  std::string describe_holders() const;
   const Ledger& device_ledger() const;
   const Ledger& host_ledger() const;
   // The allowances for foreign bytes, or more where more has been measured.
@@ -48,8 +52,8 @@ class Runtime {
   std::shared_ptr<Device> share_device();
   // Runs a call in which the device's libraries may take host memory, and charges what they took.
   void measure_program_around(const std::function<void()>& call);
-  // `give_back` is called by ask_to_give_back() for as long as the tenant keeps the pointer.
-  void add_tenant(std::weak_ptr<const std::function<void()>> give_back);
+  // `give_back` is called by ask_to_give_back() for as long as the Tenancy lasts.
+  Tenancy add_tenant(std::function<void()> give_back);
 
  private:
   struct Parts;

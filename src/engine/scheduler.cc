@@ -76,9 +76,19 @@ const Step& Scheduler::next_step(const MemoryAllowance& allowance) {
 const Step& Scheduler::give_back() {
   clear_step();
   if (flights_.empty() || !flights_.back().shares.empty()) {
-    memory_.plan_giving_back(sequences_.empty() && flights_.empty(), step_.memory);
+    memory_.plan_giving_back(running_.empty() && flights_.empty(), step_.memory);
   }
   return step_;
+}
+
+const Step& Scheduler::suspend() {
+  PLIMSOLL_CHECK(flights_.empty());
+  while (!running_.empty()) preempt_youngest();
+  return give_back();
+}
+
+void Scheduler::forget_prefixes() {
+  for (int group = 0; group < cache_.group_count(); ++group) cache_.pool(group).forget_all_keys();
 }
 
 const Step& Scheduler::take_all(int64_t headroom_bytes) {

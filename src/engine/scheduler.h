@@ -34,6 +34,7 @@ class Scheduler {
   void add(SequenceSpec spec);
   // For a sequence that has finished or is cancelled. It has no further outcomes.
   void remove(SequenceId id);
+  void forget_prefixes();
 
   // Each returned Step is valid until the next of these calls. One that changes memory has no
   // work, and is answered with record_mapping(). One with work is launched, and later answered
@@ -42,6 +43,8 @@ class Scheduler {
   const Step& next_step(const MemoryAllowance& allowance);
   const Step& give_back();
   const Step& take_all(int64_t headroom_bytes);
+  // Sends every sequence back to waiting, and gives all memory back. No step may be in flight.
+  const Step& suspend();
 
   void record_mapping(const MappingReport& report);
   // For the oldest step in flight. The outcomes point into `results`.

@@ -1,8 +1,11 @@
+// The loop itself. Sleeping, pausing and the other commands are in step_loop_commands.cc.
+
 #include "engine/step_loop.h"
 
 #include <algorithm>
 
 #include "base/log.h"
+#include "engine/machine.h"
 #include "memory/host_memory.h"
 
 namespace plimsoll {
@@ -11,8 +14,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kRetryMappingAfter = 50ms;
-// Long enough for whoever asked for memory, a refused client say, to come back for it.
-constexpr auto kKeepClearAfterGivingBack = 3s;
+constexpr auto kShortageEndsAfter = 1s;
+constexpr auto kRetryWakingAfter = 250ms;
+constexpr auto kUntilNextLetter = 24h;
 
 std::chrono::steady_clock::duration from_seconds(double seconds) {
   constexpr double kLongestSeconds = 1e9;  // far from where the clock overflows
@@ -20,25 +24,50 @@ std::chrono::steady_clock::duration from_seconds(double seconds) {
       std::chrono::duration<double>(std::min(seconds, kLongestSeconds)));
 }
 
+Error asleep_error() {
+  return {ErrorKind::kUnavailable,
+          "the engine has been put to sleep; wake it with wake_up() or POST /wake_up"};
+}
+
 }  // namespace
 
-StepLoop::StepLoop(Dependencies dependencies)
-    : with_(std::move(dependencies)),
-      scheduler_(with_.runner.shape(), with_.options.enable_prefix_caching) {
-  if (with_.options.reserve) {
-    with_.runner.take_eagerly();
-    if (!change_memory(scheduler_.take_all(with_.device_claim.available_bytes()))) {
-      fail(ErrorKind::kUnavailable,
-           "--reserve cannot take the whole limit on {}{}\n  lower the limit", with_.traits.name,
-           with_.describe_holders());
-    }
-  }
+StepLoop::StepLoop(const Runtime& runtime, Residency& residency, const EngineOptions& options)
+    : runtime_(runtime),
+      traits_(runtime.machine().sizing->traits()),
+      residency_(residency),
+      options_(options),
+      scheduler_(residency.shape(), options.enable_prefix_caching),
+      jobs_(scheduler_, *inbox_) {
+  take_reserve();
   thread_ = std::thread([this] { run(); });
 }
 
 StepLoop::~StepLoop() {
-  inbox_->post([&] { inbox_->mail.asks_to_stop = true; });
+  is_stopping_ = true;
+  inbox_->post([] { return Inbox::Command([] {}); });
   thread_.join();
+}
+
+void StepLoop::submit(std::shared_ptr<Job> job, GenerationState& state) {
+  Inbox& inbox = *inbox_;
+  const int sequences = job->choice_count();
+  const int most = options_.max_queued_sequences;
+  if (sequences > most) {
+    fail(ErrorKind::kDoesNotFit, "n is {}, but the queue holds {} (--max-num-queued-reqs)",
+         sequences, most);
+  }
+  inbox.post([&] {
+    if (inbox.closed_because) throw Error(*inbox.closed_because);
+    if (inbox.is_told_to_sleep) throw asleep_error();
+    if (inbox.queued_sequences + sequences > most) {
+      fail(ErrorKind::kOverloaded,
+           "the queue is full, with {} of {} sequences (--max-num-queued-reqs); try again shortly",
+           inbox.queued_sequences, most);
+    }
+    inbox.queued_sequences += sequences;
+    state.first_id = std::exchange(inbox.next_id, inbox.next_id + sequences);
+    return std::move(job);
+  });
 }
 
 EngineStats StepLoop::stats() const {
@@ -50,170 +79,217 @@ std::optional<std::string> StepLoop::health_problem() const {
   if (const std::lock_guard lock(inbox_->mutex); inbox_->closed_because) {
     return inbox_->closed_because->what();
   }
-  if (!is_busy_) return std::nullopt;
-  const std::chrono::duration<double> silence = Clock::now() - last_sign_of_life_.load();
-  if (silence.count() < with_.options.stall_seconds) return std::nullopt;
+  const std::chrono::duration<double> elapsed = Clock::now() - step_start_.load();
+  if (elapsed.count() < options_.stall_seconds) return std::nullopt;
   return fmt::format("a step on {} has been running for {:.0f} s, longer than --stall-timeout",
-                     with_.traits.name, silence.count());
+                     traits_.name, elapsed.count());
 }
 
 void StepLoop::run() {
   try {
-    for (std::optional<Clock::time_point> wait_until; read_mail(wait_until);) {
+    for (WaitUntil wait_until; !is_stopping_; read_letters(wait_until)) {
       wait_until = advance();
-      publish_stats();
+      publish();
     }
     drain();
     close(Error(ErrorKind::kUnavailable, "the engine is shutting down"));
   } catch (const std::exception& error) {
     log_error("the engine has failed: {}", error.what());
+    state_ = EngineState::kFailed;
     close(Error(ErrorKind::kUnavailable,
                 fmt::format("the engine has failed and must be restarted: {}", error.what())));
+    residency_.sleep();  // a dead engine holds nothing
   }
 }
 
-bool StepLoop::read_mail(std::optional<Clock::time_point> wait_until) {
-  Inbox::Mail mail;
+void StepLoop::read_letters(WaitUntil wait_until) {
+  std::vector<Inbox::Letter> letters;
   {
     std::unique_lock lock(inbox_->mutex);
     if (wait_until) {
-      is_busy_ = false;
-      inbox_->changed.wait_until(lock, *wait_until, [&] { return inbox_->has_mail; });
+      inbox_->changed.wait_until(lock, *wait_until, [&] { return !inbox_->letters.empty(); });
     }
-    if (std::exchange(inbox_->has_mail, false)) mail = std::exchange(inbox_->mail, {});
+    letters.swap(inbox_->letters);
   }
-  last_sign_of_life_ = Clock::now();
-  is_busy_ = true;
-
-  for (std::shared_ptr<Job>& job : mail.arrivals) {
-    job->start(scheduler_);
-    counts_.prompt_tokens += job->prompt_tokens();
-    jobs_.emplace(job->first_id(), std::move(job));
-  }
-  for (const SequenceId first_id : mail.cancellations) {
-    if (const auto job = jobs_.find(first_id); job != jobs_.end()) {
-      job->second->fail(Error(ErrorKind::kUnavailable, "the request was cancelled"), &scheduler_);
-      forget(job);
+  // A command can fail the engine, and no request behind it may be lost with this list.
+  std::exception_ptr failure;
+  for (Inbox::Letter& letter : letters) {
+    if (auto* const job = std::get_if<std::shared_ptr<Job>>(&letter)) {
+      receive(std::move(*job));
+    } else if (const auto* const cancellation = std::get_if<Inbox::Cancellation>(&letter)) {
+      jobs_.fail(cancellation->first_id,
+                 Error(ErrorKind::kUnavailable, "the request was cancelled"));
+    } else if (!failure) {
+      try {
+        std::get<Inbox::Command>(letter)();
+      } catch (...) {
+        failure = std::current_exception();
+      }
     }
   }
-  for (const std::function<void()>& command : mail.commands) {
-    drain();
-    command();
-  }
-  if (mail.asks_to_give_back && !with_.options.reserve) {
-    change_memory(scheduler_.give_back());
-    no_reuse_until_ = Clock::now() + kKeepClearAfterGivingBack;
-  }
-  return !mail.asks_to_stop;
+  if (failure) std::rethrow_exception(failure);
 }
 
-std::optional<StepLoop::Clock::time_point> StepLoop::advance() {
-  const Clock::time_point now = Clock::now();
-  MemoryAllowance allowance{with_.device_claim.available_bytes(), now >= no_reuse_until_};
-  if (now < no_growth_until_)
-    allowance.headroom_bytes = std::min<int64_t>(allowance.headroom_bytes, 0);
-
-  const Step& step = scheduler_.next_step(allowance);
-  if (!step.memory.empty()) {
-    if (!change_memory(step)) no_growth_until_ = now + kRetryMappingAfter;
-    return std::nullopt;
-  }
-  if (step.has_work()) {
-    with_.runner.launch(step);
-    starved_since_.reset();
-    if (scheduler_.steps_in_flight() < with_.traits.steps_in_flight) return std::nullopt;
-  }
-  if (scheduler_.steps_in_flight() > 0) {
-    complete_step();
-    return std::nullopt;
-  }
-  return jobs_.empty() ? rest() : starve();
-}
-
-std::optional<StepLoop::Clock::time_point> StepLoop::rest() {
-  starved_since_.reset();
-  if (!last_work_) return Clock::now() + 1h;
-  const Clock::time_point due = *last_work_ + from_seconds(with_.options.idle_release_seconds);
-  if (Clock::now() < due) return due;
-  if (!with_.options.reserve) change_memory(scheduler_.give_back());
-  trim_heap();
-  last_work_.reset();
-  return std::nullopt;
-}
-
-// The plan guarantees the oldest request its memory, so someone else has taken it.
-StepLoop::Clock::time_point StepLoop::starve() {
-  const Clock::time_point now = Clock::now();
-  if (!starved_since_) starved_since_ = now;
-  if (now - *starved_since_ < from_seconds(with_.options.memory_wait_seconds)) {
-    return now + kRetryMappingAfter;
-  }
-  const std::string message = fmt::format(
-      "the request waited {} s for memory on {}, which has been taken since the engine started{}\n"
-      "  free that memory and try again, or start the engine with --reserve",
-      with_.options.memory_wait_seconds, with_.traits.name, with_.describe_holders());
-  log_warning("{}", message);
-  const auto job = std::prev(jobs_.upper_bound(*scheduler_.oldest()));
-  job->second->fail(Error(ErrorKind::kUnavailable, message), &scheduler_);
-  forget(job);
-  return now;
-}
-
-bool StepLoop::change_memory(const Step& step) {
-  // The ledger has been repaid for what requests freed, but the heap may still hold it.
-  if (with_.traits.is_host && !step.memory.map.empty()) trim_heap();
-  const MappingReport report = with_.runner.apply(step.memory);
-  scheduler_.record_mapping(report);
-  last_work_ = Clock::now();
-  return !report.was_refused;
-}
-
-void StepLoop::complete_step() {
-  with_.runner.wait(results_);
-  ++counts_.steps;
-  for (const Outcome& outcome : scheduler_.complete_step(results_)) {
-    auto job = jobs_.upper_bound(outcome.id);
-    // An earlier outcome of this step may have failed the whole job.
-    if (job == jobs_.begin()) continue;
-    --job;
-    if (outcome.id >= job->first + job->second->choice_count()) continue;
-    counts_.generated_tokens += outcome.sample != nullptr ? 1 : 0;
-    job->second->accept(outcome, scheduler_);
-    if (job->second->is_done()) forget(job);
-  }
-  last_work_ = Clock::now();
-}
-
-void StepLoop::drain() {
-  while (scheduler_.steps_in_flight() > 0) complete_step();
-}
-
-void StepLoop::forget(std::map<SequenceId, std::shared_ptr<Job>>::iterator job) {
-  const int sequences = job->second->choice_count();
-  jobs_.erase(job);
-  const std::lock_guard lock(inbox_->mutex);
-  inbox_->queued_sequences -= sequences;
+void StepLoop::receive(std::shared_ptr<Job> job) {
+  const SequenceId first_id = job->first_id();
+  counts_.prompt_tokens += job->prompt_tokens();
+  jobs_.hold(std::move(job));
+  if (order_ == Order::kRun) jobs_.start_held();
+  if (order_ == Order::kSleep) jobs_.fail(first_id, asleep_error());  // behind a failed wake_up()
 }
 
 void StepLoop::close(const Error& reason) {
-  Inbox::Mail mail;
+  std::vector<Inbox::Letter> letters;
   {
     const std::lock_guard lock(inbox_->mutex);
     inbox_->closed_because = reason;
-    mail = std::exchange(inbox_->mail, {});
+    letters.swap(inbox_->letters);
   }
-  for (const auto& [first_id, job] : jobs_) job->fail(reason, nullptr);
-  for (const std::shared_ptr<Job>& job : mail.arrivals) job->fail(reason, nullptr);
-  jobs_.clear();
+  for (Inbox::Letter& letter : letters) {
+    if (auto* const job = std::get_if<std::shared_ptr<Job>>(&letter)) jobs_.hold(std::move(*job));
+  }
+  jobs_.fail_all(reason);
+  halting_.reset();
 }
 
-void StepLoop::publish_stats() {
+void StepLoop::publish() {
+  if (!residency_.is_awake()) {
+    state_ = EngineState::kAsleep;
+  } else if (order_ == Order::kPause && !halting_) {
+    state_ = EngineState::kPaused;
+  } else {
+    state_ = jobs_.has_started_jobs() ? EngineState::kBusy : EngineState::kIdle;
+  }
   counts_.running_sequences = scheduler_.running_count();
   counts_.waiting_sequences = scheduler_.waiting_count();
   counts_.preemptions = scheduler_.preemptions();
   counts_.cached_prompt_tokens = scheduler_.cached_prompt_tokens();
   const std::lock_guard lock(inbox_->mutex);
   published_stats_ = counts_;
+  // Senders set this ahead of their commands, but a wake_up() can fail.
+  if (inbox_->letters.empty()) inbox_->is_told_to_sleep = order_ == Order::kSleep;
+}
+
+StepLoop::WaitUntil StepLoop::advance() {
+  if (halting_ && !jobs_.has_started_jobs()) finish_halting();
+  if (order_ != Order::kRun && !halting_) return Clock::now() + kUntilNextLetter;
+  if (!jobs_.has_started_jobs() && scheduler_.steps_in_flight() == 0) return rest();
+  if (!residency_.is_awake()) return wake_for_request();
+  step_start_ = Clock::now();
+  const WaitUntil wait_until = step();
+  step_start_ = Clock::time_point::max();
+  return wait_until;
+}
+
+StepLoop::WaitUntil StepLoop::step() {
+  const Clock::time_point now = Clock::now();
+  MemoryAllowance allowance{residency_.available_bytes(), now >= no_reuse_until_};
+  if (now < no_growth_until_) {
+    allowance.headroom_bytes = std::min<int64_t>(allowance.headroom_bytes, 0);
+  }
+  const Step& step = scheduler_.next_step(allowance);
+  if (!step.memory.empty()) {
+    if (change_memory(step).was_refused) no_growth_until_ = now + kRetryMappingAfter;
+    return std::nullopt;
+  }
+  if (step.has_work()) {
+    residency_.runner().launch(step);
+    // While mappings are refused, each request that is too large must not start the wait afresh.
+    if (now > no_growth_until_ + kShortageEndsAfter) starved_since_.reset();
+    if (scheduler_.steps_in_flight() < traits_.steps_in_flight) return std::nullopt;
+  }
+  if (scheduler_.steps_in_flight() > 0) {
+    complete_step();
+    return std::nullopt;
+  }
+  // The plan guarantees the oldest request its memory, so someone else has taken it.
+  return starve(fmt::format("memory on {} has been taken since the engine started", traits_.name),
+                kRetryMappingAfter);
+}
+
+StepLoop::WaitUntil StepLoop::rest() {
+  starved_since_.reset();
+  const Clock::time_point now = Clock::now();
+  Clock::time_point next = now + kUntilNextLetter;
+  if (!residency_.is_awake()) return next;
+  if (options_.sleep_after_seconds) {
+    const Clock::time_point due = last_work_ + from_seconds(*options_.sleep_after_seconds);
+    if (now >= due) {
+      fall_asleep();
+      log_info("Asleep after {} s without work. The next request wakes the model.",
+               *options_.sleep_after_seconds);
+      return next;
+    }
+    next = std::min(next, due);
+  }
+  if (has_caches_to_release_) {
+    const Clock::time_point due = last_work_ + from_seconds(options_.idle_release_seconds);
+    if (now < due) return std::min(next, due);
+    if (!options_.reserve) change_memory(scheduler_.give_back());
+    trim_heap();
+    has_caches_to_release_ = false;
+  }
+  return next;
+}
+
+StepLoop::WaitUntil StepLoop::wake_for_request() {
+  try {
+    wake();
+    return std::nullopt;
+  } catch (const Error& error) {
+    const bool may_pass =
+        error.kind() == ErrorKind::kUnavailable || error.kind() == ErrorKind::kDoesNotFit;
+    if (may_pass) return starve(error.what(), kRetryWakingAfter);
+    log_error("the engine cannot wake: {}", error.what());
+    jobs_.fail_all(Error(
+        ErrorKind::kUnavailable,
+        fmt::format("the engine cannot wake: {}{}", error.what(), runtime_.describe_holders())));
+    return std::nullopt;
+  }
+}
+
+// Fails, oldest first, the requests that have been without memory for as long as they may wait.
+StepLoop::WaitUntil StepLoop::starve(const std::string& cause, Clock::duration retry_after) {
+  const Clock::time_point now = Clock::now();
+  if (!starved_since_) {
+    starved_since_ = now;
+    has_logged_starving_ = false;
+  }
+  const SequenceId oldest = *scheduler_.oldest();
+  const Clock::time_point due = std::max(*starved_since_, jobs_.start_time(oldest)) +
+                                from_seconds(options_.memory_wait_seconds);
+  if (now < due) return now + retry_after;
+  const std::string message = fmt::format(
+      "the request has no memory to go on with, after {} s of shortage: {}{}\n"
+      "  try again once that memory is free; --reserve keeps it from being taken",
+      options_.memory_wait_seconds, cause, runtime_.describe_holders());
+  if (!std::exchange(has_logged_starving_, true)) log_warning("{}", message);
+  jobs_.fail(oldest, Error(ErrorKind::kUnavailable, message));
+  return std::nullopt;
+}
+
+MappingReport StepLoop::change_memory(const Step& step) {
+  // The ledger has been repaid for what requests freed, but the heap may still hold it.
+  if (traits_.is_host && !step.memory.map.empty()) trim_heap();
+  const MappingReport report = residency_.runner().apply(step.memory);
+  scheduler_.record_mapping(report);
+  has_caches_to_release_ = true;
+  return report;
+}
+
+void StepLoop::complete_step() {
+  residency_.runner().wait(results_);
+  ++counts_.steps;
+  for (const Outcome& outcome : scheduler_.complete_step(results_)) {
+    counts_.generated_tokens += outcome.sample != nullptr ? 1 : 0;
+    jobs_.accept(outcome);
+  }
+  last_work_ = Clock::now();
+  has_caches_to_release_ = true;
+}
+
+void StepLoop::drain() {
+  while (scheduler_.steps_in_flight() > 0) complete_step();
 }
 
 }  // namespace plimsoll

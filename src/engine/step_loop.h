@@ -2,67 +2,99 @@
 
 #include <atomic>
 #include <chrono>
-#include <map>
+#include <future>
 #include <memory>
 #include <thread>
 
+#include "engine/completion.h"
 #include "engine/engine.h"
-#include "engine/job.h"
-#include "runner/runner.h"
+#include "engine/job_table.h"
+#include "engine/residency.h"
 
 namespace plimsoll {
 
 // The thread that joins the scheduler to the runner and to the clock. While the device runs one
-// step, it prepares the next, and turns the last one's tokens into text.
+// step, it prepares the next, and turns the last one's tokens into text. Any thread may call the
+// public functions; Engine describes them.
 class StepLoop {
  public:
-  struct Dependencies {
-    Runner& runner;
-    const Claim& device_claim;
-    const DeviceTraits& traits;
-    const EngineOptions& options;
-    std::function<std::string()> describe_holders;
-  };
-
-  explicit StepLoop(Dependencies dependencies);
+  // The residency is awake, and from now on this loop's alone.
+  StepLoop(const Runtime& runtime, Residency& residency, const EngineOptions& options);
   // Fails what is unfinished, and joins.
   ~StepLoop();
 
   const std::shared_ptr<Inbox>& inbox() const { return inbox_; }
+  // Gives the job its ids. Throws if the engine cannot take it now.
+  void submit(std::shared_ptr<Job> job, GenerationState& state);
+
+  std::future<void> sleep(Unfinished unfinished);
+  std::future<void> pause(Unfinished unfinished);
+  std::future<void> wake_up();
+  std::future<void> reset_prefix_cache();
+  std::future<void> give_back();
+  // Runs `work` between two steps, with none in flight.
+  std::future<void> use_runner(std::function<void(Runner&)> work);
+
+  EngineState state() const { return state_; }
   EngineStats stats() const;
   std::optional<std::string> health_problem() const;
 
  private:
   using Clock = std::chrono::steady_clock;
+  // When to come back, if nothing can be done just now.
+  using WaitUntil = std::optional<Clock::time_point>;
+  // What the engine was told. One that fell asleep by itself is still kRun.
+  enum class Order { kRun, kPause, kSleep };
+
+  // `action` runs on the loop's thread. Its future succeeds when it returns, unless it has moved
+  // the completion elsewhere.
+  std::future<void> command(std::function<void(std::shared_ptr<Completion>&)> action,
+                            std::optional<bool> is_told_to_sleep = {});
 
   void run();
-  // False when asked to stop.
-  bool read_mail(std::optional<Clock::time_point> wait_until);
-  // Returns when to come back, if nothing can be done just now.
-  std::optional<Clock::time_point> advance();
-  std::optional<Clock::time_point> rest();
-  Clock::time_point starve();
-  bool change_memory(const Step& step);
+  void read_letters(WaitUntil wait_until);
+  void receive(std::shared_ptr<Job> job);
+  void close(const Error& reason);
+  void publish();
+
+  WaitUntil advance();
+  WaitUntil step();
+  WaitUntil rest();
+  WaitUntil wake_for_request();
+  WaitUntil starve(const std::string& cause, Clock::duration retry_after);
+  MappingReport change_memory(const Step& step);
   void complete_step();
   void drain();
-  void forget(std::map<SequenceId, std::shared_ptr<Job>>::iterator job);
-  void close(const Error& reason);
-  void publish_stats();
 
-  const Dependencies with_;
+  void halt(Order order, Unfinished unfinished, std::shared_ptr<Completion>& completion);
+  void finish_halting();
+  void resume();
+  void fall_asleep();
+  void wake();
+  void take_reserve();
+
+  const Runtime& runtime_;
+  const DeviceTraits& traits_;
+  Residency& residency_;
+  const EngineOptions& options_;
   const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   Scheduler scheduler_;
-  std::map<SequenceId, std::shared_ptr<Job>> jobs_;  // by first id
+  JobTable jobs_;
   std::vector<PickResult> results_;
   EngineStats counts_;
 
-  Clock::time_point no_growth_until_;  // after a refused mapping
-  Clock::time_point no_reuse_until_;   // after being asked to give back
+  Order order_ = Order::kRun;
+  std::shared_ptr<Completion> halting_;  // a sleep or a pause that waits for requests to finish
+  Clock::time_point no_growth_until_;    // after a refused mapping
+  Clock::time_point no_reuse_until_;     // after being asked to give back
   std::optional<Clock::time_point> starved_since_;
-  std::optional<Clock::time_point> last_work_;  // nothing once the caches have gone back
+  bool has_logged_starving_ = false;
+  Clock::time_point last_work_ = Clock::now();
+  bool has_caches_to_release_ = false;
 
-  std::atomic<Clock::time_point> last_sign_of_life_;
-  std::atomic<bool> is_busy_ = false;
+  std::atomic<bool> is_stopping_ = false;
+  std::atomic<EngineState> state_ = EngineState::kIdle;
+  std::atomic<Clock::time_point> step_start_ = Clock::time_point::max();
   EngineStats published_stats_;  // under the inbox's mutex
   std::thread thread_;
 };

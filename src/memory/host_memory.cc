@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -99,6 +100,21 @@ int64_t HostProbe::free_bytes() const {
     bytes = std::min(bytes, group_free_bytes(group).value_or(bytes));
   }
   return std::max<int64_t>(bytes, 0);
+}
+
+std::vector<MemoryHolder> HostProbe::other_holders() const {
+  std::vector<MemoryHolder> holders;
+  std::error_code failure;
+  for (std::filesystem::directory_iterator entry(root_ / "proc", failure), end;
+       !failure && entry != end; entry.increment(failure)) {
+    const auto pid = static_cast<int>(std::strtol(entry->path().filename().c_str(), nullptr, 10));
+    if (pid <= 0 || pid == ::getpid()) continue;
+    const std::filesystem::path status = entry->path() / "status";
+    const int64_t kib =
+        read_number(status, "RssAnon:").value_or(0) + read_number(status, "RssShmem:").value_or(0);
+    if (kib > 0) holders.push_back({pid, kib * kKiB});
+  }
+  return holders;
 }
 
 void configure_heap() {

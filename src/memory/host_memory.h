@@ -23,6 +23,8 @@ class HostProbe final : public UsageProbe {
   int64_t process_bytes() const override;
   // The machine's available memory, or less where a control group's limit is nearer.
   int64_t free_bytes() const override;
+  // By what they cannot simply drop: their anonymous and shared pages.
+  std::vector<MemoryHolder> other_holders() const override;
 
   // VmHWM.
   int64_t highest_process_bytes() const;

@@ -32,15 +32,12 @@ Needs needs_of(const AccountBytes& on_device, const AccountBytes& on_host, int64
   bytes_in(host, Account::kProgram) = around.program_bytes;
   bytes_in(host, Account::kTokenizer) = around.tokenizer_bytes;
   bytes_in(host, Account::kRequests) = request_bytes;
+  // Not only at the start: waking reads the weights again, while requests wait.
+  bytes_in(host, Account::kStaging) += loader_staging_bytes(traits);
   if (traits.is_host) std::ranges::transform(host, device, host.begin(), std::plus());
 
-  // Start-up reads the tokenizer, then streams the weights in, before anything serves.
-  const int64_t loading_bytes = total_bytes(host) - request_bytes -
-                                bytes_in(host, Account::kKvCache) -
-                                bytes_in(host, Account::kScratch) + loader_staging_bytes(traits);
-  const PoolBytes host_pool{host,
-                            std::max({total_bytes(host), loading_bytes,
-                                      around.program_bytes + around.tokenizer_loading_bytes})};
+  const PoolBytes host_pool{
+      host, std::max(total_bytes(host), around.program_bytes + around.tokenizer_loading_bytes)};
   if (traits.is_host) return {host_pool, host_pool};
   return {{device, std::max(total_bytes(device), traits.context_opening_bytes)}, host_pool};
 }
@@ -68,6 +65,7 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
   Budget budget{.shape = footprint.shape,
                 .device_floor_bytes = total_bytes(footprint.device),
                 .host_floor_bytes = total_bytes(footprint.host) + around.tokenizer_bytes +
+                                    loader_staging_bytes(traits) +
                                     reply_growth_bytes(footprint.max_model_len),
                 .request_floor_bytes = least_bytes + promised_bytes,
                 .request_cap_bytes = least_bytes + request_spare_bytes};

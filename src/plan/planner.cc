@@ -192,7 +192,7 @@ class Planner {
       parts += fmt::format("{}{} {}", parts.empty() ? "" : ", ", account_name(line.account),
                            format_byte_size(line.floor_bytes));
     }
-    const LimitNote& note = is_device ? request_.device_limit : request_.host_limit;
+    const LimitNote note = is_device ? request_.device_limit() : request_.host_limit();
     std::string remedy =
         note.flag.empty()
             ? fmt::format("free another {}", format_byte_size(pool.floor_bytes - pool.limit_bytes))

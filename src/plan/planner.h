@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "plan/budget.h"
@@ -18,8 +19,9 @@ struct PlanRequest {
   const Sizing& sizing;
   FitOptions options;
   Surroundings around;
-  LimitNote device_limit;
-  LimitNote host_limit;
+  // Asked only for a refusal.
+  std::function<LimitNote()> device_limit = [] { return LimitNote(); };
+  std::function<LimitNote()> host_limit = device_limit;
 };
 
 struct Fit {

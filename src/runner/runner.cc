@@ -129,7 +129,8 @@ MappingReport Runner::apply(const MemoryChange& change) {
     if (result != MapResult::kMapped) break;
     if (takes_eagerly_) touch_pages(cache_.memory(change.map[mapped_slabs]));
   }
-  return {scratch_tiers_, mapped_slabs, result != MapResult::kMapped, result == MapResult::kOverLimit};
+  return {scratch_tiers_, mapped_slabs, result != MapResult::kMapped,
+          result == MapResult::kOverLimit};
 }
 
 void Runner::launch(const Step& step) {

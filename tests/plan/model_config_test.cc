@@ -20,7 +20,8 @@ TEST(ModelConfig, ErrorsNameTheField) {
       {R"("num_key_value_heads": 3)", "num_key_value_heads is 3"},
       {R"("rope_theta": 0)", "rope_theta must be"},
       {R"("rms_norm_eps": -1)", "rms_norm_eps must be"},
-      {R"("num_attention_heads": 131072, "num_key_value_heads": 131072, "head_dim": 128)", "num_attention_heads is 131072"},
+      {R"("num_attention_heads": 131072, "num_key_value_heads": 131072, "head_dim": 128)",
+       "num_attention_heads is 131072"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor must be 1"},
       {R"("rope_scaling": {"type": "dynamic", "factor": 2})", "rope_scaling.type is 'dynamic'"},
       {R"("rope_parameters": {"rope_type": "linear"})", "rope_parameters.factor is missing"},
@@ -36,7 +37,8 @@ TEST(ModelConfig, ErrorsNameTheField) {
 TEST(ModelConfig, AnAbsentWindowIsTheDefaultAndANullOneIsNone) {
   const auto window_of = [](std::string_view field) {
     const Config config = tiny_config(fmt::format(
-        R"("rope_theta": 1e4, "model_type": "mistral", "max_position_embeddings": 32768{})", field));
+        R"("rope_theta": 1e4, "model_type": "mistral", "max_position_embeddings": 32768{})",
+        field));
     return make_model(config)->spec().caches.at(0).shape.window_tokens;
   };
   EXPECT_EQ(window_of(""), 4096);

@@ -30,18 +30,15 @@ int capability_of(CUdevice device) {
 
 GpuCard card_of(CUdevice device) {
   std::array<char, 256> name{};
+  std::array<char, 32> bus_id{};
   size_t total_bytes = 0;
+  check(cuDeviceGetPCIBusId(bus_id.data(), bus_id.size(), device), "describing itself");
   check(cuDeviceGetName(name.data(), name.size(), device), "describing itself");
   check(cuDeviceTotalMem(&total_bytes, device), "describing itself");
   return {name.data(), static_cast<int64_t>(total_bytes),
           attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-          attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)};
-}
-
-std::string pci_bus_id_of(CUdevice device) {
-  std::array<char, 32> id{};
-  check(cuDeviceGetPCIBusId(id.data(), id.size(), device), "describing itself");
-  return id.data();
+          attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+          canonical_bus_id(bus_id.data())};
 }
 
 // Code for X.Y runs on X.Y and later minor versions; with the suffix "a", on X.Y alone.
@@ -58,8 +55,9 @@ bool has_kernels_for(int capability) {
 
 class CudaGpu final : public Gpu {
  public:
-  explicit CudaGpu(CUdevice device)
-      : device_(device), card_(card_of(device)), nvml_(Nvml::open(pci_bus_id_of(device))) {}
+  explicit CudaGpu(CUdevice device) : device_(device), card_(card_of(device)), nvml_(Nvml::open()) {
+    if (nvml_ && !nvml_->free_bytes(card_.bus_id)) nvml_.reset();
+  }
 
   const GpuCard& card() const override { return card_; }
 
@@ -73,7 +71,7 @@ class CudaGpu final : public Gpu {
   }
 
   int64_t free_bytes() const override {
-    if (const std::optional<int64_t> bytes = nvml_ ? nvml_->free_bytes() : std::nullopt)
+    if (const std::optional<int64_t> bytes = nvml_ ? nvml_->free_bytes(card_.bus_id) : std::nullopt)
       return *bytes;
     const std::lock_guard lock(mutex_);
     const std::shared_ptr<Context> context = context_.lock();
@@ -111,12 +109,12 @@ class CudaGpu final : public Gpu {
 
  private:
   std::vector<MemoryHolder> holders() const {
-    return nvml_ ? nvml_->holders() : std::vector<MemoryHolder>();
+    return nvml_ ? nvml_->holders(card_.bus_id) : std::vector<MemoryHolder>();
   }
 
   const CUdevice device_;
   const GpuCard card_;
-  const std::unique_ptr<Nvml> nvml_;
+  std::unique_ptr<Nvml> nvml_;
   mutable std::recursive_mutex mutex_;
   std::weak_ptr<Context> context_;
   int64_t free_without_us_bytes_ = 0;
@@ -170,5 +168,13 @@ void plimsoll_find_gpu(plimsoll::GpuSearch* search) {
     *search = plimsoll::gpu::search_for_gpu();
   } catch (const plimsoll::Error& error) {
     *search = {.hardware_is_present = true, .problem = error.what()};
+  }
+}
+
+void plimsoll_survey_gpus(plimsoll::GpuSurvey* survey) {
+  if (const auto nvml = plimsoll::gpu::Nvml::open()) {
+    survey->gpus = nvml->survey();
+  } else {
+    survey->problem = "the driver's libnvidia-ml.so.1 is missing or does not start; see nvidia-smi";
   }
 }

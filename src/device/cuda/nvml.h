@@ -10,16 +10,21 @@
 
 namespace plimsoll::gpu {
 
-// One GPU as nvidia-smi sees it. The library is loaded at run time, since not every system has it.
+// "00000000:1B:00.0" and "0000:1b:00.0" both become the second.
+std::string canonical_bus_id(std::string id);
+
+// The GPUs as nvidia-smi sees them. The library is loaded at run time, since not every system has
+// it.
 class Nvml {
  public:
-  // Null without the library, or if it does not know the card.
-  static std::unique_ptr<Nvml> open(const std::string& pci_bus_id);
+  // Null without the library.
+  static std::unique_ptr<Nvml> open();
   ~Nvml();
 
-  std::optional<int64_t> free_bytes() const;
-  // In a container, the pids may be those of the host, or missing.
-  std::vector<MemoryHolder> holders() const;
+  // Those that it can describe. In a container, the holders' pids may be the host's, or missing.
+  std::vector<GpuUsage> survey() const;
+  std::optional<int64_t> free_bytes(const std::string& bus_id) const;
+  std::vector<MemoryHolder> holders(const std::string& bus_id) const;
 
  private:
   struct Library;

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <chrono>
+#include <string_view>
+
+#include "base/log.h"
+
+namespace plimsoll {
+
+// Logs, for debugging, how long each stage of a longer task took.
+class StageTimer {
+ public:
+  void finished(std::string_view stage) {
+    const auto now = std::chrono::steady_clock::now();
+    log_debug("{}: {:.3f} s", stage, std::chrono::duration<double>(now - start_).count());
+    start_ = now;
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace plimsoll

@@ -1,0 +1,55 @@
+#include "engine/job_table.h"
+
+namespace plimsoll {
+
+void JobTable::hold(std::shared_ptr<Job> job) {
+  const SequenceId first_id = job->first_id();
+  entries_.emplace(first_id, Entry{std::move(job)});
+  ++held_count_;
+}
+
+void JobTable::start_held() {
+  for (auto entry = entries_.rbegin(); held_count_ > 0; ++entry, --held_count_) {
+    entry->second.job->start(scheduler_);
+    entry->second.start_time = Clock::now();
+  }
+}
+
+void JobTable::accept(const Outcome& outcome) {
+  const auto entry = find(outcome.id);
+  if (entry == entries_.end()) return;  // an earlier outcome of this step failed the whole job
+  entry->second.job->accept(outcome, scheduler_);
+  if (entry->second.job->is_done()) erase(entry);
+}
+
+JobTable::Clock::time_point JobTable::start_time(SequenceId id) {
+  return *find(id)->second.start_time;
+}
+
+void JobTable::fail(SequenceId id, const Error& error) {
+  const auto entry = find(id);
+  if (entry == entries_.end()) return;
+  entry->second.job->fail(error, entry->second.start_time ? &scheduler_ : nullptr);
+  erase(entry);
+}
+
+void JobTable::fail_all(const Error& error) {
+  while (!entries_.empty()) fail(entries_.begin()->first, error);
+}
+
+JobTable::Entries::iterator JobTable::find(SequenceId id) {
+  auto entry = entries_.upper_bound(id);
+  if (entry == entries_.begin()) return entries_.end();
+  --entry;
+  return id < entry->first + entry->second.job->choice_count() ? entry : entries_.end();
+}
+
+void JobTable::erase(Entries::iterator entry) {
+  const int sequences = entry->second.job->choice_count();
+  if (!entry->second.start_time) --held_count_;
+  entries_.erase(entry);
+  const std::lock_guard lock(inbox_.mutex);
+  inbox_.queued_sequences -= sequences;
+}
+
+}  // namespace plimsoll

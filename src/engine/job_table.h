@@ -1,0 +1,47 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <memory>
+
+#include "engine/job.h"
+
+namespace plimsoll {
+
+// The unfinished jobs of a step loop. It keeps the scheduler and the inbox's count in step with
+// them.
+class JobTable {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  JobTable(Scheduler& scheduler, Inbox& inbox) : scheduler_(scheduler), inbox_(inbox) {}
+
+  // A job is held until start_held().
+  void hold(std::shared_ptr<Job> job);
+  void start_held();
+  bool has_started_jobs() const { return entries_.size() > held_count_; }
+
+  void accept(const Outcome& outcome);
+  // When the job of that sequence was started.
+  Clock::time_point start_time(SequenceId id);
+  // Ends the job of that sequence, if it is still there.
+  void fail(SequenceId id, const Error& error);
+  void fail_all(const Error& error);
+
+ private:
+  struct Entry {
+    std::shared_ptr<Job> job;
+    std::optional<Clock::time_point> start_time;
+  };
+  using Entries = std::map<SequenceId, Entry>;  // by first id, so the held ones come last
+
+  Entries::iterator find(SequenceId id);
+  void erase(Entries::iterator entry);
+
+  Scheduler& scheduler_;
+  Inbox& inbox_;
+  Entries entries_;
+  size_t held_count_ = 0;
+};
+
+}  // namespace plimsoll

@@ -1,0 +1,80 @@
+#include "engine/residency.h"
+
+#include "base/stage_timer.h"
+#include "engine/machine.h"
+#include "engine/neighbours/neighbours.h"
+#include "memory/host_memory.h"
+
+namespace plimsoll {
+
+Residency::Residency(Runtime& runtime, const Model& model, std::unique_ptr<Safetensors> checkpoint,
+                     Budget budget, const Claim& host_claim)
+    : runtime_(runtime),
+      model_(model),
+      checkpoint_(std::move(checkpoint)),
+      budget_(std::move(budget)),
+      host_claim_(host_claim),
+      claim_(runtime.device_ledger().open_claim()) {}
+
+void Residency::wake(const std::function<bool()>& is_cancelled) {
+  try {
+    // The first start has asked and planned already.
+    if (has_woken_before_) {
+      ask_neighbours_to_give_back(runtime_.machine().device_id());
+      check_floor_is_free();
+    }
+    build(is_cancelled);
+    has_woken_before_ = true;
+  } catch (...) {
+    sleep();
+    throw;
+  }
+}
+
+void Residency::sleep() {
+  runner_.reset();
+  device_.reset();
+  PLIMSOLL_CHECK(claim_.try_set_floor(0));
+  trim_heap();
+}
+
+void Residency::keep_what_is_mapped() {
+  PLIMSOLL_CHECK(claim_.try_set_floor(claim_.used_bytes()));
+}
+
+void Residency::check_floor_is_free() const {
+  const Machine& machine = runtime_.machine();
+  const DeviceTraits& traits = machine.sizing->traits();
+  const int64_t needed_bytes =
+      std::max(budget_.device_floor_bytes + traits.context_bytes, traits.context_opening_bytes);
+  const int64_t free_bytes = machine.device_free_bytes();
+  if (free_bytes >= needed_bytes) return;
+  fail(ErrorKind::kUnavailable, "waking needs {} on {}, but only {} is free",
+       format_byte_size(needed_bytes), traits.name, format_byte_size(free_bytes));
+}
+
+void Residency::build(const std::function<bool()>& is_cancelled) {
+  StageTimer timer;
+  device_ = runtime_.share_device();
+  timer.finished("opening the device");
+  const auto start_runner = [&] {
+    runner_ = std::make_unique<Runner>(*device_, model_, budget_.shape,
+                                       RunnerClaims{claim_, host_claim_});
+    runner_->warm_up();
+  };
+  // Libraries load once. What they take again after a sleep is what they gave back for it.
+  has_woken_before_ ? start_runner() : runtime_.measure_program_around(start_runner);
+  timer.finished("warming up");
+  runner_->load(*checkpoint_, is_cancelled);
+  timer.finished("reading the weights");
+
+  // Foreign bytes beyond their allowance are charged already, and come on top of the floor.
+  if (!claim_.try_set_floor(budget_.device_floor_bytes + runner_->unplanned_bytes())) {
+    fail(ErrorKind::kDoesNotFit,
+         "the model does not fit after all: the driver took {} more than was planned for it\n"
+         "  raise --memory-limit by that much, or lower --max-model-len",
+         format_byte_size(runner_->unplanned_bytes()));
+  }
+}
+
+}  // namespace plimsoll

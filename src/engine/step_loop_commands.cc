@@ -1,0 +1,141 @@
+// What other threads can tell the step loop to do, and how it sleeps and wakes.
+
+#include "engine/step_loop.h"
+#include "memory/host_memory.h"
+
+namespace plimsoll {
+namespace {
+
+// Long enough for whoever asked, a starting engine or a refused client, to come for the memory.
+constexpr std::chrono::seconds kKeepClearAfterGivingBack{10};
+
+}  // namespace
+
+std::future<void> StepLoop::command(std::function<void(std::shared_ptr<Completion>&)> action,
+                                    std::optional<bool> is_told_to_sleep) {
+  auto completion = std::make_shared<Completion>();
+  std::future<void> future = completion->future();
+  inbox_->post([&] {
+    if (inbox_->closed_because) completion->fail(*inbox_->closed_because);
+    inbox_->is_told_to_sleep = is_told_to_sleep.value_or(inbox_->is_told_to_sleep);
+    return Inbox::Command(
+        [this, action = std::move(action), completion = std::move(completion)]() mutable {
+          action(completion);
+          publish();  // so that whoever waited sees the new state
+          if (completion) completion->succeed();
+        });
+  });
+  return future;
+}
+
+std::future<void> StepLoop::sleep(Unfinished unfinished) {
+  return command([=, this](auto& completion) { halt(Order::kSleep, unfinished, completion); },
+                 true);
+}
+
+std::future<void> StepLoop::pause(Unfinished unfinished) {
+  return command([=, this](auto& completion) { halt(Order::kPause, unfinished, completion); });
+}
+
+std::future<void> StepLoop::wake_up() {
+  return command(
+      [this](auto& completion) {
+        try {
+          resume();
+        } catch (const Error& error) {
+          publish();
+          completion->fail(
+              Error(ErrorKind::kUnavailable, error.what() + runtime_.describe_holders()));
+        }
+      },
+      false);
+}
+
+std::future<void> StepLoop::reset_prefix_cache() {
+  return command([this](auto&) {
+    drain();
+    scheduler_.forget_prefixes();
+  });
+}
+
+std::future<void> StepLoop::give_back() {
+  return command([this](auto&) {
+    if (!residency_.is_awake() || options_.reserve) return;
+    change_memory(scheduler_.give_back());
+    trim_heap();
+    no_reuse_until_ = Clock::now() + kKeepClearAfterGivingBack;
+  });
+}
+
+std::future<void> StepLoop::use_runner(std::function<void(Runner&)> work) {
+  return command([this, work = std::move(work)](auto& completion) {
+    drain();
+    try {
+      if (!residency_.is_awake()) fail(ErrorKind::kUnavailable, "the engine is asleep");
+      work(residency_.runner());
+    } catch (const Error& error) {
+      completion->fail(error);
+    }
+  });
+}
+
+void StepLoop::halt(Order order, Unfinished unfinished, std::shared_ptr<Completion>& completion) {
+  if (halting_) halting_->fail(Error(ErrorKind::kUnavailable, "a later sleep or pause took over"));
+  halting_ = std::move(completion);
+  order_ = std::max(order_, order);  // pausing does not wake
+  if (unfinished == Unfinished::kAbort) {
+    jobs_.fail_all(Error(ErrorKind::kUnavailable,
+                         order == Order::kSleep
+                             ? "the request was aborted, because the engine was put to sleep"
+                             : "the request was aborted, because the engine was paused"));
+  }
+  if (unfinished != Unfinished::kWait) finish_halting();
+}
+
+void StepLoop::finish_halting() {
+  drain();
+  if (order_ == Order::kSleep && residency_.is_awake()) fall_asleep();
+  const std::shared_ptr<Completion> completion = std::move(halting_);
+  publish();
+  completion->succeed();
+}
+
+void StepLoop::resume() {
+  if (halting_) halting_->fail(Error(ErrorKind::kUnavailable, "a wake_up() came first"));
+  halting_.reset();
+  if (!residency_.is_awake()) wake();
+  order_ = Order::kRun;
+  starved_since_.reset();
+  last_work_ = Clock::now();
+  jobs_.start_held();
+}
+
+void StepLoop::fall_asleep() {
+  change_memory(scheduler_.suspend());
+  residency_.sleep();
+}
+
+void StepLoop::wake() {
+  state_ = EngineState::kLoading;
+  residency_.wake([this] { return is_stopping_.load(); });
+  try {
+    take_reserve();
+  } catch (const Error&) {
+    fall_asleep();
+    throw;
+  }
+  last_work_ = Clock::now();
+}
+
+void StepLoop::take_reserve() {
+  if (!options_.reserve) return;
+  residency_.runner().take_eagerly();
+  const MappingReport report = change_memory(scheduler_.take_all(residency_.available_bytes()));
+  if (report.was_refused && !report.was_over_limit) {
+    fail(ErrorKind::kUnavailable, "--reserve cannot take the whole limit on {}; lower the limit",
+         traits_.name);
+  }
+  residency_.keep_what_is_mapped();  // it never comes back, so requests must not count on it
+}
+
+}  // namespace plimsoll
