@@ -102,6 +102,9 @@ void add_memory_flags(CLI::App& command, RuntimeOptions& runtime, EngineOptions&
   flags.toggle("--reserve", "Take the planned peak at the start, and keep it", engine.reserve);
   flags.seconds("--idle-release", "Give caches and scratch back after this long without work",
                 engine.idle_release_seconds, 0);
+  flags.value("--sleep-after", "SECONDS",
+              "Give everything back after this long without work (default: never)",
+              [&](Text text) { engine.sleep_after_seconds = parse_number(text, 0, kMostSeconds); });
   flags.seconds("--memory-wait", "How long to wait for memory that another process holds",
                 engine.memory_wait_seconds, 0);
 }
@@ -160,7 +163,6 @@ void refuse_missing_features(CLI::App& command) {
                  [=](Text) { fail_input("this version does not have it: {}", instead); });
   };
   refuse("-q,--quantization", "weights stay at 16 bits, and `plimsoll plan` shows what they need");
-  refuse("--sleep-after", "--idle-release gives back all but the weights");
 }
 
 void add_model_flags(CLI::App& command, ModelOptions& options) {
@@ -198,6 +200,8 @@ CLI::App& add_serve(CLI::App& app, ServeOptions& options) {
   flags.size("--max-body-size",
              fmt::format("Largest request (default: {})", format_byte_size(server.max_body_bytes)),
              server.max_body_bytes, kKiB, kGiB);
+  flags.seconds("--shutdown-timeout", "How long open requests may go on once it is told to stop",
+                options.shutdown_timeout_seconds, 0);
   add_model_flags(command, options.model);
   return command;
 }
@@ -253,6 +257,26 @@ CLI::App& add_bench(CLI::App& app, BenchOptions& options) {
   return command;
 }
 
+CLI::App& add_ps(CLI::App& app, PsOptions& options) {
+  CLI::App& command = *app.add_subcommand("ps", "List your engines, and who else holds each GPU");
+  Flags(command, "Listing").toggle("--json", "Print JSON", options.json);
+  return command;
+}
+
+CLI::App& add_stop(CLI::App& app, StopOptions& options) {
+  CLI::App& command =
+      *app.add_subcommand("stop", "Let a server finish its open requests, then end it");
+  command
+      .add_option_function<std::string>(
+          "MODEL|PORT", [&](Text text) { options.target = text; },
+          "Which server (default: your only one)")
+      ->type_name("");
+  Flags flags(command, "Stopping");
+  flags.toggle("--all", "Stop every server of yours, or every one of MODEL", options.all);
+  flags.seconds("--timeout", "How long to wait for the process to end", options.timeout_seconds, 0);
+  return command;
+}
+
 // --max_model_len means --max-model-len, as in vLLM.
 void spell_flags_with_dashes(std::vector<std::string>& arguments) {
   for (std::string& argument : arguments) {
@@ -276,10 +300,14 @@ std::optional<Command> parse_command_line(std::vector<std::string> arguments) {
   RunOptions run;
   PlanOptions plan;
   BenchOptions bench;
+  PsOptions ps;
+  StopOptions stop;
   const CLI::App& serve_command = add_serve(app, serve);
   const CLI::App& run_command = add_run(app, run);
   const CLI::App& plan_command = add_plan(app, plan);
   const CLI::App& bench_command = add_bench(app, bench);
+  const CLI::App& ps_command = add_ps(app, ps);
+  const CLI::App& stop_command = add_stop(app, stop);
   app.footer(
       "Examples:\n"
       "  plimsoll run HuggingFaceTB/SmolLM2-135M-Instruct\n"
@@ -304,6 +332,8 @@ std::optional<Command> parse_command_line(std::vector<std::string> arguments) {
   if (run_command.parsed()) return run;
   if (plan_command.parsed()) return plan;
   if (bench_command.parsed()) return bench;
+  if (ps_command.parsed()) return ps;
+  if (stop_command.parsed()) return stop;
   fmt::print("{}", app.help());
   return std::nullopt;
 }

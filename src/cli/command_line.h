@@ -9,7 +9,8 @@
 
 namespace plimsoll {
 
-using Command = std::variant<ServeOptions, RunOptions, PlanOptions, BenchOptions>;
+using Command =
+    std::variant<ServeOptions, RunOptions, PlanOptions, BenchOptions, PsOptions, StopOptions>;
 
 // `arguments` are those after the program's name. Nothing is returned once help or the version
 // has been printed. Throws an Error that names the flag for anything wrong.

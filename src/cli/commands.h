@@ -9,5 +9,7 @@ int execute(ServeOptions options);
 int execute(RunOptions options);
 int execute(PlanOptions options);
 int execute(BenchOptions options);
+int execute(PsOptions options);
+int execute(const StopOptions& options);
 
 }  // namespace plimsoll

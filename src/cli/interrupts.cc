@@ -30,6 +30,11 @@ Interrupts::~Interrupts() {
   listener_.join();
 }
 
+void Interrupts::request_stop() {
+  int none = 0;
+  if (signal_.compare_exchange_strong(none, SIGTERM)) signal_.notify_all();
+}
+
 bool Interrupts::dismiss_ctrl_c() {
   int expected = SIGINT;
   return signal_.compare_exchange_strong(expected, 0);

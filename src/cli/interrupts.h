@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <csignal>
 #include <thread>
 
 namespace plimsoll {
@@ -14,6 +15,9 @@ class Interrupts {
 
   bool pending() const { return signal_ != 0; }
   void wait() const { signal_.wait(0); }
+  bool is_ctrl_c() const { return signal_ == SIGINT; }
+  // Acts as SIGTERM does. Any thread may call it.
+  void request_stop();
   // Forgets a pending Ctrl+C, and says whether there was one. SIGTERM stays pending.
   bool dismiss_ctrl_c();
   // As a shell reports a process that the pending signal has ended.

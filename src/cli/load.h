@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "cli/interrupts.h"
@@ -10,9 +11,13 @@ namespace plimsoll {
 // Null if a request to stop ended the download or the loading.
 inline std::unique_ptr<Engine> load_unless_interrupted(Runtime& runtime, EngineOptions options,
                                                        const Interrupts& interrupts) {
-  options.source.is_cancelled = [&interrupts] { return interrupts.pending(); };
+  // Waking loads again, and must succeed for the open requests of a server that is draining.
+  const auto is_starting = std::make_shared<std::atomic<bool>>(true);
+  options.source.is_cancelled = [=, &interrupts] { return *is_starting && interrupts.pending(); };
   try {
-    return std::make_unique<Engine>(runtime, std::move(options));
+    auto engine = std::make_unique<Engine>(runtime, std::move(options));
+    *is_starting = false;
+    return engine;
   } catch (const Error&) {
     if (interrupts.pending()) return nullptr;
     throw;

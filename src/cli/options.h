@@ -21,6 +21,7 @@ struct ServeOptions {
   ModelOptions model;
   ServerOptions server;
   std::vector<std::string> served_names;  // by default, MODEL as it was typed
+  double shutdown_timeout_seconds = 30;
 };
 
 struct RunOptions {
@@ -45,6 +46,16 @@ struct BenchOptions {
   std::optional<int> output_tokens;
   std::optional<int> prefill_tokens;
   bool json = false;
+};
+
+struct PsOptions {
+  bool json = false;
+};
+
+struct StopOptions {
+  std::optional<std::string> target;  // a model or a port
+  bool all = false;
+  double timeout_seconds = 60;
 };
 
 }  // namespace plimsoll

@@ -48,6 +48,7 @@ class Chat {
   Chat(Engine& engine, const RunOptions& options, const Interrupts& interrupts)
       : engine_(engine), options_(options), interrupts_(interrupts) {
     clear();
+    if (options_.system) warn_of_dropped_characters(*options_.system, "the system message");
   }
 
   void clear() {
@@ -61,6 +62,7 @@ class Chat {
     messages.push_back(message("user", question));
     Request request{.prompt = encode_forgetting_oldest(messages),
                     .sampling = engine_.default_sampling()};
+    warn_of_dropped_characters(question, "the message");
     const int room_tokens = context_tokens() - static_cast<int>(request.prompt.size());
     const bool flag_binds = options_.max_tokens && *options_.max_tokens <= room_tokens;
     request.sampling.max_tokens = flag_binds ? options_.max_tokens : std::nullopt;
@@ -84,6 +86,16 @@ class Chat {
   }
 
   int context_tokens() const { return engine_.plan().max_model_len; }
+
+  void warn_of_dropped_characters(const std::string& text, std::string_view what) const {
+    const Reservation charge =
+        engine_.charge_request(Tokenizer::encoding_bytes_bound(std::ssize(text)), what);
+    int64_t dropped = 0;
+    engine_.tokenizer().encode(text, false, &dropped);
+    if (dropped == 0) return;
+    log_warning("this model has no token for {} of the characters in {}, so they are left out",
+                dropped, what);
+  }
 
   // Drops the oldest exchanges until a fair answer has room.
   std::vector<TokenId> encode_forgetting_oldest(Json& messages) const {

@@ -1,12 +1,15 @@
 #include <unistd.h>
 
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <thread>
 
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/listing.h"
 #include "cli/load.h"
 
 namespace plimsoll {
@@ -21,17 +24,53 @@ bool is_loopback(const std::string& host) {
   return host == "localhost" || host == "::1" || host.starts_with("127.");
 }
 
-void announce(const std::string& name, const std::string& url) {
+std::unique_ptr<Server> take_port(const ServerOptions& options) {
+  try {
+    return std::make_unique<Server>(options);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kUnavailable) throw;
+    for (const Neighbour& neighbour : list_neighbours()) {
+      if (port_of(neighbour.listing) != options.port) continue;
+      fail(ErrorKind::kUnavailable,
+           "port {0} is in use by your own server of {1} (pid {2}, {3})\n"
+           "  call it at {4}, end it with `plimsoll stop {0}`, or choose another --port",
+           options.port, neighbour.listing.model, neighbour.listing.pid, neighbour.listing.state,
+           neighbour.listing.url);
+    }
+    throw;
+  }
+}
+
+void announce(const std::string& name, const Server& server) {
   const std::string text = fmt::format(
       "Serving {0} at {1}\n"
+      "It keeps running, and keeps the model loaded, until you stop it. From another terminal:\n"
+      "  curl {1}/v1/chat/completions -H 'Content-Type: application/json' \\\n"
+      "    -d '{{\"messages\": [{{\"role\": \"user\", \"content\": \"Hello\"}}]}}'\n"
       "  OpenAI clients: base_url=\"{1}/v1\", with any API key\n"
-      "  Try: curl {1}/v1/chat/completions -H 'Content-Type: application/json' \\\n"
-      "         -d '{{\"messages\": [{{\"role\": \"user\", \"content\": \"Hello\"}}]}}'\n"
-      "  Memory: curl {1}/memory\n"
-      "  Press Ctrl+C to stop.\n",
-      name, url);
+      "  Python: llm = plimsoll.LLM.connect(\"{1}\")\n"
+      "  Memory: `plimsoll ps` shows it, and `curl -X POST {1}/sleep` gives it back\n"
+      "To stop it, press Ctrl+C here or run `plimsoll stop {2}`.\n",
+      name, server.url(), server.port());
   std::fputs(text.c_str(), stdout);
   std::fflush(stdout);
+}
+
+void drain(Server& server, double timeout_seconds) {
+  using Clock = std::chrono::steady_clock;
+  server.start_draining();
+  if (const int count = server.open_request_count(); count > 0) {
+    log_info("Draining: waiting up to {} s for open requests ({}); Ctrl+C ends them at once",
+             timeout_seconds, count);
+  }
+  const auto deadline = Clock::now() + std::chrono::duration<double>(timeout_seconds);
+  while (server.open_request_count() > 0 && Clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  if (const int count = server.open_request_count(); count > 0) {
+    log_warning("the requests still open after --shutdown-timeout {} end with an error ({})",
+                timeout_seconds, count);
+  }
 }
 
 }  // namespace
@@ -40,21 +79,24 @@ int execute(ServeOptions options) {
   std::signal(SIGPIPE, SIG_IGN);  // a log reader that leaves must not take the server with it
   if (options.served_names.empty()) options.served_names = {options.model.engine.model};
 
-  const Interrupts interrupts;
+  Interrupts interrupts;
   // The server is created first, to take the port, and declared last, to end first.
   std::unique_ptr<Runtime> runtime;
   std::unique_ptr<Engine> engine;
-  Server server(options.server);
+  const std::unique_ptr<Server> server = take_port(options.server);
+  options.model.engine.url = server->url();
+  options.model.engine.on_stop_request = [&interrupts] { interrupts.request_stop(); };
   runtime = std::make_unique<Runtime>(options.model.runtime);
   engine = load_unless_interrupted(*runtime, std::move(options.model.engine), interrupts);
 
   if (!interrupts.pending()) {
-    server.start(*runtime, *engine, options.served_names);
+    server->start(*runtime, *engine, options.served_names);
     if (is_loopback(options.server.host) && is_in_container()) {
       log_warning("this is a container: a published port reaches it only with --host 0.0.0.0");
     }
-    announce(options.served_names[0], server.url());
+    announce(options.served_names[0], *server);
     interrupts.wait();
+    if (!interrupts.is_ctrl_c()) drain(*server, options.shutdown_timeout_seconds);
   }
   log_info("Stopping");
   return 0;

@@ -29,6 +29,8 @@ int status_of(ErrorKind kind) {
 
 std::string_view type_of(int status) {
   switch (status) {
+    case 403:
+      return "PermissionDeniedError";
     case 404:
       return "NotFoundError";
     case 429:

@@ -207,6 +207,12 @@ ApiRequest parse_api_request(Api api, std::string_view body, const SamplingParam
   refuse_unsupported(fields);
 
   ApiRequest request{.model = fields.string("model"), .sampling = defaults, .reply = {.api = api}};
+  if (api == Api::kDetokenize) {
+    request.prompts.emplace_back(to_token_ids(fields.require("tokens"), "tokens", vocabulary_size));
+    request.sampling.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(false);
+    fields.list_unread(request.reply.ignored_fields);
+    return request;
+  }
   const bool is_chat =
       api == Api::kChat || (api == Api::kTokenize && fields.find("messages") != nullptr);
   if (is_chat) {

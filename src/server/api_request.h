@@ -15,7 +15,7 @@ namespace plimsoll {
 // Prompts times n.
 inline constexpr int kMaxChoices = 4096;
 
-enum class Api { kChat, kCompletions, kTokenize };
+enum class Api { kChat, kCompletions, kTokenize, kDetokenize };
 
 struct Chat {
   std::shared_ptr<const Json> messages;  // each with a role, and with content that is a string
@@ -41,7 +41,8 @@ struct ReplyOptions {
   bool return_token_strs = false;
   std::optional<int> logprobs;
   std::optional<int> prompt_logprobs;
-  std::string ignored_fields;  // a header's value
+  std::string ignored_fields;      // a header's value
+  int64_t dropped_characters = 0;  // by the tokenizer
 };
 
 struct ApiRequest {

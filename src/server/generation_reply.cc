@@ -57,13 +57,25 @@ bool GenerationReply::collect(PromptRun& run) {
   return !news.choices.empty();
 }
 
-std::optional<http::ReplyHead> GenerationReply::head() {
-  if (!options_.stream) {
-    for (PromptRun& run : runs_) collect(run);
-    if (!failure_ && unfinished_count_ > 0) return std::nullopt;
+PromptRun* GenerationReply::find_news() {
+  for (size_t count = 0; count < runs_.size() && !failure_; ++count) {
+    PromptRun& run = runs_[next_run_++ % runs_.size()];
+    if (collect(run)) return &run;
   }
+  return nullptr;
+}
+
+// A stream's head waits for the first output, so that a failure before it gets its own status.
+std::optional<http::ReplyHead> GenerationReply::head() {
+  if (options_.stream) {
+    first_news_ = find_news();
+  } else {
+    for (PromptRun& run : runs_) collect(run);
+  }
+  if (first_news_ == nullptr && !failure_ && unfinished_count_ > 0) return std::nullopt;
   head_was_failure_ = failure_.has_value();
   if (!failure_) return success_head(options_);
+  first_news_ = nullptr;
   runs_.clear();
   return failure_->head();
 }
@@ -74,11 +86,8 @@ void GenerationReply::interrupt(const Error& reason) {
 
 std::optional<Writing> GenerationReply::next_writing() {
   if (options_.stream) {
-    // In turn, so that no prompt's events wait for another's.
-    for (size_t count = 0; count < runs_.size() && !failure_; ++count) {
-      PromptRun& run = runs_[next_run_++ % runs_.size()];
-      if (collect(run)) return writer_.write_events(run);
-    }
+    PromptRun* run = first_news_ != nullptr ? std::exchange(first_news_, nullptr) : find_news();
+    if (run != nullptr) return writer_.write_events(*run);
     if (!failure_ && unfinished_count_ > 0) return std::nullopt;
   }
   end();

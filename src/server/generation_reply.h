@@ -30,12 +30,15 @@ class GenerationReply final : public WrittenReply {
   std::optional<Writing> next_writing() override;
   // Whether a choice has news.
   bool collect(PromptRun& run);
+  // The next run with news, in turn, so that no prompt's events wait for another's.
+  PromptRun* find_news();
 
   const ReplyOptions options_;
   std::vector<PromptRun> runs_;
   CompletionWriter writer_;
   size_t unfinished_count_;
   size_t next_run_ = 0;
+  PromptRun* first_news_ = nullptr;  // collected for the head, and not written yet
   std::optional<ApiError> failure_;
   bool head_was_failure_ = false;
 };

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/byte_size.h"
+#include "base/log.h"
 #include "server/generation_reply.h"
 #include "server/json_shape.h"
 #include "server/request_memory.h"
@@ -52,6 +53,16 @@ class Preparation {
                                            take_reply_charge(), buffer_bytes);
   }
 
+  std::unique_ptr<http::Reply> detokenize() && {
+    const int64_t buffer_bytes = WrittenReply::bytes_bound(0, 0);
+    hold_for_reply(buffer_bytes);
+    std::string text = decode(std::get<std::vector<TokenId>>(request_.prompts.front()),
+                              request_.sampling.skip_special_tokens);
+    ReplyOptions options = std::move(request_.reply);
+    return std::make_unique<DetokenizeReply>(std::move(text), std::move(options),
+                                             take_reply_charge(), buffer_bytes);
+  }
+
   std::unique_ptr<http::Reply> generate(const http::Waker& wake) && {
     validate(request_.sampling, engine_.vocabulary_size());
     const int shown_tokens =
@@ -60,7 +71,7 @@ class Preparation {
     const int64_t run_bytes = sizeof(PromptRun) + request_.sampling.n * sizeof(ChoiceProgress);
     hold_for_reply(buffer_bytes + std::ssize(request_.prompts) * run_bytes);
 
-    Submission submission{.options = request_.reply};
+    Submission submission;
     if (const Chat* chat = std::get_if<Chat>(&request_.prompts.front())) {
       submission.role = chat->reply_role;
     }
@@ -75,6 +86,7 @@ class Preparation {
              is_crowded ? "; fewer prompts in one request may fit" : "");
       }
     }
+    submission.options = request_.reply;
     return std::make_unique<GenerationReply>(std::move(submission), engine_.tokenizer(),
                                              model_.names.front(), take_reply_charge(),
                                              buffer_bytes);
@@ -125,14 +137,16 @@ class Preparation {
   std::vector<TokenId> encode(Prompt& prompt) {
     const int64_t bytes_before = memory_.bytes();
     std::vector<TokenId> tokens;
+    int64_t dropped_characters = 0;
     if (auto* ids = std::get_if<std::vector<TokenId>>(&prompt)) {
       tokens = std::move(*ids);
     } else if (const auto* text = std::get_if<std::string>(&prompt)) {
       memory_.add(Tokenizer::encoding_bytes_bound(std::ssize(*text)), "tokenizing the prompt");
-      tokens = engine_.tokenizer().encode(*text, request_.add_special_tokens);
+      tokens = engine_.tokenizer().encode(*text, request_.add_special_tokens, &dropped_characters);
     } else {
-      tokens = encode_chat(std::get<Chat>(prompt));
+      tokens = encode_chat(std::get<Chat>(prompt), dropped_characters);
     }
+    if (dropped_characters > 0) report_dropped(dropped_characters);
     const int64_t excess_bytes = memory_.bytes() - bytes_before - token_vector_bytes(tokens);
     if (excess_bytes >= 0) {
       memory_.release(excess_bytes);
@@ -142,7 +156,16 @@ class Preparation {
     return tokens;
   }
 
-  std::vector<TokenId> encode_chat(const Chat& chat) {
+  void report_dropped(int64_t characters) {
+    request_.reply.dropped_characters += characters;
+    if (model_.has_warned_of_dropping.exchange(true)) return;
+    log_warning(
+        "this model has no token for {} of a prompt's characters, so they were left out; from "
+        "now on only the response header X-Plimsoll-Dropped-Characters says so",
+        characters);
+  }
+
+  std::vector<TokenId> encode_chat(const Chat& chat, int64_t& dropped_characters) {
     const ChatRenderOptions options{.add_generation_prompt = chat.add_generation_prompt,
                                     .continue_final_message = chat.continue_final_message,
                                     .variables = chat.variables.get(),
@@ -150,7 +173,7 @@ class Preparation {
     memory_.add(options.max_memory_bytes, "rendering the messages");
     const std::vector<TextSpan> spans = engine_.render_chat(*chat.messages, options);
     memory_.add(Tokenizer::encoding_bytes_bound(text_bytes(spans)), "tokenizing the chat");
-    return engine_.tokenizer().encode(spans, request_.add_special_tokens);
+    return engine_.tokenizer().encode(spans, request_.add_special_tokens, &dropped_characters);
   }
 
   std::string take_echo_text(Prompt& prompt, const std::vector<TokenId>& tokens) {
@@ -162,10 +185,14 @@ class Preparation {
       hold_for_reply(std::ssize(chat->echo_text));
       return std::string(chat->echo_text);
     }
+    return decode(tokens, false);
+  }
+
+  std::string decode(const std::vector<TokenId>& tokens, bool skip_special_tokens) {
     int64_t bytes = 0;
     for (const TokenId token : tokens) bytes += std::ssize(engine_.tokenizer().token_bytes(token));
     hold_for_reply(9 * bytes);  // a broken byte becomes three, in a string that doubles
-    return engine_.tokenizer().decode(tokens, false);
+    return engine_.tokenizer().decode(tokens, skip_special_tokens);
   }
 
   PromptRun submit(int index, const http::Waker& wake) {
@@ -208,6 +235,7 @@ std::unique_ptr<http::Reply> answer_model_request(Api api, const ServedModel& mo
   Preparation preparation(model, std::move(request.body_charge));
   preparation.parse(api, std::move(request.body));
   if (api == Api::kTokenize) return std::move(preparation).tokenize();
+  if (api == Api::kDetokenize) return std::move(preparation).detokenize();
   return std::move(preparation).generate(wake);
 }
 

@@ -2,6 +2,7 @@
 
 // The routes that parse a body, render and tokenize. They run on a worker.
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
@@ -15,6 +16,7 @@ namespace plimsoll {
 struct ServedModel {
   Engine& engine;
   std::vector<std::string> names;  // replies carry the first
+  mutable std::atomic<bool> has_warned_of_dropping = false;
 };
 
 // Throws what the client should be told.

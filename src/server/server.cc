@@ -5,8 +5,11 @@
 #include <utility>
 
 #include "server/api_error.h"
+#include "server/control_routes.h"
 #include "server/http/http_server.h"
+#include "server/local_caller.h"
 #include "server/model_routes.h"
+#include "server/open_requests.h"
 #include "server/status_routes.h"
 #include "server/worker_queue.h"
 
@@ -21,18 +24,28 @@ ReplyPointer json_reply(std::string body) {
 
 class Router final : public http::Handler {
  public:
-  Router(Runtime& runtime, Engine& engine, std::vector<std::string> model_names)
-      : model_{engine, std::move(model_names)}, workers_(runtime.workers()) {
+  Router(Runtime& runtime, Engine& engine, std::vector<std::string> model_names, std::string host)
+      : model_{engine, std::move(model_names)},
+        host_(std::move(host)),
+        workers_(runtime.workers()) {
     add_on_worker("/v1/chat/completions", Api::kChat);
     add_on_worker("/v1/completions", Api::kCompletions);
     add_on_worker("/tokenize", Api::kTokenize);
+    add_on_worker("/detokenize", Api::kDetokenize);
+    add_control("/sleep", answer_sleep);
+    add_control("/wake_up", answer_wake_up);
+    add_control("/reset_prefix_cache", answer_reset_prefix_cache);
+    add_report("/is_sleeping", [&engine] {
+      return json_reply(fmt::format(R"({{"is_sleeping":{}}})", is_sleeping(engine)));
+    });
     add_report("/v1/models", [this, created = std::time(nullptr)] {
       return json_reply(models_json(model_.names, model_.engine.plan(), created));
     });
     add_report("/memory", [&runtime, &engine] {
-      return json_reply(memory_json(runtime.pools(), engine.stats()));
+      return json_reply(memory_json(runtime.pools(), engine.state(), engine.stats()));
     });
-    add_report("/health", [&engine] {
+    add_report("/health", [this, &engine] {
+      open_requests_.check_not_draining();
       const std::optional<std::string> problem = engine.health_problem();
       return problem ? ApiError(503, *problem).reply() : http::whole_reply({}, "");
     });
@@ -44,7 +57,9 @@ class Router final : public http::Handler {
       if (route == routes_.end()) return refuse_path(request.path);
       const std::string method = request.method == "HEAD" ? "GET" : request.method;
       if (method != route->method) return refuse_method(*route);
-      return route->answer(std::move(request), std::move(wake));
+      if (method == "GET") return route->answer(std::move(request), std::move(wake));
+      return open_requests_.admit(
+          [&] { return route->answer(std::move(request), std::move(wake)); });
     } catch (const std::exception& error) {
       return ApiError::from(error).reply();
     }
@@ -53,6 +68,20 @@ class Router final : public http::Handler {
   ReplyPointer refuse(std::string_view /*path*/, const http::Refusal& refusal) override {
     return ApiError(refusal.status(), refusal.what()).reply();
   }
+
+  void start_draining() {
+    open_requests_.start_draining();
+    // Nobody can wake it any more, and what it holds back is to finish too.
+    Engine& engine = model_.engine;
+    const EngineStats stats = engine.stats();
+    const bool has_sequences = stats.running_sequences + stats.waiting_sequences > 0;
+    const EngineState state = engine.state();
+    if (state == EngineState::kPaused || (state == EngineState::kAsleep && has_sequences)) {
+      engine.wake_up();
+    }
+  }
+
+  int open_request_count() const { return open_requests_.count(); }
 
  private:
   struct Route {
@@ -67,6 +96,13 @@ class Router final : public http::Handler {
     };
     routes_.push_back({"POST", std::move(path), [this, make_reply](auto request, auto wake) {
                          return workers_.answer(std::move(request), std::move(wake), make_reply);
+                       }});
+  }
+
+  void add_control(std::string path, ReplyPointer (*control)(Engine&, const http::Request&)) {
+    routes_.push_back({"POST", std::move(path), [this, control](const auto& request, const auto&) {
+                         require_local_caller(request, host_);
+                         return control(model_.engine, request);
                        }});
   }
 
@@ -92,6 +128,8 @@ class Router final : public http::Handler {
   }
 
   const ServedModel model_;
+  const std::string host_;
+  OpenRequests open_requests_;
   WorkerQueue workers_;
   std::vector<Route> routes_;
 };
@@ -118,15 +156,27 @@ Server::~Server() = default;
 std::string Server::url() const {
   const std::string& host = parts_->host;
   const bool is_ipv6 = host.find(':') != std::string::npos;
-  return fmt::format("http://{}:{}", is_ipv6 ? "[" + host + "]" : host, parts_->http.port());
+  return fmt::format("http://{}:{}", is_ipv6 ? "[" + host + "]" : host, port());
+}
+
+int Server::port() const {
+  return parts_->http.port();
 }
 
 void Server::start(Runtime& runtime, Engine& engine, std::vector<std::string> model_names) {
   PLIMSOLL_CHECK(!parts_->router && !model_names.empty());
-  Router& router = parts_->router.emplace(runtime, engine, std::move(model_names));
+  Router& router = parts_->router.emplace(runtime, engine, std::move(model_names), parts_->host);
   parts_->http.start(router, [&engine](int64_t bytes, std::string_view what) {
     return engine.charge_request(bytes, what);
   });
+}
+
+void Server::start_draining() {
+  if (parts_->router) parts_->router->start_draining();
+}
+
+int Server::open_request_count() const {
+  return parts_->router ? parts_->router->open_request_count() : 0;
 }
 
 }  // namespace plimsoll

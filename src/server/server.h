@@ -26,10 +26,16 @@ class Server {
 
   // "http://127.0.0.1:8000", with the port that was really taken.
   std::string url() const;
+  int port() const;
 
   // Starts answering, on its own threads. The runtime and the engine must outlive the Server.
   // The first of `model_names` is the one that replies carry.
   void start(Runtime& runtime, Engine& engine, std::vector<std::string> model_names);
+
+  // From now on new work gets 503, and /health fails. Open requests go on.
+  void start_draining();
+  // Those that are accepted, and not yet answered in full.
+  int open_request_count() const;
 
  private:
   struct Parts;

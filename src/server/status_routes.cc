@@ -46,12 +46,15 @@ std::string models_json(std::span<const std::string> names, const Plan& plan, in
   return fmt::format(R"({{"object":"list","data":{}}})", json_array(names, card_json));
 }
 
-std::string memory_json(std::span<const PoolReport> pools, const EngineStats& stats) {
+std::string memory_json(std::span<const PoolReport> pools, EngineState state,
+                        const EngineStats& stats) {
   return fmt::format(
-      R"({{"pools":{},"engine":{{"running_sequences":{},"waiting_sequences":{},"steps":{},)"
+      R"({{"pools":{},"engine":{{"state":"{}","running_sequences":{},"waiting_sequences":{},)"
+      R"("steps":{},)"
       R"("prompt_tokens":{},"cached_prompt_tokens":{},"generated_tokens":{},"preemptions":{}}}}})",
-      json_array(pools, pool_json), stats.running_sequences, stats.waiting_sequences, stats.steps,
-      stats.prompt_tokens, stats.cached_prompt_tokens, stats.generated_tokens, stats.preemptions);
+      json_array(pools, pool_json), engine_state_name(state), stats.running_sequences,
+      stats.waiting_sequences, stats.steps, stats.prompt_tokens, stats.cached_prompt_tokens,
+      stats.generated_tokens, stats.preemptions);
 }
 
 }  // namespace plimsoll

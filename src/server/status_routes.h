@@ -14,6 +14,7 @@ namespace plimsoll {
 std::string models_json(std::span<const std::string> names, const Plan& plan, int64_t created);
 
 // GET /memory.
-std::string memory_json(std::span<const PoolReport> pools, const EngineStats& stats);
+std::string memory_json(std::span<const PoolReport> pools, EngineState state,
+                        const EngineStats& stats);
 
 }  // namespace plimsoll

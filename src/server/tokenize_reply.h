@@ -49,4 +49,30 @@ class TokenizeReply final : public WrittenReply {
   const Engine& engine_;
 };
 
+// The answer to POST /detokenize.
+class DetokenizeReply final : public WrittenReply {
+ public:
+  DetokenizeReply(std::string text, ReplyOptions options, Reservation charge, int64_t buffer_bytes)
+      : WrittenReply(std::move(charge), buffer_bytes),
+        text_(std::move(text)),
+        options_(std::move(options)) {}
+
+  std::optional<http::ReplyHead> head() override { return success_head(options_); }
+
+ private:
+  std::optional<Writing> next_writing() override {
+    end();
+    return write(buffer());
+  }
+
+  Writing write(std::string& out) const {
+    out += R"({"prompt":)";
+    co_yield write_string(text_, {}, out);
+    out += '}';
+  }
+
+  const std::string text_;
+  const ReplyOptions options_;
+};
+
 }  // namespace plimsoll

@@ -22,7 +22,9 @@ using namespace neighbours;
 constexpr size_t kMostCallers = 64;
 constexpr int kMostEnginesInProcess = 4096;
 
-[[noreturn]] void throw_errno() { throw std::system_error(errno, std::generic_category()); }
+[[noreturn]] void throw_errno() {
+  throw std::system_error(errno, std::generic_category());
+}
 
 Descriptor listen_under_free_name() {
   Descriptor socket = open_socket();

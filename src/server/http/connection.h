@@ -19,6 +19,7 @@ class Connection {
       : loop_(loop),
         socket_(socket),
         is_spare_(is_spare),
+        is_from_loopback_(peer_is_loopback(socket)),
         options_(options),
         handler_(handler),
         charge_(charge),
@@ -53,6 +54,7 @@ class Connection {
   static constexpr std::chrono::milliseconds kSpareTimeout{1000};
   static constexpr std::chrono::milliseconds kLingerTimeout{2000};
   static constexpr std::chrono::milliseconds kDisconnectPollPeriod{20};
+  static constexpr std::chrono::milliseconds kReplyPollPeriod{5};
 
   // How the client wants its reply.
   struct Style {
@@ -115,6 +117,7 @@ class Connection {
     style_.keeps_alive = reader_->keeps_alive() && !is_spare_;
     style_.understands_chunks = reader_->understands_chunks();
     Request request = reader_->take();
+    request.is_from_loopback = is_from_loopback_;
     style_.wants_body = request.method != "HEAD";
     return handler_.answer(std::move(request), waiter_.waker());
   }
@@ -183,7 +186,9 @@ class Connection {
     if (has_unread_bytes_) {
       co_await waiter_.wait(Until::kWoken, Clock::now() + kDisconnectPollPeriod);
     } else {
-      co_await waiter_.wait(Until::kReadable, Clock::time_point::max());
+      const Clock::time_point deadline =
+          reply.needs_polling() ? Clock::now() + kReplyPollPeriod : Clock::time_point::max();
+      co_await waiter_.wait(Until::kReadable, deadline);
     }
     if (!waiter_.watches_reading()) {
       if (peer_has_closed(socket_)) co_return false;
@@ -227,6 +232,7 @@ class Connection {
   EventLoop& loop_;
   const int socket_;
   const bool is_spare_;
+  const bool is_from_loopback_;
   const HttpOptions& options_;
   Handler& handler_;
   const ChargeFunction& charge_;

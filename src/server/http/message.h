@@ -20,6 +20,7 @@ struct Request {
   std::string header_lines;  // "name:value\n" for each, with names in lower case
   Reservation body_charge;   // of 0 bytes, and not to be resized, when there is no body
   std::string body;
+  bool is_from_loopback = false;
 
   std::optional<std::string_view> header(std::string_view lower_case_name) const;
 };
@@ -59,6 +60,8 @@ class Reply {
   virtual Piece pull() = 0;
   // Asks it to end now, and to give the client the reason if it can.
   virtual void interrupt(const Error& /*reason*/) {}
+  // True while it waits for something that cannot wake it. It is then asked every few milliseconds.
+  virtual bool needs_polling() const { return false; }
 };
 
 // Tells a connection that its Reply has news. Quick, for any thread, and harmless once the

@@ -135,6 +135,18 @@ bool peer_has_closed(int socket) {
   return ::poll(&query, 1, 0) > 0;
 }
 
+bool peer_is_loopback(int socket) {
+  sockaddr_storage peer{};
+  socklen_t size = sizeof peer;
+  if (::getpeername(socket, reinterpret_cast<sockaddr*>(&peer), &size) != 0) return false;
+  if (peer.ss_family == AF_INET) {
+    return ntohl(reinterpret_cast<sockaddr_in*>(&peer)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+  }
+  const in6_addr& address = reinterpret_cast<sockaddr_in6*>(&peer)->sin6_addr;
+  return IN6_IS_ADDR_LOOPBACK(&address) ||
+         (IN6_IS_ADDR_V4MAPPED(&address) && address.s6_addr[12] == IN_LOOPBACKNET);
+}
+
 void end_sending(int socket) {
   ::shutdown(socket, SHUT_WR);
 }

@@ -40,6 +40,8 @@ bool send_some(int socket, std::span<std::string_view> parts);
 // Whether the peer has closed, even behind bytes that are not read yet.
 bool peer_has_closed(int socket);
 
+bool peer_is_loopback(int socket);
+
 void end_sending(int socket);
 
 }  // namespace plimsoll::http

@@ -61,6 +61,8 @@ void BpeModel::push_characters(std::string_view word, BarredTokens barred,
     } else if (options_.unknown_token) {
       fail_input("the tokenizer has no token for '{}', and its unk_token '{}' is not in its vocab",
                  character, *options_.unknown_token);
+    } else {
+      ++tokens.dropped_characters;
     }
   }
   if (unknown_waits) tokens.push(*unknown_);

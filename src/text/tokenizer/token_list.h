@@ -12,6 +12,7 @@ namespace plimsoll::tokenizing {
 struct TokenList {
   GrowthLimit limit;
   std::vector<TokenId> ids;
+  int64_t dropped_characters = 0;
 
   void push(TokenId id) {
     if (ids.size() == ids.capacity()) {

@@ -67,13 +67,14 @@ Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
 Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
 Tokenizer::~Tokenizer() = default;
 
-std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens,
+                                       int64_t* dropped_characters) const {
   check_text_size(text.size());
-  return encode_marked(text, std::string(text.size(), 0), add_special_tokens);
+  return encode_marked(text, std::string(text.size(), 0), add_special_tokens, dropped_characters);
 }
 
-std::vector<TokenId> Tokenizer::encode(std::span<const TextSpan> spans,
-                                       bool add_special_tokens) const {
+std::vector<TokenId> Tokenizer::encode(std::span<const TextSpan> spans, bool add_special_tokens,
+                                       int64_t* dropped_characters) const {
   size_t bytes = 0;
   for (const TextSpan& span : spans) bytes += span.text.size();
   check_text_size(bytes);
@@ -85,11 +86,12 @@ std::vector<TokenId> Tokenizer::encode(std::span<const TextSpan> spans,
     text += span.text;
     marks.append(span.text.size(), span.from_caller ? tokenizing::kFromCaller : 0);
   }
-  return encode_marked(text, std::move(marks), add_special_tokens);
+  return encode_marked(text, std::move(marks), add_special_tokens, dropped_characters);
 }
 
 std::vector<TokenId> Tokenizer::encode_marked(std::string_view text, std::string marks,
-                                              bool add_special_tokens) const {
+                                              bool add_special_tokens,
+                                              int64_t* dropped_characters) const {
   tokenizing::require_utf8(text, "the text");
   for (size_t i = 0; !text.empty() && i < tokenizing::character_at(text, 0).bytes; ++i) {
     marks[i] |= tokenizing::kFromFirstCharacter;
@@ -117,6 +119,7 @@ std::vector<TokenId> Tokenizer::encode_marked(std::string_view text, std::string
   if (add_special_tokens) std::for_each(parts.frame.before.begin(), parts.frame.before.end(), push);
   parts.raw_tokens.split({text, marks}, encode_raw, push);
   if (add_special_tokens) std::for_each(parts.frame.after.begin(), parts.frame.after.end(), push);
+  if (dropped_characters != nullptr) *dropped_characters = tokens.dropped_characters;
   tokens.ids.shrink_to_fit();
   return std::move(tokens.ids);
 }

@@ -31,10 +31,13 @@ class Tokenizer {
   ~Tokenizer();
 
   // Special tokens in `text` are recognised. `add_special_tokens` applies the post-processor.
-  // Throws an Error if `text` is not UTF-8.
-  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+  // Throws an Error if `text` is not UTF-8. `dropped_characters` is set to how many were left out
+  // because the model has no token for them, no byte fallback and no unknown token.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
+                              int64_t* dropped_characters = nullptr) const;
   // Encodes the joined spans, but a special token that touches the caller's text stays text.
-  std::vector<TokenId> encode(std::span<const TextSpan> spans, bool add_special_tokens) const;
+  std::vector<TokenId> encode(std::span<const TextSpan> spans, bool add_special_tokens,
+                              int64_t* dropped_characters = nullptr) const;
 
   std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const;
 
@@ -56,7 +59,7 @@ class Tokenizer {
   explicit Tokenizer(std::unique_ptr<const Parts> parts);
 
   std::vector<TokenId> encode_marked(std::string_view text, std::string marks,
-                                     bool add_special_tokens) const;
+                                     bool add_special_tokens, int64_t* dropped_characters) const;
 
   std::unique_ptr<const Parts> parts_;
 };
