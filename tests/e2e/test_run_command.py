@@ -121,3 +121,9 @@ def test_ctrl_c_stops_the_answer_and_ctrl_d_leaves(bin_dir, model):
         assert "Ctrl+D" in terminal.read_until(b"\r\n>>> ")
         terminal.type("\x04")
         assert terminal.process.wait(timeout=60) == 0
+
+
+def test_dropped_characters_are_reported(bin_dir, real_model):
+    result = plimsoll(bin_dir, "run", real_model, "a\x04b\x06", *GREEDY, "--max-tokens", 1)
+    assert result.returncode == 0
+    assert "no token for 2 of the characters in the message" in result.stderr

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness.load import complete_all, completion
-from tests.harness.server import command_line, plan, serve, start, wait_until
+from tests.harness.server import command_line, plan, plimsoll, ps, serve, start, wait_until
 
 CPU = ("--device", "cpu")
 
@@ -37,9 +37,13 @@ def test_openai_client_streams_a_sensible_answer(bin_dir, real_model):
 def test_signal_ends_the_server_and_tells_an_open_stream(bin_dir, model, signal_number):
     body = b'{"prompt": "Hello", "max_tokens": 30000, "ignore_eos": true, "stream": true}'
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with serve(bin_dir, model, *CPU) as server:
+    # Ctrl+C does not wait for that time.
+    timeout_seconds = 0.2 if signal_number == signal.SIGTERM else 600
+    with serve(bin_dir, model, *CPU, "--shutdown-timeout", timeout_seconds) as server:
         assert f"Serving {model} at {server.url}\n" in server.log
-        assert "Ctrl+C" in server.log
+        for advice in ("keeps running", f'LLM.connect("{server.url}")', "Ctrl+C"):
+            assert advice in server.log
+        assert f"`plimsoll stop {server.port}`" in server.log
         headers = {"Content-Type": "application/json"}
         request = urllib.request.Request(f"{server.url}/v1/completions", body, headers)
         with opener.open(request, timeout=60) as stream:
@@ -49,7 +53,8 @@ def test_signal_ends_the_server_and_tells_an_open_stream(bin_dir, model, signal_
         assert server.process.wait(timeout=60) == 0
 
 
-def test_ctrl_c_ends_a_download(bin_dir, tmp_path):
+@pytest.mark.parametrize("how", ["Ctrl+C", "stop"])
+def test_stopping_ends_a_download(bin_dir, tmp_path, how):
     with socket.create_server(("127.0.0.1", 0)) as silent_hub:
         silent_hub.settimeout(60)
         env = {
@@ -61,6 +66,10 @@ def test_ctrl_c_ends_a_download(bin_dir, tmp_path):
             "no_proxy": "127.0.0.1",
         }
         with start(bin_dir, "some/model", *CPU, env=env) as server, silent_hub.accept()[0]:
+            states = {engine["pid"]: engine["state"] for engine in ps(bin_dir)["engines"]}
+            assert states[server.pid] == "loading"
+            if how == "stop":
+                assert plimsoll(bin_dir, "stop", "some/model").returncode == 0
             assert server.stop(signal.SIGINT) == 0
             assert "error" not in server.log
 

@@ -55,6 +55,12 @@ def plan(bin_dir, model, *flags, env=None):
     return json.loads(result.stdout)
 
 
+def ps(bin_dir, env=None):
+    result = plimsoll(bin_dir, "ps", "--json", env=env)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
 class Server:
     def __init__(self, process, log_path):
         self.process = process
@@ -67,6 +73,10 @@ class Server:
     def log(self):
         """All that it has written so far, on both outputs."""
         return self._log_path.read_text(errors="replace")
+
+    @property
+    def port(self):
+        return int(self.url.rpartition(":")[2])
 
     def request(self, path, body=None):
         """GET, or POST when there is a body. Returns the JSON of a successful reply."""
@@ -82,6 +92,16 @@ class Server:
 
     def memory(self):
         return self.request("/memory")
+
+    def state(self):
+        return self.memory()["engine"]["state"]
+
+    def sequences(self):
+        engine = self.memory()["engine"]
+        return engine["running_sequences"] + engine["waiting_sequences"]
+
+    def wait_for_state(self, state):
+        wait_until(lambda: self.state() == state, 60, self.memory)
 
     def pool(self, pool_id):
         return next(pool for pool in self.memory()["pools"] if pool["id"] == pool_id)

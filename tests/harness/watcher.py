@@ -78,6 +78,11 @@ def resident_bytes(pid):
         return 0
 
 
+def held_bytes(device_name, pid):
+    """One look at what the watcher samples."""
+    return open_nvml()(pid) if device_name == "cuda" else resident_bytes(pid)
+
+
 def main(device_name):
     """Reads a pid, then answers each line with the usage so far, until its input ends."""
     measure = open_nvml() if device_name == "cuda" else resident_bytes

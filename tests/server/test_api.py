@@ -318,3 +318,25 @@ def test_a_body_may_come_in_chunks(server):
     connection = connect(server)
     connection.request("POST", "/tokenize", iter([b'{"prompt":', b'"one two"}']))
     assert json.loads(finish(connection).data)["count"] == 2
+
+
+@pytest.mark.parametrize("skip", [False, True])
+def test_detokenize(server, tokenizer, skip):
+    for tokens in ([], tokenizer.encode('<|im_start|>"Grüße"\n 🦆' * 2000)[:-1]):
+        body = {"tokens": tokens} | ({"skip_special_tokens": True} if skip else {})
+        text = tokenizer.decode(tokens, skip_special_tokens=skip)
+        assert server.request("/detokenize", body) == {"prompt": text}
+    assert error_of(ask(server, "/detokenize", {"tokens": [10**6]}), 400)["param"] == "tokens[0]"
+    assert error_of(ask(server, "/detokenize", {}), 400)["param"] == "tokens"
+
+
+def test_dropped_characters_are_reported(server):
+    header = "X-Plimsoll-Dropped-Characters"
+    text = "a\x04b\x06"
+    chat = {"messages": [{"role": "user", "content": text}], "max_tokens": 1, "stream": True}
+    both = {"prompt": [text, text], "max_tokens": 1}
+    assert ask(server, "/tokenize", {"prompt": "ab"}).getheader(header) is None
+    assert ask(server, "/tokenize", {"prompt": text}).getheader(header) == "2"
+    assert ask(server, "/v1/chat/completions", chat).getheader(header) == "2"
+    assert ask(server, "/v1/completions", both).getheader(header) == "4"
+    assert server.log.count(header) == 1

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from tests.harness.server import MIB, plan, serve, start, status_bytes, wait_until
-from tests.server.wire import ask, begin, connect, error_of, events_of, finish
+from tests.server.wire import Stream, ask, begin, connect, error_of, events_of, finish
 
 CONTEXT = 8192
 # Each goes on for far longer than any test waits.
@@ -33,14 +33,9 @@ def request_bytes(server):
     return server.pool("host")["accounts"]["requests"]
 
 
-def sequences(server):
-    engine = server.memory()["engine"]
-    return engine["running_sequences"] + engine["waiting_sequences"]
-
-
 def wait_until_idle(server):
     def is_idle():
-        return sequences(server) == 0 and request_bytes(server) <= server.idle_bytes
+        return server.sequences() == 0 and request_bytes(server) <= server.idle_bytes
 
     wait_until(is_idle, 30, server.memory)
 
@@ -70,7 +65,7 @@ def test_the_longest_request_gets_all_its_prompt_logprobs(tight):
 def test_a_client_that_leaves_frees_its_sequences(tight, stream):
     before = tight.memory()["engine"]["generated_tokens"]
     connection = begin(tight, "/v1/completions", ENDLESS | {"stream": stream})
-    wait_until(lambda: sequences(tight) > 0, 30, tight.memory)
+    wait_until(lambda: tight.sequences() > 0, 30, tight.memory)
     connection.close()
     wait_until_idle(tight)
     assert tight.memory()["engine"]["generated_tokens"] - before < ENDLESS["max_tokens"]
@@ -125,23 +120,41 @@ def test_template_variables_a_full_queue_and_shutdown(bin_dir, model):
         assert rendered == server.request("/tokenize", {"prompt": "a b"})
 
         whole = begin(server, "/v1/completions", ENDLESS)
-        streamed = begin(server, "/v1/completions", ENDLESS | {"stream": True})
-        wait_until(lambda: sequences(server) == 4, 30, server.memory)
+        streamed = Stream(server, ENDLESS)
+        wait_until(lambda: server.sequences() == 4, 30, server.memory)
         error_of(ask(server, "/v1/completions", {"prompt": "a"}), 429)
 
-        server.process.send_signal(signal.SIGTERM)
-        error = events_of(finish(streamed).data)[-1]["error"]
+        server.process.send_signal(signal.SIGINT)
+        error = streamed.events()[-1]["error"]
         assert error == error_of(finish(whole), 503)
         assert "shutting down" in error["message"]
         assert server.process.wait(timeout=60) == 0
 
 
+def assert_no_size_is_told_to_wait(server):
+    """Closes in on the largest text that is served. A band of 429 above it cannot be missed."""
+
+    def is_served(size_bytes):
+        wait_until_idle(server)
+        response = ask(server, "/tokenize", {"prompt": "abc " * (size_bytes // 4)})
+        assert response.status in (200, 400, 413), f"{size_bytes} bytes: {response.data}"
+        return response.status == 200
+
+    served_bytes, refused_bytes = 1024, 4 * MIB
+    assert is_served(served_bytes)
+    assert not is_served(refused_bytes)
+    while refused_bytes - served_bytes > 4:
+        middle = (served_bytes + refused_bytes) // 2
+        if is_served(middle):
+            served_bytes = middle
+        else:
+            refused_bytes = middle
+
+
 def test_an_idle_server_never_says_to_try_again(bin_dir, model, tight):
     """What does not fit when nothing else is there never will."""
+    assert_no_size_is_told_to_wait(tight)
     flags = ["--device", "cpu", "--max-model-len", CONTEXT, "--memory-limit", "192MiB", "--reserve"]
     with serve(bin_dir, model, *flags) as reserved:
-        for server in (tight, reserved):
-            statuses = set()
-            for kib in range(400, 1200, 24):
-                statuses.add(ask(server, "/tokenize", {"prompt": "ab c" * 256 * kib}).status)
-            assert statuses == {200, 400}
+        reserved.idle_bytes = request_bytes(reserved)
+        assert_no_size_is_told_to_wait(reserved)

@@ -10,11 +10,11 @@ def connect(server):
     return http.client.HTTPConnection(urlsplit(server.url).netloc, timeout=120)
 
 
-def begin(server, path, body=None):
+def begin(server, path, body=None, headers=None):
     """Sends a request, and returns its connection. A body that is not bytes goes as JSON."""
     connection = connect(server)
     data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-    connection.request("GET" if body is None else "POST", path, data)
+    connection.request("GET" if body is None else "POST", path, data, headers or {})
     return connection
 
 
@@ -26,8 +26,36 @@ def finish(connection):
         return response
 
 
-def ask(server, path, body=None):
-    return finish(begin(server, path, body))
+def ask(server, path, body=None, headers=None):
+    return finish(begin(server, path, body, headers))
+
+
+def control(server, path):
+    """Calls a route that changes the server's state, which must succeed."""
+    response = ask(server, path, b"")
+    assert response.status == 200, response.data
+
+
+class Stream:
+    """A streamed completion, from the moment that its first event has come."""
+
+    def __init__(self, server, body):
+        self._connection = begin(server, "/v1/completions", body | {"stream": True})
+        self._response = self._connection.getresponse()
+        assert self._response.status == 200, self._response.read()
+        self._first_line = self._response.readline()
+
+    def events(self):
+        """All of them, once it has ended."""
+        with contextlib.closing(self._connection):
+            return events_of(self._first_line + self._response.read())
+
+    def tokens(self):
+        choices = [event["choices"][0] for event in self.events()]
+        return [token for choice in choices for token in choice.get("token_ids") or []]
+
+    def close(self):
+        self._connection.close()
 
 
 def error_of(response, status):

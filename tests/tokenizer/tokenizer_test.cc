@@ -72,6 +72,19 @@ TEST(Tokenizer, LooksTokensUp) {
   }
 }
 
+TEST(Tokenizer, CountsTheCharactersThatItDrops) {
+  const Tokenizer tokenizer = load_small();
+  int64_t dropped = -1;
+  EXPECT_THAT(tokenizer.encode("xaéb€", false, &dropped), ElementsAre(2));
+  EXPECT_EQ(dropped, 3);
+  EXPECT_THAT(tokenizer.encode(Spans{{"ax", false}, {"y", true}}, false, &dropped), ElementsAre(0));
+  EXPECT_EQ(dropped, 2);
+  load_small("", R"("byte_fallback": true,)").encode("éx", false, &dropped);
+  EXPECT_EQ(dropped, 1);
+  load_small("", R"("unk_token": "s",)").encode("éx", false, &dropped);
+  EXPECT_EQ(dropped, 0);
+}
+
 TEST(Tokenizer, RefusesTextThatIsNotUtf8) {
   const Tokenizer tokenizer = load_small();
   for (const char* text :
