@@ -22,6 +22,8 @@ export PLIMSOLL_PYTHON_ENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plimsoll/py
 export PLIMSOLL_BUILD_DIR := $(abspath $(BUILD_DIR))
 PYTHON := $(PLIMSOLL_PYTHON_ENV)/bin/python
 
+TEST_FLAGS := -DPLIMSOLL_TESTS=ON -DPLIMSOLL_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON)
+
 # $(call configure,FOLDER,ARCHITECTURES,FLAGS)
 configure = cmake -S . -B $(1) -G Ninja --log-level=WARNING '-DPLIMSOLL_CUDA_ARCHITECTURES=$(2)' \
 	$(if $(2),-DCMAKE_CUDA_COMPILER=$(NVCC)) $(3)
@@ -43,7 +45,7 @@ wheel:
 
 build-tests:
 	scripts/setup.sh test
-	$(call configure,$(BUILD_DIR),$(CUDA_ARCHITECTURES),-DPLIMSOLL_TESTS=ON $(CMAKE_FLAGS))
+	$(call configure,$(BUILD_DIR),$(CUDA_ARCHITECTURES),$(TEST_FLAGS) $(CMAKE_FLAGS))
 	cmake --build $(BUILD_DIR) -j $(JOBS)
 
 test: build-tests
@@ -63,7 +65,7 @@ endif
 lint format:
 	scripts/setup.sh test
 	scripts/setup.sh lint
-	$(call configure,$(BUILD_DIR)/lint,$(if $(NVCC),80),-DPLIMSOLL_TESTS=ON)
+	$(call configure,$(BUILD_DIR)/lint,$(if $(NVCC),80),$(TEST_FLAGS))
 	$(PYTHON) scripts/lint.py --build-dir $(BUILD_DIR)/lint --jobs $(JOBS) $(if $(filter format,$@),--fix)
 
 clean:

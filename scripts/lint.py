@@ -88,7 +88,7 @@ def main() -> int:
 
     files = source_files(args.paths)
     cxx = [file for file in files if file.suffix in (".cc", ".h", ".cu", ".cuh")]
-    python = [file for file in files if file.suffix == ".py"]
+    python = [file for file in files if file.suffix in (".py", ".pyi")]
     typed = [file for file in python if ROOT / "tests" not in file.parents]
     results = []
     if cxx:

@@ -1,9 +1,10 @@
 """Turning down names and features, with a word on what to write instead."""
 
 import difflib
+import inspect
 import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import FrameType
 
 from .errors import PlimsollWarning, UnsupportedError
@@ -36,3 +37,12 @@ def warn(message: str) -> None:
         frame, level = frame.f_back, level + 1
     del frame
     warnings.warn(message, PlimsollWarning, stacklevel=level)
+
+
+def refuse_unknown(function: Callable[..., object], unknown: Mapping[str, object]) -> None:
+    """For what has landed in a function's `**unknown`."""
+    if unknown:
+        parameters = inspect.signature(function).parameters
+        known = [name for name in parameters if name not in ("self", "unknown")]
+        what = f"a keyword of {function.__name__}()"
+        raise TypeError(describe_unknown(what, next(iter(unknown)), known))

@@ -1,0 +1,262 @@
+"""The backend whose engine runs in this process."""
+
+import json
+import select
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import _engine_errors
+from ._backend import Chat, ChoiceUpdate, EncodedChat, Failure, Request, SleepMode, Update
+from ._keywords import warn
+from ._lifetime import end_thread_if_exiting
+from ._loader import load_native
+from .errors import ClosedError, InvalidInputError, PlimsollError
+from .outputs import Logprob
+from .sampling_params import SamplingParams
+
+if TYPE_CHECKING:
+    from . import _native
+else:
+    _native = load_native()
+
+__version__ = _native.version
+
+_SIGNAL_CHECK_SECONDS = 0.05
+_SMALLEST_WINDOW = 256
+_CLOSED = Failure(ClosedError, "this engine was closed before the request finished")
+
+
+def wait_for(pending: "_native.Pending") -> None:
+    while not pending.wait(_SIGNAL_CHECK_SECONDS):
+        pass
+
+
+def _chat_json(chat: Chat) -> str:
+    try:
+        return json.dumps(chat._replace(template=None)._asdict(), allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInputError(
+            f"messages, tools and template variables may hold only JSON values: {error}"
+        ) from None
+
+
+class _Templates:
+    """Parsed chat templates of one model. Only the latest is kept."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._latest: tuple[str | None, _native.ChatTemplate] | None = None
+
+    def get(self, source: str | None) -> "_native.ChatTemplate | None":
+        latest = self._latest
+        if latest and latest[0] == source:
+            return latest[1]
+        if template := _native.ChatTemplate.load(self._folder, source):
+            self._latest = source, template
+        return template
+
+
+class LocalVocabulary:
+    """Read from the model's folder, so it owes nothing to an engine."""
+
+    def __init__(self, folder: str, template_source: str | None) -> None:
+        self._folder = folder
+        self._template_source = template_source
+        self._tokenizer = _native.Tokenizer.load(f"{folder}/tokenizer.json")
+        self._templates = _Templates(folder)
+        self._template = self._templates.get(template_source)
+        self._config: dict[str, Any] = {"name_or_path": folder}
+        for file in (Path(folder, "special_tokens_map.json"), Path(folder, "tokenizer_config.json")):
+            if file.exists():
+                self._config.update(json.loads(file.read_bytes()))
+        if template_source is not None:
+            self._config["chat_template"] = template_source
+        elif (file := Path(folder, "chat_template.jinja")).exists():
+            self._config["chat_template"] = file.read_text(encoding="utf-8")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LocalVocabulary, (self._folder, self._template_source)
+
+    def encode(self, text: str, add_special_tokens: bool) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens)
+
+    def encode_chat(self, chat: Chat) -> EncodedChat:
+        template = self._template if chat.template is None else self._templates.get(chat.template)
+        if template is None:
+            raise InvalidInputError("this model has no chat template; give one with chat_template")
+        text = template.render(_chat_json(chat))
+        return EncodedChat(text, self.encode(text, chat.add_special_tokens))
+
+    def decode(self, token_ids: list[int], skip_special_tokens: bool) -> str:
+        return self._tokenizer.decode(token_ids, skip_special_tokens)
+
+    def token_spelling(self, token_id: int) -> str | None:
+        return self._tokenizer.token_spelling(token_id) or None
+
+    def find_token(self, spelling: str) -> int | None:
+        return self._tokenizer.find_token(spelling)
+
+    def size(self) -> int:
+        return self._tokenizer.size()
+
+    def special_token_ids(self) -> list[int]:
+        return list(filter(self._tokenizer.is_special, range(self.size())))
+
+    def config(self) -> Mapping[str, Any]:
+        return self._config
+
+
+class LocalSession:
+    def __init__(self, engine: "_native.Engine") -> None:
+        self._engine = engine
+        self._channel = _native.Channel()
+        self._poller = select.poll()
+        self._poller.register(self._channel, select.POLLIN)
+        self._scored_prompts: dict[int, list[int]] = {}
+        self._token_texts: dict[int, str] = {}
+
+    def fileno(self) -> int:
+        """Readable when take() has news."""
+        return self._channel.fileno()
+
+    def submit(self, key: int, request: Request) -> None:
+        self._channel.submit(self._engine, key, request)
+        if request.params.prompt_logprobs is not None:
+            self._scored_prompts[key] = request.token_ids
+
+    def take(self, timeout_seconds: float) -> list[Update]:
+        if timeout_seconds > 0:
+            self._poller.poll(timeout_seconds * 1000)
+        return [self._update(news) for news in self._channel.take()]
+
+    def cancel(self, key: int) -> None:
+        self._channel.cancel(key)
+        self._scored_prompts.pop(key, None)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _update(self, news: "_native.News") -> Update:
+        key, choices, finished, prompt_scores, cached_tokens, error = news
+        if error:
+            self.cancel(key)
+            failure = _CLOSED if self._engine.is_closed() else _engine_errors.failure(*error)
+            return Update(key, [], True, failure=failure)
+        try:
+            prompt_logprobs: list[dict[int, Logprob] | None] | None = None
+            if prompt_scores is not None:
+                prompt = self._scored_prompts.pop(key)
+                prompt_logprobs = [None, *self._logprobs(prompt[1:], prompt_scores)]
+            updates = [
+                ChoiceUpdate(at, ids, text, self._logprobs(ids, scores) if scores else None, *ends)
+                for at, ids, text, scores, *ends in choices
+            ]
+        except ClosedError:
+            self.cancel(key)
+            return Update(key, [], True, failure=_CLOSED)
+        return Update(key, updates, finished, prompt_logprobs, cached_tokens)
+
+    def _logprobs(self, tokens: list[int], scores: "_native.Logprobs") -> list[dict[int, Logprob]]:
+        positions = []
+        for token, (logprob, rank, top) in zip(tokens, scores, strict=True):
+            position = {token: Logprob(logprob, rank, self._token_text(token))}
+            for top_rank, (other, other_logprob) in enumerate(top, start=1):
+                position[other] = Logprob(other_logprob, top_rank, self._token_text(other))
+            positions.append(position)
+        return positions
+
+    def _token_text(self, token: int) -> str:
+        if token not in self._token_texts:
+            self._token_texts[token] = self._engine.token_text(token)
+        return self._token_texts[token]
+
+
+class LocalBackend:
+    def __init__(self, settings: "_native.Settings") -> None:
+        self._settings = settings
+        self._engine = _native.Engine(settings)
+        weakref.finalize(self, self._engine.close)  # also at exit, should it still be loading
+        try:
+            wait_for(self._engine.loading())
+            self._folder = str(Path(self._engine.model_folder()).absolute())
+            self._templates = _Templates(self._folder)
+            for decision in self.plan()["decisions"]:
+                if decision.startswith("The context is"):
+                    warn(_engine_errors.with_keywords(decision))
+        except BaseException as error:
+            was_ended = isinstance(error, PlimsollError) and self._engine.is_closed()
+            self.close()
+            if was_ended:
+                end_thread_if_exiting()
+            raise
+
+    def encode(self, text: str, add_special_tokens: bool) -> list[int]:
+        return self._engine.encode(text, add_special_tokens)
+
+    def encode_chat(self, chat: Chat) -> EncodedChat:
+        replacement = None if chat.template is None else self._templates.get(chat.template)
+        is_trusting = self._settings["trust_special_tokens"]
+        text, token_ids = self._engine.encode_chat(
+            _chat_json(chat), replacement, is_trusting, chat.add_special_tokens
+        )
+        return EncodedChat(text, token_ids)
+
+    def window(self) -> int:
+        running: int = self.plan()["max_num_seqs"]
+        return max(2 * running, _SMALLEST_WINDOW)
+
+    def open_session(self) -> LocalSession:
+        return LocalSession(self._engine)
+
+    def open_vocabulary(self) -> LocalVocabulary:
+        return LocalVocabulary(self._folder, self._settings["chat_template"])
+
+    def default_sampling_params(self) -> SamplingParams:
+        # The engine keeps 32-bit floats, in which 0.7 reads 0.699999988.
+        values: dict[str, Any] = {
+            name: float(f"{value:.7g}") if isinstance(value, float) else value
+            for name, value in self._engine.default_sampling().items()
+        }
+        return SamplingParams(**values)
+
+    def start_sleep(self, level: int, mode: SleepMode) -> "_native.Pending":
+        begin = self._engine.pause if level == 0 else self._engine.sleep
+        return begin(_native.Unfinished[mode])
+
+    def start_wake_up(self) -> "_native.Pending":
+        return self._engine.wake_up()
+
+    def start_prefix_cache_reset(self) -> "_native.Pending":
+        return self._engine.reset_prefix_cache()
+
+    def sleep(self, level: int, mode: SleepMode) -> None:
+        wait_for(self.start_sleep(level, mode))
+
+    def wake_up(self) -> None:
+        wait_for(self.start_wake_up())
+
+    def reset_prefix_cache(self) -> None:
+        wait_for(self.start_prefix_cache_reset())
+
+    def state(self) -> str:
+        return self._engine.state()
+
+    def is_sleeping(self) -> bool:
+        return self.state() in ("asleep", "paused")
+
+    def health_problem(self) -> str | None:
+        return self._engine.health_problem()
+
+    def plan(self) -> dict[str, Any]:
+        return self._engine.plan()
+
+    def memory(self) -> dict[str, Any]:
+        return self._engine.memory()
+
+    def is_closed(self) -> bool:
+        return self._engine.is_closed()
+
+    def close(self) -> None:
+        self._engine.close()

@@ -1,0 +1,159 @@
+"""Requests that an event loop awaits."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncGenerator
+
+from ._backend import Failure, Request
+from ._batch import RETRY_SECONDS
+from ._collector import Collector
+from ._local import LocalBackend
+from ._prompts import Prompt, make_request
+from .errors import InvalidInputError, OverloadedError
+from .outputs import RequestOutput
+from .sampling_params import RequestOutputKind, SamplingParams
+
+# Longer prompts are tokenized on another thread, so that the loop goes on.
+_MOST_INLINE_CHARACTERS = 8192
+
+
+class _Stream:
+    def __init__(self, key: int, dispatcher: "_Dispatcher") -> None:
+        self.key = key
+        self.dispatcher = dispatcher
+        self.changed = asyncio.Event()
+        self.collector: Collector | None = None  # once submitted
+        self.failure: Failure | None = None
+        self.is_aborted = False
+
+    def abort(self) -> None:
+        """On the stream's loop."""
+        self.is_aborted = True
+        self.dispatcher.session.cancel(self.key)
+        self.changed.set()
+
+
+class _Dispatcher:
+    """One loop's streams. The loop watches a descriptor that the step thread writes to."""
+
+    def __init__(self, backend: LocalBackend, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.session = backend.open_session()
+        self.streams: dict[int, _Stream] = {}
+        self.admission = asyncio.Lock()  # under overload, only the oldest request keeps asking
+        self._has_room = asyncio.Event()
+        loop.add_reader(self.session.fileno(), self._hand_out)
+
+    def close(self) -> None:
+        self.loop.remove_reader(self.session.fileno())
+        self.session.close()
+
+    async def wait_for_room(self) -> None:
+        self._has_room.clear()
+        timer = self.loop.call_later(RETRY_SECONDS, self._has_room.set)
+        try:
+            await self._has_room.wait()
+        finally:
+            timer.cancel()
+
+    def _hand_out(self) -> None:
+        for update in self.session.take(0):
+            stream = self.streams[update.key]
+            stream.failure = update.failure
+            if stream.collector and not update.failure:
+                stream.collector.add(update)
+            stream.changed.set()
+            if update.finished:
+                self._has_room.set()
+
+
+class Streams:
+    """All of an AsyncLLM's requests, on whichever loops."""
+
+    def __init__(self, backend: LocalBackend) -> None:
+        self._backend = backend
+        self._max_model_len: int = backend.plan()["max_model_len"]
+        self._keys = itertools.count()
+        self._dispatchers: dict[asyncio.AbstractEventLoop, _Dispatcher] = {}
+        self._by_request_id: dict[str, _Stream] = {}
+
+    def request_ids(self) -> list[str]:
+        return list(self._by_request_id)
+
+    def abort(self, request_id: str) -> None:
+        if (stream := self._by_request_id.get(request_id)) is None:
+            return
+        if stream.dispatcher.loop is asyncio.get_running_loop():
+            stream.abort()
+        else:
+            with contextlib.suppress(RuntimeError):  # that loop is closed
+                stream.dispatcher.loop.call_soon_threadsafe(stream.abort)
+
+    async def run(
+        self, request_id: str, prompt: Prompt, params: SamplingParams
+    ) -> AsyncGenerator[RequestOutput, None]:
+        stream = self._open(request_id)
+        kind = params.output_kind
+        try:
+            collector = await self._admit(stream, request_id, prompt, params)
+            while True:
+                await stream.changed.wait()
+                stream.changed.clear()
+                if stream.is_aborted:
+                    collector.abort()
+                elif stream.failure:
+                    raise stream.failure.kind(stream.failure.message)
+                if collector.finished:
+                    break
+                if kind is not RequestOutputKind.FINAL_ONLY and collector.has_news():
+                    yield _output(collector, kind)
+        finally:
+            self._close(request_id, stream)
+        # Callers often stop at the last output, so nothing is left to clean up after it.
+        yield _output(collector, kind)
+
+    def _open(self, request_id: str) -> _Stream:
+        if request_id in self._by_request_id:
+            raise InvalidInputError(f"request_id {request_id!r} is in use; give each its own")
+        loop = asyncio.get_running_loop()
+        if loop not in self._dispatchers:
+            self._dispatchers[loop] = _Dispatcher(self._backend, loop)
+        stream = _Stream(next(self._keys), self._dispatchers[loop])
+        self._by_request_id[request_id] = stream.dispatcher.streams[stream.key] = stream
+        return stream
+
+    def _close(self, request_id: str, stream: _Stream) -> None:
+        dispatcher = stream.dispatcher
+        dispatcher.session.cancel(stream.key)
+        del self._by_request_id[request_id], dispatcher.streams[stream.key]
+        if not dispatcher.streams:
+            self._dispatchers.pop(dispatcher.loop).close()
+
+    async def _admit(
+        self, stream: _Stream, request_id: str, prompt: Prompt, params: SamplingParams
+    ) -> Collector:
+        dispatcher = stream.dispatcher
+        prepared = None
+        async with dispatcher.admission:
+            while True:
+                try:
+                    prepared = prepared or await self._prepare(prompt, params)
+                    text, request = prepared
+                    if not stream.is_aborted:
+                        dispatcher.session.submit(stream.key, request)
+                    stream.collector = Collector(request_id, text, request)
+                    return stream.collector
+                except OverloadedError:
+                    pass
+                await dispatcher.wait_for_room()
+
+    async def _prepare(self, prompt: Prompt, params: SamplingParams) -> tuple[str | None, Request]:
+        arguments = self._backend, prompt, params, self._max_model_len
+        if len(prompt.text or "") <= _MOST_INLINE_CHARACTERS:
+            return make_request(*arguments)
+        return await asyncio.to_thread(make_request, *arguments)
+
+
+def _output(collector: Collector, kind: RequestOutputKind) -> RequestOutput:
+    return collector.delta() if kind is RequestOutputKind.DELTA else collector.everything()

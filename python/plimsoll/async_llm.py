@@ -1,0 +1,157 @@
+"""Streaming generation for asyncio."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from . import _prompts
+from ._backend import SleepMode
+from ._keywords import refuse_if_set, refuse_unknown, warn
+from ._lifetime import leaves_no_reference
+from ._local import LocalBackend
+from ._owner import Owner
+from ._sleep import check_sleep, check_tags
+from ._streams import Streams
+from .engine.arg_utils import EngineArgs
+from .errors import UnavailableError
+from .inputs import PromptType
+from .outputs import RequestOutput
+from .sampling_params import SamplingParams
+
+if TYPE_CHECKING:
+    from ._native import Pending
+
+__all__ = ["AsyncLLM", "AsyncLLMEngine"]
+
+_T = TypeVar("_T")
+_Later: TypeAlias = Coroutine[Any, Any, _T]
+_WAIT_SECONDS = 0.5  # how long a cancelled wait keeps its thread
+
+
+async def _finish(start: Callable[[], "Pending"]) -> None:
+    pending = start()
+    while not await asyncio.to_thread(pending.wait, _WAIT_SECONDS):
+        pass
+
+
+async def _call(function: Callable[[], _T]) -> _T:
+    return function()
+
+
+async def _abort(streams: Streams, request_ids: Iterable[str]) -> None:
+    for request_id in request_ids:
+        streams.abort(request_id)
+
+
+async def _sleep(backend: LocalBackend, streams: Streams, level: int, mode: SleepMode) -> None:
+    if mode == "abort":
+        await _abort(streams, streams.request_ids())
+    await _finish(partial(backend.start_sleep, level, mode))
+
+
+async def _reset_prefix_cache(backend: LocalBackend) -> bool:
+    await _finish(backend.start_prefix_cache_reset)
+    return True
+
+
+def _check_health(backend: LocalBackend) -> None:
+    if problem := backend.health_problem():
+        raise UnavailableError(problem)
+
+
+# No method is `async def`: a suspended or failed coroutine would hold `self`, and so the memory.
+class AsyncLLM(Owner[LocalBackend]):
+    """A model, loaded in this process before the constructor returns. It ends as an LLM does."""
+
+    def __init__(self, model: str | os.PathLike[str] | EngineArgs, **settings: Any) -> None:
+        if not isinstance(model, EngineArgs):
+            model = EngineArgs(model, **settings)
+        elif settings:
+            raise TypeError("give settings either in the EngineArgs or as keywords, not both")
+        self._adopt(LocalBackend(model._settings()))
+        self._streams = Streams(self._backend)
+
+    @classmethod
+    def from_engine_args(
+        cls, engine_args: EngineArgs, start_engine_loop: bool = True, usage_context: object = None
+    ) -> "AsyncLLM":
+        return cls(engine_args)
+
+    async def __aenter__(self) -> "AsyncLLM":
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await asyncio.to_thread(self._backend.close)
+
+    def shutdown(self) -> None:
+        self.close()
+
+    @property
+    def is_running(self) -> bool:
+        return not self.errored
+
+    @property
+    def errored(self) -> bool:
+        return self._backend.is_closed() or self._backend.state() == "failed"
+
+    @leaves_no_reference
+    def generate(
+        self,
+        prompt: PromptType,
+        sampling_params: SamplingParams,
+        request_id: str,
+        *,
+        lora_request: None = None,
+        tokenization_kwargs: Mapping[str, Any] | None = None,
+        trace_headers: Mapping[str, str] | None = None,
+        priority: int = 0,
+        **unknown: None,
+    ) -> AsyncGenerator[RequestOutput, None]:
+        """Outputs of one prompt. Cancelling the task or closing the generator aborts it."""
+        refuse_unknown(AsyncLLM.generate, unknown)
+        refuse_if_set(lora_request=lora_request)
+        if priority:
+            warn("priority has no effect: requests run in the order of their arrival")
+        if trace_headers:
+            warn("trace_headers has no effect: Plimsoll sends no traces")
+        adds = _prompts.adds_special_tokens(tokenization_kwargs, default=True)
+        return self._streams.run(
+            request_id, _prompts.read_prompt(prompt, adds), _prompts.checked_params(sampling_params)
+        )
+
+    def abort(self, request_id: str | Iterable[str]) -> _Later[None]:
+        """Each request ends with an output whose finish_reason is "abort"."""
+        return _abort(self._streams, [request_id] if isinstance(request_id, str) else request_id)
+
+    def check_health(self) -> _Later[None]:
+        return _call(partial(_check_health, self._backend))
+
+    @leaves_no_reference
+    def sleep(self, level: int = 1, mode: SleepMode = "abort") -> _Later[None]:
+        """As LLM.sleep."""
+        check_sleep(level, mode)
+        return _sleep(self._backend, self._streams, level, mode)
+
+    @leaves_no_reference
+    def wake_up(self, tags: Sequence[str] | None = None) -> _Later[None]:
+        check_tags(tags)
+        return _finish(self._backend.start_wake_up)
+
+    def is_sleeping(self) -> _Later[bool]:
+        return _call(self._backend.is_sleeping)
+
+    def reset_prefix_cache(self) -> _Later[bool]:
+        return _reset_prefix_cache(self._backend)
+
+    @leaves_no_reference
+    def pause_generation(self, *, mode: SleepMode = "abort") -> _Later[None]:
+        """Stops stepping and keeps the memory. New requests wait for resume_generation()."""
+        return self.sleep(0, mode)
+
+    def resume_generation(self) -> _Later[None]:
+        return self.wake_up()
+
+
+AsyncLLMEngine = AsyncLLM

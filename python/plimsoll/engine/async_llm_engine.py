@@ -1,0 +1,3 @@
+from ..async_llm import AsyncLLMEngine
+
+__all__ = ["AsyncLLMEngine"]

@@ -1,0 +1,142 @@
+"""Offline generation."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from . import _prompts
+from ._backend import Backend, Chat, SleepMode
+from ._batch import run_batch
+from ._keywords import refuse_if_set, refuse_unknown, warn
+from ._lifetime import leaves_no_reference
+from ._local import LocalBackend
+from ._owner import Owner
+from ._sleep import check_sleep, check_tags
+from .engine.arg_utils import EngineArgs
+from .errors import UnavailableError
+from .inputs import PromptType
+from .outputs import RequestOutput
+from .sampling_params import SamplingParams
+
+__all__ = ["LLM"]
+
+Conversation = Sequence[Mapping[str, Any]]
+
+
+class LLM(Owner[Backend]):
+    """A model, loaded in this process. Any thread may call it.
+
+    `model` is a hub id or a folder, and `settings` are those of EngineArgs. All memory is back as
+    soon as the last reference is dropped, `close()` returns, or a `with` block ends.
+    """
+
+    def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
+        self._adopt(LocalBackend(EngineArgs(model, **settings)._settings()))
+
+    @classmethod
+    def connect(cls, url: str = "http://127.0.0.1:8000") -> "LLM":
+        """The same interface over a running server, which closing leaves running."""
+        from ._remote import RemoteBackend
+
+        llm = cls.__new__(cls)
+        llm._adopt(RemoteBackend(url))
+        return llm
+
+    def _adopt(self, backend: Backend) -> None:
+        super()._adopt(backend)
+        self._request_ids = itertools.count()
+        self._has_paused = False
+
+    @leaves_no_reference
+    def generate(
+        self,
+        prompts: PromptType | Iterable[PromptType],
+        sampling_params: SamplingParams | Iterable[SamplingParams] | None = None,
+        *,
+        use_tqdm: bool | Callable[..., Any] = True,
+        lora_request: None = None,
+        priority: Sequence[int] | None = None,
+        tokenization_kwargs: Mapping[str, Any] | None = None,
+        mm_processor_kwargs: None = None,
+        **unknown: None,
+    ) -> list[RequestOutput]:
+        """Continues each prompt, with no chat template. The outputs are in the prompts' order."""
+        refuse_unknown(LLM.generate, unknown)
+        refuse_if_set(lora_request=lora_request, mm_processor_kwargs=mm_processor_kwargs)
+        if priority is not None and any(priority):
+            warn("priority has no effect: requests run in the order of their arrival")
+        adds = _prompts.adds_special_tokens(tokenization_kwargs, default=True)
+        read = partial(_prompts.read_prompt, add_special_tokens=adds)
+        self._refuse_if_paused()
+        inputs = _prompts.each_prompt(prompts)
+        return run_batch(self._backend, inputs, read, sampling_params, use_tqdm, self._request_ids)
+
+    @leaves_no_reference
+    def chat(
+        self,
+        messages: Conversation | Iterable[Conversation],
+        sampling_params: SamplingParams | Iterable[SamplingParams] | None = None,
+        use_tqdm: bool | Callable[..., Any] = True,
+        lora_request: None = None,
+        chat_template: str | None = None,
+        chat_template_content_format: str = "auto",
+        add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        tokenization_kwargs: Mapping[str, Any] | None = None,
+        mm_processor_kwargs: None = None,
+        **unknown: None,
+    ) -> list[RequestOutput]:
+        """Answers one conversation, or each of several."""
+        refuse_unknown(LLM.chat, unknown)
+        refuse_if_set(lora_request=lora_request, mm_processor_kwargs=mm_processor_kwargs)
+        if chat_template_content_format not in ("auto", "string"):
+            refuse_if_set(chat_template_content_format=chat_template_content_format)
+        settings = Chat(
+            (),
+            bool(add_generation_prompt),
+            bool(continue_final_message),
+            tools,
+            chat_template_kwargs,
+            _prompts.read_template(chat_template),
+            _prompts.adds_special_tokens(tokenization_kwargs, default=False),
+        )
+        read = partial(_prompts.read_conversation, settings=settings)
+        self._refuse_if_paused()
+        inputs = _prompts.each_conversation(messages)
+        return run_batch(self._backend, inputs, read, sampling_params, use_tqdm, self._request_ids)
+
+    @leaves_no_reference
+    def _refuse_if_paused(self) -> None:
+        """The call would wait for a wake_up() that its own thread was to make."""
+        if self._has_paused and self._backend.is_sleeping():
+            raise UnavailableError("the engine is paused by sleep(level=0); call wake_up() first")
+
+    @leaves_no_reference
+    def sleep(self, level: int = 1, mode: SleepMode = "abort") -> None:
+        """Gives back everything on the device until wake_up(). Level 0 only pauses.
+
+        Unfinished requests end ("abort"), finish first ("wait"), or go on afterwards ("keep").
+        """
+        check_sleep(level, mode)
+        self._has_paused = level == 0
+        self._backend.sleep(level, mode)
+
+    @leaves_no_reference
+    def wake_up(self, tags: Sequence[str] | None = None) -> None:
+        check_tags(tags)
+        self._backend.wake_up()
+        self._has_paused = False
+
+    @leaves_no_reference
+    def is_sleeping(self) -> bool:
+        return self._backend.is_sleeping()
+
+    @leaves_no_reference
+    def reset_prefix_cache(self) -> bool:
+        """No later request reuses what earlier ones computed. Always True."""
+        self._backend.reset_prefix_cache()
+        return True

@@ -1,0 +1,1 @@
+"""Paths that scripts written for vLLM import from."""

@@ -1,0 +1,241 @@
+#include "python/conversions.h"
+
+namespace plimsoll {
+namespace {
+
+using namespace nb::literals;
+
+// Leaves the default where the setting is None.
+template <typename T>
+void read_setting(const nb::dict& settings, const char* name, T& target) {
+  const nb::object value = settings[name];
+  if (!value.is_none() && !nb::try_cast(value, target)) {
+    fail_input("{} cannot be {}: its type or its size is wrong", name, nb::repr(value).c_str());
+  }
+}
+
+template <typename T>
+void read_field(nb::handle params, const char* name, T& target) {
+  target = nb::cast<T>(params.attr(name));
+}
+
+bool read_flag(nb::handle params, const char* name) {
+  return static_cast<bool>(nb::bool_(params.attr(name)));
+}
+
+SamplingParams sampling_from(nb::handle params) {
+  SamplingParams sampling;
+  read_field(params, "n", sampling.n);
+  read_field(params, "temperature", sampling.temperature);
+  read_field(params, "top_p", sampling.top_p);
+  read_field(params, "top_k", sampling.top_k);
+  read_field(params, "min_p", sampling.min_p);
+  read_field(params, "presence_penalty", sampling.presence_penalty);
+  read_field(params, "frequency_penalty", sampling.frequency_penalty);
+  read_field(params, "repetition_penalty", sampling.repetition_penalty);
+  read_field(params, "max_tokens", sampling.max_tokens);
+  read_field(params, "min_tokens", sampling.min_tokens);
+  read_field(params, "stop_token_ids", sampling.stop_token_ids);
+  read_field(params, "logprobs", sampling.logprobs);
+  read_field(params, "prompt_logprobs", sampling.prompt_logprobs);
+  sampling.ignore_eos = read_flag(params, "ignore_eos");
+  sampling.include_stop_str_in_output = read_flag(params, "include_stop_str_in_output");
+  sampling.skip_special_tokens = read_flag(params, "skip_special_tokens");
+  for (const nb::handle stop : params.attr("stop")) {
+    sampling.stop.emplace_back(text_from_python(stop));
+  }
+  if (const nb::object seed = params.attr("seed"); !seed.is_none()) {
+    sampling.seed = PyLong_AsUnsignedLongLongMask(seed.ptr());
+  }
+  if (const nb::object biases = params.attr("logit_bias"); !biases.is_none()) {
+    for (const auto [token, bias] : nb::cast<nb::dict>(biases)) {
+      sampling.logit_bias.emplace_back(nb::cast<TokenId>(token), nb::cast<float>(bias));
+    }
+  }
+  return sampling;
+}
+
+nb::list to_python(const Logprobs& logprobs) {
+  nb::list positions;
+  auto candidate = logprobs.top.begin();
+  for (size_t at = 0; at < logprobs.values.size(); ++at) {
+    nb::list top;
+    for (int rank = 0; rank < logprobs.top_count; ++rank, ++candidate) {
+      top.append(nb::make_tuple(candidate->token, candidate->logprob));
+    }
+    positions.append(nb::make_tuple(logprobs.values[at], logprobs.ranks[at], top));
+  }
+  return positions;
+}
+
+nb::tuple to_python(const ChoiceOutput& choice) {
+  nb::object finish_reason = nb::none();
+  if (choice.finish_reason) {
+    finish_reason = nb::str(choice.finish_reason == FinishReason::kStop ? "stop" : "length");
+  }
+  nb::object stop_reason = nb::cast(choice.stop_token);
+  if (choice.stop_string) stop_reason = text_to_python(*choice.stop_string);
+  return nb::make_tuple(choice.index, choice.tokens, text_to_python(choice.text),
+                        to_python(choice.logprobs), finish_reason, stop_reason);
+}
+
+template <typename... Entries>
+nb::dict make_dict(Entries&&... entries) {
+  return nb::borrow<nb::dict>(
+      nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(std::forward<Entries>(entries)...));
+}
+
+nb::dict to_python(const PoolPlan& pool) {
+  nb::dict accounts;
+  for (const PlanLine& line : pool.lines) {
+    accounts[text_to_python(account_name(line.account))] =
+        make_dict("floor_bytes"_a = line.floor_bytes, "peak_bytes"_a = line.peak_bytes);
+  }
+  return make_dict("name"_a = pool.name, "limit_bytes"_a = pool.limit_bytes,
+                   "floor_bytes"_a = pool.floor_bytes, "peak_bytes"_a = pool.peak_bytes,
+                   "accounts"_a = accounts);
+}
+
+}  // namespace
+
+nb::str text_to_python(std::string_view text) {
+  PyObject* object = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace");
+  if (object == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(object);
+}
+
+std::string_view text_from_python(nb::handle text) {
+  Py_ssize_t size = 0;
+  const char* bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
+  if (bytes == nullptr) throw nb::python_error();
+  return {bytes, static_cast<size_t>(size)};
+}
+
+RuntimeOptions runtime_options_from(const nb::dict& settings) {
+  RuntimeOptions options;
+  std::string device;
+  read_setting(settings, "device", device);
+  if (device == "cpu") options.device = DeviceChoice::kCpu;
+  if (device == "cuda") options.device = DeviceChoice::kCuda;
+  read_setting(settings, "memory_limit", options.memory_limit_bytes);
+  read_setting(settings, "host_memory_limit", options.host_memory_limit_bytes);
+  read_setting(settings, "gpu_memory_utilization", options.gpu_memory_utilization);
+  read_setting(settings, "threads", options.cpu_threads);
+  return options;
+}
+
+EngineOptions engine_options_from(const nb::dict& settings) {
+  EngineOptions options;
+  std::optional<std::string> download_dir;
+  read_setting(settings, "download_dir", download_dir);
+  options.source.download_dir = download_dir;
+  read_setting(settings, "model", options.model);
+  read_setting(settings, "revision", options.source.revision);
+  read_setting(settings, "fit", options.fit.adapt);
+  read_setting(settings, "max_model_len", options.fit.max_model_len);
+  read_setting(settings, "max_num_batched_tokens", options.fit.max_num_batched_tokens);
+  read_setting(settings, "max_num_seqs", options.fit.max_num_seqs);
+  read_setting(settings, "kv_slab_size", options.fit.kv_slab_bytes);
+  read_setting(settings, "enforce_eager", options.fit.enforce_eager);
+  read_setting(settings, "chat_template", options.chat_template);
+  read_setting(settings, "trust_special_tokens", options.trust_special_tokens);
+  read_setting(settings, "enable_prefix_caching", options.enable_prefix_caching);
+  read_setting(settings, "reserve", options.reserve);
+  read_setting(settings, "idle_release", options.idle_release_seconds);
+  read_setting(settings, "sleep_after", options.sleep_after_seconds);
+  read_setting(settings, "stall_timeout", options.stall_seconds);
+  read_setting(settings, "memory_wait", options.memory_wait_seconds);
+  read_setting(settings, "max_num_queued_reqs", options.max_queued_sequences);
+  read_setting(settings, "seed", options.seed);
+  return options;
+}
+
+Request request_from(nb::handle request) {
+  return {.prompt = nb::cast<std::vector<TokenId>>(request.attr("token_ids")),
+          .sampling = sampling_from(request.attr("params")),
+          .continues_text = read_flag(request, "continues_text"),
+          .cache_salt = std::string(text_from_python(request.attr("cache_salt")))};
+}
+
+const char* error_kind_name(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::kInvalidInput:
+      return "InvalidInputError";
+    case ErrorKind::kNotFound:
+      return "NotFoundError";
+    case ErrorKind::kDoesNotFit:
+      return "DoesNotFitError";
+    case ErrorKind::kOverloaded:
+      return "OverloadedError";
+    case ErrorKind::kUnavailable:
+      return "UnavailableError";
+    case ErrorKind::kInternal:
+      break;
+  }
+  return "PlimsollError";
+}
+
+nb::tuple to_python(int64_t key, const GenerationOutput& output) {
+  nb::list choices;
+  for (const ChoiceOutput& choice : output.choices) choices.append(to_python(choice));
+  nb::object prompt_logprobs = nb::none();
+  if (output.prompt_logprobs) prompt_logprobs = to_python(*output.prompt_logprobs);
+  nb::object error = nb::none();
+  if (output.error) {
+    error =
+        nb::make_tuple(error_kind_name(output.error->kind()), text_to_python(output.error->what()));
+  }
+  return nb::make_tuple(key, choices, output.finished, prompt_logprobs, output.cached_prompt_tokens,
+                        error);
+}
+
+nb::dict to_python(const SamplingParams& defaults) {
+  return make_dict("temperature"_a = defaults.temperature, "top_p"_a = defaults.top_p,
+                   "top_k"_a = defaults.top_k, "min_p"_a = defaults.min_p,
+                   "repetition_penalty"_a = defaults.repetition_penalty);
+}
+
+nb::dict to_python(const Plan& plan) {
+  return make_dict(
+      "model"_a = plan.model, "architecture"_a = plan.architecture, "fits"_a = plan.fits,
+      "refusal"_a = nb::none(), "limit_bytes"_a = plan.device.limit_bytes,
+      "weights_bytes"_a = plan.weights_bytes, "kv_bytes_per_token"_a = plan.kv_bytes_per_token,
+      "floor_bytes"_a = plan.device.floor_bytes, "peak_bytes"_a = plan.device.peak_bytes,
+      "max_model_len"_a = plan.max_model_len, "quantization"_a = plan.quantization,
+      "max_num_batched_tokens"_a = plan.max_num_batched_tokens,
+      "max_num_seqs"_a = plan.max_num_seqs, "kv_capacity_tokens"_a = plan.kv_capacity_tokens,
+      "concurrent_longest_requests"_a = plan.concurrent_longest_requests,
+      "bytes_read_per_step"_a = plan.bytes_read_per_step,
+      "layer_parameters"_a = plan.layer_parameters, "head_parameters"_a = plan.head_parameters,
+      "device"_a = to_python(plan.device),
+      "host"_a = plan.host ? nb::object(to_python(*plan.host)) : nb::object(nb::none()),
+      "decisions"_a = plan.decisions, "assumptions"_a = plan.assumptions,
+      "warnings"_a = plan.warnings);
+}
+
+nb::dict to_python(const PoolReport& pool) {
+  const LedgerReport& ledger = pool.ledger;
+  nb::dict accounts;
+  for (int account = 0; account < kAccountCount; ++account) {
+    accounts[text_to_python(account_name(static_cast<Account>(account)))] =
+        ledger.account_bytes[account];
+  }
+  nb::dict report = make_dict(
+      "id"_a = pool.id, "name"_a = ledger.pool_name, "limit_bytes"_a = ledger.limit_bytes,
+      "charged_bytes"_a = ledger.charged_bytes, "promised_bytes"_a = ledger.promised_bytes,
+      "highest_charged_bytes"_a = ledger.highest_charged_bytes,
+      "measured_bytes"_a = pool.measured_bytes, "accounts"_a = accounts);
+  if (pool.highest_measured_bytes) report["highest_measured_bytes"] = *pool.highest_measured_bytes;
+  return report;
+}
+
+nb::dict to_python(const EngineStats& stats) {
+  return make_dict(
+      "running_sequences"_a = stats.running_sequences,
+      "waiting_sequences"_a = stats.waiting_sequences, "steps"_a = stats.steps,
+      "prompt_tokens"_a = stats.prompt_tokens,
+      "cached_prompt_tokens"_a = stats.cached_prompt_tokens,
+      "generated_tokens"_a = stats.generated_tokens, "preemptions"_a = stats.preemptions);
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,37 @@
+#pragma once
+
+// Between Python's values and the engine's. All of these need the GIL.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "engine/engine.h"
+
+namespace plimsoll {
+
+namespace nb = nanobind;
+
+// Bytes that are not UTF-8 become U+FFFD.
+nb::str text_to_python(std::string_view text);
+// Raises UnicodeEncodeError for a lone surrogate. The view lasts as long as the string.
+std::string_view text_from_python(nb::handle text);
+
+// `settings` is a _native.Settings, and `request` a _backend.Request.
+RuntimeOptions runtime_options_from(const nb::dict& settings);
+EngineOptions engine_options_from(const nb::dict& settings);
+Request request_from(nb::handle request);
+
+const char* error_kind_name(ErrorKind kind);
+
+// _native.pyi gives these shapes.
+nb::tuple to_python(int64_t key, const GenerationOutput& output);
+nb::dict to_python(const SamplingParams& defaults);
+nb::dict to_python(const Plan& plan);
+nb::dict to_python(const PoolReport& pool);
+nb::dict to_python(const EngineStats& stats);
+
+}  // namespace plimsoll
