@@ -131,7 +131,7 @@ void StepLoop::take_reserve() {
   if (!options_.reserve) return;
   residency_.runner().take_eagerly();
   const MappingReport report = change_memory(scheduler_.take_all(residency_.available_bytes()));
-  if (report.was_refused && !report.was_over_limit) {
+  if (report.was_out_of_memory) {
     fail(ErrorKind::kUnavailable, "--reserve cannot take the whole limit on {}; lower the limit",
          traits_.name);
   }

@@ -122,15 +122,20 @@ MapResult Runner::set_scratch_tiers(int tiers) {
 
 MappingReport Runner::apply(const MemoryChange& change) {
   for (const SlabId slab : change.unmap) cache_.unmap(slab);
-  MapResult result = set_scratch_tiers(change.scratch_tiers.value_or(scratch_tiers_));
-  int mapped_slabs = 0;
-  for (; result == MapResult::kMapped && mapped_slabs < std::ssize(change.map); ++mapped_slabs) {
-    result = cache_.map(change.map[mapped_slabs]);
-    if (result != MapResult::kMapped) break;
-    if (takes_eagerly_) touch_pages(cache_.memory(change.map[mapped_slabs]));
+  MappingReport report;
+  const auto succeeds = [&](MapResult result) {
+    report.was_refused |= result != MapResult::kMapped;
+    report.was_out_of_memory |= result == MapResult::kOutOfMemory;
+    return result == MapResult::kMapped;
+  };
+  succeeds(set_scratch_tiers(change.scratch_tiers.value_or(scratch_tiers_)));
+  report.scratch_tiers = scratch_tiers_;
+  for (const SlabId slab : change.map) {
+    if (!succeeds(cache_.map(slab))) break;
+    if (takes_eagerly_) touch_pages(cache_.memory(slab));
+    ++report.mapped_slabs;
   }
-  return {scratch_tiers_, mapped_slabs, result != MapResult::kMapped,
-          result == MapResult::kOverLimit};
+  return report;
 }
 
 void Runner::launch(const Step& step) {

@@ -28,12 +28,13 @@ struct MemoryChange {
   bool empty() const { return unmap.empty() && !scratch_tiers && map.empty(); }
 };
 
-// What came of a MemoryChange. Mapping stops at the first refusal.
+// What came of a MemoryChange. Scratch and slabs each stop at their first refusal: where a larger
+// step is out of reach, a slab may not be.
 struct MappingReport {
   int32_t scratch_tiers = 0;
   int32_t mapped_slabs = 0;
   bool was_refused = false;
-  bool was_over_limit = false;  // the ledger refused, not the system
+  bool was_out_of_memory = false;  // the system refused, not the ledger
 };
 
 struct BlockCopy {

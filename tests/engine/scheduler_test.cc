@@ -41,7 +41,7 @@ TEST(Scheduler, KeepsItsPromisesThroughRandomHistories) {
   if (HasFailure() || count < kDefaultCount) return;
 
   for (const char* const event :
-       {"steps", "preemptions", "tokens found by prefix", "compactions", "refusals",
+       {"steps", "preemptions", "tokens found by prefix", "compactions", "sleeps", "refusals",
         "window releases", "overdrafts", "reserves", "uncounted slots", "full replies",
         "early stops", "scored prompts", "siblings", "cancellations in flight",
         "cancellations between steps", "cancellations after preemption",

@@ -58,8 +58,23 @@ class Simulation {
         change_memory(scheduler_.give_back());
         ticks_without_reuse_ = 20;
       }
+      if (dice_.one_in(400)) sleep_and_wake();
+      if (dice_.one_in(400)) scheduler_.forget_prefixes();
       advance();
     }
+  }
+
+  void sleep_and_wake() {
+    while (scheduler_.steps_in_flight() > 0) complete_step();
+    if (scheduler_.running_count() > 0) ++tally_["sleeps"];
+    change_memory(scheduler_.suspend());
+    if (mapper_.mapped_bytes() != 0) violate("{} bytes are left asleep", mapper_.mapped_bytes());
+    for (auto& [id, progress] : open_) progress.scheduled_tokens = 0;
+  }
+
+  void complete_step() {
+    const std::vector<PickResult> results = runner_.wait();
+    for (const Outcome& outcome : scheduler_.complete_step(results)) accept(outcome);
   }
 
   void arrive() {
@@ -131,10 +146,7 @@ class Simulation {
       if (scheduler_.steps_in_flight() < scenario_.steps_in_flight) return;
     }
     if (scheduler_.steps_in_flight() > 0) {
-      for (const std::vector<PickResult> results = runner_.wait();
-           const Outcome& outcome : scheduler_.complete_step(results)) {
-        accept(outcome);
-      }
+      complete_step();
     } else if (!open_.empty() && !is_backing_off && limit_bytes_ >= scenario_.floor_bytes) {
       violate("nothing runs, although the limit is {} and the floor {}", limit_bytes_,
               scenario_.floor_bytes);

@@ -23,6 +23,14 @@ class HostRegion : public testing::Test {
   const int64_t bytes_at_start = HostProbe().process_bytes();
 };
 
+TEST_F(HostRegion, MoreThanIsFreeIsRefusedThoughTheLedgerAllowsIt) {
+  const int64_t bytes = (HostProbe().free_bytes() / kGiB + 4) * kGiB;
+  const Claim generous = Ledger("the host", bytes).open_claim();
+  Region region(mapper, generous, Account::kKvCache, bytes);
+  EXPECT_EQ(region.map(0, bytes), MapResult::kOutOfMemory);
+  EXPECT_EQ(generous.used_bytes(), 0);
+}
+
 TEST_F(HostRegion, TheResidentSetFollowsTheLedger) {
   constexpr double kSlackMib = 4;
   {
@@ -74,6 +82,12 @@ class FakeHost : public testing::Test {
   const TempFolder root;
   const HostProbe probe{root.path()};
 };
+
+TEST_F(FakeHost, HoldersCountWhatTheyCannotDrop) {
+  root.write("proc/4194305/status", "RssAnon:\t 300 kB\nRssFile:\t 900 kB\nRssShmem:\t 20 kB\n");
+  root.write("proc/4194306/status", "Name:\tkthreadd\n");
+  EXPECT_THAT(probe.other_holders(), testing::ElementsAre(testing::FieldsAre(4194305, 320 * kKiB)));
+}
 
 TEST_F(FakeHost, ReadsProc) {
   root.write("proc/self/status", "Name:\tVmRSS: 9\nVmHWM:\t  300 kB\nVmRSS:\t  200 kB\n");
