@@ -189,7 +189,8 @@ def test_7b_holds_nothing_asleep_and_answers_within_2_s(bin_dir, full_checkpoint
             tokens = answer(server).tokens
             seconds = time.monotonic() - started
             print(
-                f"\n{how}: {awake_bytes / MIB:,.0f} MiB awake, {asleep_bytes / MIB:,.0f} MiB asleep, "
+                f"\n{how}: {awake_bytes / MIB:,.0f} MiB awake, "
+                f"{asleep_bytes / MIB:,.0f} MiB asleep, "
                 f"{len(tokens)} tokens after {seconds:.2f} s, the same: {tokens == before.tokens}"
             )
             rounds.append((awake_bytes, asleep_bytes, tokens, seconds))
