@@ -40,16 +40,16 @@ plimsoll_library(http server/http plimsoll_memory Boost::headers)
 plimsoll_library(server server plimsoll_http plimsoll_engine)
 plimsoll_program(plimsoll src/cli plimsoll_server CLI11::CLI11)
 
+if(PLIMSOLL_PYTHON)
+  include(cmake/python.cmake)
+endif()
+
 if(SKBUILD)
   include(cmake/install.cmake)
 endif()
 
 if(PLIMSOLL_CUDA_ARCHITECTURES)
   include(cmake/cuda.cmake)
-endif()
-
-if(PLIMSOLL_PYTHON)
-  include(cmake/python.cmake)
 endif()
 
 if(PLIMSOLL_TESTS)

@@ -1,6 +1,7 @@
-# What pip builds besides the module: the program, and the CUDA plug-in. The environment variables
-# NVCC and CUDA_ARCHITECTURES mean what they mean to the Makefile.
+# What pip installs, and for which GPUs. The environment variables NVCC and CUDA_ARCHITECTURES mean
+# what they mean to the Makefile.
 
+install(TARGETS plimsoll_native LIBRARY DESTINATION plimsoll)
 install(TARGETS plimsoll RUNTIME DESTINATION plimsoll/bin)
 
 function(plimsoll_find_cuda variable)

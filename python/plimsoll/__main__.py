@@ -16,7 +16,9 @@ def _find_program() -> Path:
     for folder in package_folders:
         if (program := Path(folder, "bin", "plimsoll")).is_file():
             return program
-    sys.exit("error: this copy of the package has no program\n  run `pip install .` in the checkout")
+    sys.exit(
+        "error: this copy of the package has no program\n  run `pip install .` in the checkout"
+    )
 
 
 def main() -> NoReturn:
