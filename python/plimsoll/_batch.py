@@ -27,9 +27,13 @@ def _pair_up(inputs: Iterable[Any], params: Any) -> Iterator[_Item]:
         yield from zip(itertools.count(), inputs, itertools.repeat(checked_params(params)))
         return
     missing = object()
-    for index, (one, its_params) in enumerate(itertools.zip_longest(inputs, params, fillvalue=missing)):
+    for index, (one, its_params) in enumerate(
+        itertools.zip_longest(inputs, params, fillvalue=missing)
+    ):
         if one is missing or its_params is missing:
-            more = "sampling_params than prompts" if one is missing else "prompts than sampling_params"
+            more = (
+                "sampling_params than prompts" if one is missing else "prompts than sampling_params"
+            )
             raise InvalidInputError(f"there are more {more}; give one in all, or one for each")
         yield index, one, checked_params(its_params)
 
@@ -124,7 +128,7 @@ class _Batch:
     def _afresh(self, collector: Collector) -> Collector:
         request = collector.request
         if collector.has_news() and request.params.max_tokens is None:
-            # It ran out of room for its reply. With a stated length, it has the room or never starts.
+            # Its reply ran out of room. With a stated length, the room is set aside first.
             request = request._replace(params=request.params._checked_copy())
             request.params.max_tokens = self._max_model_len - len(request.token_ids)
         return Collector(collector.request_id, collector.prompt, request)

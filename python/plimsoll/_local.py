@@ -68,7 +68,10 @@ class LocalVocabulary:
         self._templates = _Templates(folder)
         self._template = self._templates.get(template_source)
         self._config: dict[str, Any] = {"name_or_path": folder}
-        for file in (Path(folder, "special_tokens_map.json"), Path(folder, "tokenizer_config.json")):
+        for file in (
+            Path(folder, "special_tokens_map.json"),
+            Path(folder, "tokenizer_config.json"),
+        ):
             if file.exists():
                 self._config.update(json.loads(file.read_bytes()))
         if template_source is not None:

@@ -108,7 +108,9 @@ def _part_text(part: Any) -> str:
 
 def _read_message(message: Any) -> dict[str, Any]:
     if not (isinstance(message, Mapping) and isinstance(message.get("role"), str)):
-        raise InvalidInputError(f"a message is a dict with 'role' and 'content', not {message!r:.80}")
+        raise InvalidInputError(
+            f"a message is a dict with 'role' and 'content', not {message!r:.80}"
+        )
     content = message.get("content")
     if isinstance(content, list | tuple):
         content = "\n".join(map(_part_text, content))
@@ -140,7 +142,9 @@ def read_template(template: str | os.PathLike[str] | None) -> str | None:
         return Path(template).read_text(encoding="utf-8")
     # A mistyped path would otherwise become every prompt.
     if not isinstance(template, str) or "{" not in template:
-        raise InvalidInputError(f"chat_template {template!r} is neither a file nor a Jinja template")
+        raise InvalidInputError(
+            f"chat_template {template!r} is neither a file nor a Jinja template"
+        )
     return template
 
 

@@ -61,7 +61,7 @@ def _check_health(backend: LocalBackend) -> None:
         raise UnavailableError(problem)
 
 
-# No method is `async def`: a suspended or failed coroutine would hold `self`, and so the memory.
+# Methods return coroutines that lack `self`: a suspended or failed one would hold the memory.
 class AsyncLLM(Owner[LocalBackend]):
     """A model, loaded in this process before the constructor returns. It ends as an LLM does."""
 

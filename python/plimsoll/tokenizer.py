@@ -130,7 +130,9 @@ class Tokenizer:
 
     def _pad(self, rows: list[list[int]], masks: list[list[int]], length: int) -> None:
         if (pad := self.pad_token_id) is None:
-            raise InvalidInputError("there is no pad token; set pad_token, to eos_token for example")
+            raise InvalidInputError(
+                "there is no pad token; set pad_token, to eos_token for example"
+            )
         for row, mask in zip(rows, masks, strict=True):
             missing = length - len(row)
             at = 0 if self.padding_side == "left" else len(row)

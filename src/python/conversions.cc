@@ -230,12 +230,12 @@ nb::dict to_python(const PoolReport& pool) {
 }
 
 nb::dict to_python(const EngineStats& stats) {
-  return make_dict(
-      "running_sequences"_a = stats.running_sequences,
-      "waiting_sequences"_a = stats.waiting_sequences, "steps"_a = stats.steps,
-      "prompt_tokens"_a = stats.prompt_tokens,
-      "cached_prompt_tokens"_a = stats.cached_prompt_tokens,
-      "generated_tokens"_a = stats.generated_tokens, "preemptions"_a = stats.preemptions);
+  return make_dict("running_sequences"_a = stats.running_sequences,
+                   "waiting_sequences"_a = stats.waiting_sequences, "steps"_a = stats.steps,
+                   "prompt_tokens"_a = stats.prompt_tokens,
+                   "cached_prompt_tokens"_a = stats.cached_prompt_tokens,
+                   "generated_tokens"_a = stats.generated_tokens,
+                   "preemptions"_a = stats.preemptions);
 }
 
 }  // namespace plimsoll

@@ -36,10 +36,10 @@ class ForkGuarded {
 
   T& get() const {
     if (!is_inherited()) return *value_;
-    throw ClosedError(fmt::format(
-        "this engine belongs to process {}, and does not survive a fork\n"
-        "  create it in the child, or serve the model and use LLM.connect(url)",
-        owner_));
+    throw ClosedError(
+        fmt::format("this engine belongs to process {}, and does not survive a fork\n"
+                    "  create it in the child, or serve the model and use LLM.connect(url)",
+                    owner_));
   }
 
  private:

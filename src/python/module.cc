@@ -116,8 +116,9 @@ nb::tuple encode_chat(const HostedEngine& hosted, std::string_view chat_json,
 
 nb::dict memory(const HostedEngine& hosted) {
   const auto [reports, stats] = without_gil([&] {
-    return hosted.use(
-        [](Engine& engine, Runtime& runtime) { return std::pair(runtime.pools(), engine.stats()); });
+    return hosted.use([](Engine& engine, Runtime& runtime) {
+      return std::pair(runtime.pools(), engine.stats());
+    });
   });
   nb::list pools;
   for (const PoolReport& report : reports) pools.append(to_python(report));
@@ -221,9 +222,10 @@ void bind_text(nb::module_& module) {
           "folder"_a, "source"_a.none())
       .def("render", [](const ChatTemplate& self, std::string_view chat_json) {
         return join(without_gil([&] {
-          return render_with(chat_json, [&](const Json& messages, const ChatRenderOptions& options) {
-            return self.render(messages, options);
-          });
+          return render_with(chat_json,
+                             [&](const Json& messages, const ChatRenderOptions& options) {
+                               return self.render(messages, options);
+                             });
         }));
       });
 }

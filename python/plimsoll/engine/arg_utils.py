@@ -1,6 +1,5 @@
 """An engine's settings: the command line's flags as keywords, and vLLM's other keywords."""
 
-import math
 import numbers
 import os
 import re
@@ -56,7 +55,7 @@ def _size(name: str, value: Any) -> int | None:
         return None
     if not isinstance(size, numbers.Real) or not 2**16 <= float(size) <= 2**60:
         raise InvalidInputError(f'{name} is {value!r}; give bytes, or a size such as "7.5GiB"')
-    return math.floor(size)
+    return int(float(size))
 
 
 def _choice(name: str, value: str, choices: tuple[str, ...]) -> str:

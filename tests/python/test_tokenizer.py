@@ -1,0 +1,41 @@
+"""get_tokenizer() beside transformers, after its engine has gone."""
+
+import pytest
+from plimsoll import LLM
+
+TEXT = "Größe<|im_end|> 1234 tokens , 你好"
+CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello,"}]
+USES = {
+    "encode": lambda t: (t.encode(TEXT), t.encode(TEXT, truncation=True, max_length=3)),
+    "decode": lambda t: [t.decode(t.encode(TEXT), skip_special_tokens=s) for s in (True, False)],
+    "batch_decode": lambda t: t.batch_decode(t([TEXT, TEXT], return_tensors="pt").input_ids),
+    "call": lambda t: (dict(t(TEXT)), dict(t([TEXT, "a"], padding=True))),
+    "tokens": lambda t: (t.tokenize(TEXT), t.convert_tokens_to_string(t.tokenize(TEXT))),
+    "convert": lambda t: (t.convert_tokens_to_ids(["a", "nø"]), t.convert_ids_to_tokens(260)),
+    "special": lambda t: (t.eos_token, t.eos_token_id, t.bos_token_id, t.pad_token_id),
+    "vocabulary": lambda t: (len(t), t.get_vocab(), t.model_max_length, t.chat_template),
+    "chat": lambda t: t.apply_chat_template(CHAT, tokenize=False, add_generation_prompt=True),
+    "chat-ids": lambda t: t.apply_chat_template([CHAT, CHAT[:1]], return_dict=False),
+    "chat-continued": lambda t: dict(
+        t.apply_chat_template(CHAT, continue_final_message=True, return_dict=True)
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def tokenizers(real_model):
+    from transformers import AutoTokenizer
+
+    return LLM(real_model, device="cpu").get_tokenizer(), AutoTokenizer.from_pretrained(real_model)
+
+
+@pytest.mark.parametrize("use", USES)
+def test_it_agrees_with_transformers(tokenizers, use):
+    ours, theirs = tokenizers
+    assert USES[use](ours) == USES[use](theirs)
+
+
+def test_ids_without_a_token(tokenizers):
+    ours, _ = tokenizers
+    assert ours.convert_ids_to_tokens([-1, 10**6]) == [None, None]
+    assert ours.decode([-1, 10**6]) == ""
