@@ -37,8 +37,8 @@ std::string why_not_stopped(const Neighbour& engine) {
   const bool is_command = try_read_file(fmt::format("/proc/{}/comm", pid)) == "plimsoll\n";
   return fmt::format("{} is not a server: {}{}", name_of(engine),
                      is_command ? "end it in its terminal"
-                                : "call the engine's close() or sleep() in that program, or end it",
-                     pid > 0 ? fmt::format(", or with `kill {}`", pid) : "");
+                                : "call the engine's close() or sleep() in that program",
+                     pid > 0 ? fmt::format(", or run `kill {}`", pid) : "");
 }
 
 std::string choices(const Engines& engines) {
