@@ -152,14 +152,16 @@ class LocalSession:
             if prompt_scores is not None:
                 prompt = self._scored_prompts.pop(key)
                 prompt_logprobs = [None, *self._logprobs(prompt[1:], prompt_scores)]
-            updates = [
-                ChoiceUpdate(at, ids, text, self._logprobs(ids, scores) if scores else None, *ends)
-                for at, ids, text, scores, *ends in choices
-            ]
+            updates = [self._choice(choice) for choice in choices]
         except ClosedError:
             self.cancel(key)
             return Update(key, [], True, failure=_CLOSED)
         return Update(key, updates, finished, prompt_logprobs, cached_tokens)
+
+    def _choice(self, choice: "_native.Choice") -> ChoiceUpdate:
+        index, tokens, text, scores, finish_reason, stop_reason = choice
+        logprobs = self._logprobs(tokens, scores) if scores else None
+        return ChoiceUpdate(index, tokens, text, logprobs, finish_reason, stop_reason)
 
     def _logprobs(self, tokens: list[int], scores: "_native.Logprobs") -> list[dict[int, Logprob]]:
         positions = []

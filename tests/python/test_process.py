@@ -100,8 +100,9 @@ try:
     generate_for_ever(llm)
 except KeyboardInterrupt:
     print(llm.generate("a", SamplingParams(max_tokens=1))[0].finished)
-    engine = llm.get_memory()["engine"]
-    print(engine["waiting_sequences"], engine["running_sequences"] <= 1)
+    while (engine := llm.get_memory()["engine"])["running_sequences"]:
+        time.sleep(0.001)
+    print(engine["waiting_sequences"], engine["generated_tokens"] < 100 * ENDLESS.max_tokens)
 """
     assert run_python(PRELUDE + script, tiny_model)[0] == "True\n0 True\n"
 
