@@ -43,6 +43,7 @@ struct Runtime::Parts {
     constexpr int64_t kHeapSlackBytes = 16 * kMiB;
     program_charge.correct(
         std::max(machine.program_bytes(), measured_program_bytes + kHeapSlackBytes));
+    PLIMSOLL_CHECK(host_claim.try_set_floor(program_charge.bytes()));
   }
 
   std::shared_ptr<OpenDevice> open_device() {
@@ -68,7 +69,7 @@ struct Runtime::Parts {
   const Machine machine;
   const Ledger host_ledger;
   const Ledger device_ledger;
-  const Claim host_claim;
+  Claim host_claim;
   const Claim device_claim;
 
   mutable std::recursive_mutex mutex;
@@ -136,7 +137,8 @@ Surroundings Runtime::surroundings(int vocabulary_size) const {
   around.program_bytes = parts_->program_charge.bytes();
   // What other tenants are promised is not this one's to plan with.
   around.host_limit_bytes = parts_->host_claim.ceiling_bytes();
-  around.device_limit_bytes = parts_->device_claim.ceiling_bytes();
+  around.device_limit_bytes =
+      parts_->machine.gpu ? parts_->device_claim.ceiling_bytes() : around.host_limit_bytes;
   return around;
 }
 
