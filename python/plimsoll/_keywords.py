@@ -46,3 +46,8 @@ def refuse_unknown(function: Callable[..., object], unknown: Mapping[str, object
         known = [name for name in parameters if name not in ("self", "unknown")]
         what = f"a keyword of {function.__name__}()"
         raise TypeError(describe_unknown(what, next(iter(unknown)), known))
+
+
+def warn_of_dropped_characters(count: int) -> None:
+    if count:
+        warn(f"this model has no token for {count} of a prompt's characters")

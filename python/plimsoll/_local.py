@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _engine_errors
 from ._backend import Chat, ChoiceUpdate, EncodedChat, Failure, Request, SleepMode, Update
-from ._keywords import warn
+from ._keywords import warn, warn_of_dropped_characters
 from ._lifetime import end_thread_if_exiting
 from ._loader import load_native
 from .errors import ClosedError, InvalidInputError, PlimsollError
@@ -198,14 +198,17 @@ class LocalBackend:
             raise
 
     def encode(self, text: str, add_special_tokens: bool) -> list[int]:
-        return self._engine.encode(text, add_special_tokens)
+        token_ids, dropped = self._engine.encode(text, add_special_tokens)
+        warn_of_dropped_characters(dropped)
+        return token_ids
 
     def encode_chat(self, chat: Chat) -> EncodedChat:
         replacement = None if chat.template is None else self._templates.get(chat.template)
         is_trusting = self._settings["trust_special_tokens"]
-        text, token_ids = self._engine.encode_chat(
+        text, token_ids, dropped = self._engine.encode_chat(
             _chat_json(chat), replacement, is_trusting, chat.add_special_tokens
         )
+        warn_of_dropped_characters(dropped)
         return EncodedChat(text, token_ids)
 
     def window(self) -> int:
@@ -255,10 +258,10 @@ class LocalBackend:
         return self._engine.health_problem()
 
     def plan(self) -> dict[str, Any]:
-        return self._engine.plan()
+        return dict(json.loads(self._engine.plan_json()))
 
     def memory(self) -> dict[str, Any]:
-        return self._engine.memory()
+        return dict(json.loads(self._engine.memory_json()))
 
     def is_closed(self) -> bool:
         return self._engine.is_closed()

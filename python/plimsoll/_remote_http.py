@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from ._backend import Failure
-from ._keywords import warn
+from ._keywords import warn, warn_of_dropped_characters
 from .errors import (
     ClosedError,
     DoesNotFitError,
@@ -149,8 +149,7 @@ class Client:
                 data = response.read()
             # A full server needs the memory of the connection back.
             is_reusable = not response.will_close and response.status != 429
-            if dropped := response.getheader("X-Plimsoll-Dropped-Characters"):
-                warn(f"this model has no token for {dropped} of a prompt's characters")
+            warn_of_dropped_characters(int(response.getheader("X-Plimsoll-Dropped-Characters", 0)))
             if ignored := response.getheader("X-Plimsoll-Ignored-Fields"):
                 warn(f"the server at {self.url} is of another version, and ignores {ignored}")
             return self._interpret(response.status, data)

@@ -1,51 +1,12 @@
 #include <cstdio>
 
 #include "base/byte_size.h"
-#include "base/json.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "engine/reports.h"
 
 namespace plimsoll {
 namespace {
-
-Json to_json(const PoolPlan& pool) {
-  Json accounts = Json::object();
-  for (const PlanLine& line : pool.lines) {
-    accounts[std::string(account_name(line.account))] = {{"floor_bytes", line.floor_bytes},
-                                                         {"peak_bytes", line.peak_bytes}};
-  }
-  return {{"name", pool.name},
-          {"limit_bytes", pool.limit_bytes},
-          {"floor_bytes", pool.floor_bytes},
-          {"peak_bytes", pool.peak_bytes},
-          {"accounts", accounts}};
-}
-
-Json to_json(const Plan& plan) {
-  return {{"model", plan.model},
-          {"architecture", plan.architecture},
-          {"fits", plan.fits},
-          {"refusal", plan.fits ? Json() : Json(plan.refusal)},
-          {"limit_bytes", plan.device.limit_bytes},
-          {"weights_bytes", plan.weights_bytes},
-          {"kv_bytes_per_token", plan.kv_bytes_per_token},
-          {"floor_bytes", plan.device.floor_bytes},
-          {"peak_bytes", plan.device.peak_bytes},
-          {"max_model_len", plan.max_model_len},
-          {"quantization", plan.quantization ? Json(*plan.quantization) : Json()},
-          {"max_num_batched_tokens", plan.max_num_batched_tokens},
-          {"max_num_seqs", plan.max_num_seqs},
-          {"kv_capacity_tokens", plan.kv_capacity_tokens},
-          {"concurrent_longest_requests", plan.concurrent_longest_requests},
-          {"bytes_read_per_step", plan.bytes_read_per_step},
-          {"layer_parameters", plan.layer_parameters},
-          {"head_parameters", plan.head_parameters},
-          {"device", to_json(plan.device)},
-          {"host", plan.host ? to_json(*plan.host) : Json()},
-          {"decisions", plan.decisions},
-          {"assumptions", plan.assumptions},
-          {"warnings", plan.warnings}};
-}
 
 void print_row(std::string_view name, std::string_view floor, std::string_view peak) {
   fmt::print("  {:<12}{:>12}{:>12}\n", name, floor, peak);
@@ -100,7 +61,7 @@ int execute(PlanOptions options) {
   }
   const Plan plan = plan_model(runtime, options.model.engine, options.gpu_name);
   if (options.json) {
-    fmt::print("{}\n", dump_json(to_json(plan), 2));
+    fmt::print("{}\n", plan_json(plan));
   } else {
     print_table(plan);
   }

@@ -85,17 +85,6 @@ nb::dict make_dict(Entries&&... entries) {
       nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(std::forward<Entries>(entries)...));
 }
 
-nb::dict to_python(const PoolPlan& pool) {
-  nb::dict accounts;
-  for (const PlanLine& line : pool.lines) {
-    accounts[text_to_python(account_name(line.account))] =
-        make_dict("floor_bytes"_a = line.floor_bytes, "peak_bytes"_a = line.peak_bytes);
-  }
-  return make_dict("name"_a = pool.name, "limit_bytes"_a = pool.limit_bytes,
-                   "floor_bytes"_a = pool.floor_bytes, "peak_bytes"_a = pool.peak_bytes,
-                   "accounts"_a = accounts);
-}
-
 }  // namespace
 
 nb::str text_to_python(std::string_view text) {
@@ -193,49 +182,6 @@ nb::dict to_python(const SamplingParams& defaults) {
   return make_dict("temperature"_a = defaults.temperature, "top_p"_a = defaults.top_p,
                    "top_k"_a = defaults.top_k, "min_p"_a = defaults.min_p,
                    "repetition_penalty"_a = defaults.repetition_penalty);
-}
-
-nb::dict to_python(const Plan& plan) {
-  return make_dict(
-      "model"_a = plan.model, "architecture"_a = plan.architecture, "fits"_a = plan.fits,
-      "refusal"_a = nb::none(), "limit_bytes"_a = plan.device.limit_bytes,
-      "weights_bytes"_a = plan.weights_bytes, "kv_bytes_per_token"_a = plan.kv_bytes_per_token,
-      "floor_bytes"_a = plan.device.floor_bytes, "peak_bytes"_a = plan.device.peak_bytes,
-      "max_model_len"_a = plan.max_model_len, "quantization"_a = plan.quantization,
-      "max_num_batched_tokens"_a = plan.max_num_batched_tokens,
-      "max_num_seqs"_a = plan.max_num_seqs, "kv_capacity_tokens"_a = plan.kv_capacity_tokens,
-      "concurrent_longest_requests"_a = plan.concurrent_longest_requests,
-      "bytes_read_per_step"_a = plan.bytes_read_per_step,
-      "layer_parameters"_a = plan.layer_parameters, "head_parameters"_a = plan.head_parameters,
-      "device"_a = to_python(plan.device),
-      "host"_a = plan.host ? nb::object(to_python(*plan.host)) : nb::object(nb::none()),
-      "decisions"_a = plan.decisions, "assumptions"_a = plan.assumptions,
-      "warnings"_a = plan.warnings);
-}
-
-nb::dict to_python(const PoolReport& pool) {
-  const LedgerReport& ledger = pool.ledger;
-  nb::dict accounts;
-  for (int account = 0; account < kAccountCount; ++account) {
-    accounts[text_to_python(account_name(static_cast<Account>(account)))] =
-        ledger.account_bytes[account];
-  }
-  nb::dict report = make_dict(
-      "id"_a = pool.id, "name"_a = ledger.pool_name, "limit_bytes"_a = ledger.limit_bytes,
-      "charged_bytes"_a = ledger.charged_bytes, "promised_bytes"_a = ledger.promised_bytes,
-      "highest_charged_bytes"_a = ledger.highest_charged_bytes,
-      "measured_bytes"_a = pool.measured_bytes, "accounts"_a = accounts);
-  if (pool.highest_measured_bytes) report["highest_measured_bytes"] = *pool.highest_measured_bytes;
-  return report;
-}
-
-nb::dict to_python(const EngineStats& stats) {
-  return make_dict("running_sequences"_a = stats.running_sequences,
-                   "waiting_sequences"_a = stats.waiting_sequences, "steps"_a = stats.steps,
-                   "prompt_tokens"_a = stats.prompt_tokens,
-                   "cached_prompt_tokens"_a = stats.cached_prompt_tokens,
-                   "generated_tokens"_a = stats.generated_tokens,
-                   "preemptions"_a = stats.preemptions);
 }
 
 }  // namespace plimsoll

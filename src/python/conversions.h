@@ -30,8 +30,5 @@ const char* error_kind_name(ErrorKind kind);
 // _native.pyi gives these shapes.
 nb::tuple to_python(int64_t key, const GenerationOutput& output);
 nb::dict to_python(const SamplingParams& defaults);
-nb::dict to_python(const Plan& plan);
-nb::dict to_python(const PoolReport& pool);
-nb::dict to_python(const EngineStats& stats);
 
 }  // namespace plimsoll

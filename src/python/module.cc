@@ -4,6 +4,7 @@
 
 #include "base/byte_size.h"
 #include "base/json.h"
+#include "engine/reports.h"
 #include "python/conversions.h"
 #include "python/hosted_engine.h"
 
@@ -88,19 +89,22 @@ nb::str join(std::span<const TextSpan> spans) {
   return text_to_python(text);
 }
 
-std::vector<TokenId> encode(const HostedEngine& hosted, nb::handle text, bool add_special_tokens) {
+nb::tuple encode(const HostedEngine& hosted, nb::handle text, bool add_special_tokens) {
   const std::string_view bytes = text_from_python(text);
-  return with_engine(hosted, [&](Engine& engine) {
+  int64_t dropped_characters = 0;
+  const std::vector<TokenId> tokens = with_engine(hosted, [&](Engine& engine) {
     const Reservation charge = engine.charge_request(
         Tokenizer::encoding_bytes_bound(std::ssize(bytes)), "tokenizing the prompt");
-    return engine.tokenizer().encode(bytes, add_special_tokens);
+    return engine.tokenizer().encode(bytes, add_special_tokens, &dropped_characters);
   });
+  return nb::make_tuple(tokens, dropped_characters);
 }
 
 nb::tuple encode_chat(const HostedEngine& hosted, std::string_view chat_json,
                       const ChatTemplate* replacement, bool trust_special_tokens,
                       bool add_special_tokens) {
   std::vector<TextSpan> spans;
+  int64_t dropped_characters = 0;
   const std::vector<TokenId> tokens = with_engine(hosted, [&](Engine& engine) {
     spans = render_with(chat_json, [&](const Json& messages, const ChatRenderOptions& options) {
       return replacement ? replacement->render(messages, options)
@@ -109,23 +113,14 @@ nb::tuple encode_chat(const HostedEngine& hosted, std::string_view chat_json,
     for (TextSpan& span : spans) span.from_caller &= !trust_special_tokens;
     const Reservation charge = engine.charge_request(
         Tokenizer::encoding_bytes_bound(text_bytes(spans)), "tokenizing the chat");
-    return engine.tokenizer().encode(spans, add_special_tokens);
+    return engine.tokenizer().encode(spans, add_special_tokens, &dropped_characters);
   });
-  return nb::make_tuple(join(spans), tokens);
+  return nb::make_tuple(join(spans), tokens, dropped_characters);
 }
 
-nb::dict memory(const HostedEngine& hosted) {
-  const auto [reports, stats] = without_gil([&] {
-    return hosted.use([](Engine& engine, Runtime& runtime) {
-      return std::pair(runtime.pools(), engine.stats());
-    });
-  });
-  nb::list pools;
-  for (const PoolReport& report : reports) pools.append(to_python(report));
-  nb::dict result;
-  result["pools"] = pools;
-  result["engine"] = to_python(stats);
-  return result;
+std::string memory(const HostedEngine& hosted) {
+  const GilRelease release;
+  return hosted.use([](Engine& engine, Runtime& runtime) { return memory_json(runtime, engine); });
 }
 
 // A method that gives a copy of what the engine's own returns.
@@ -166,8 +161,8 @@ void bind_engine(nb::module_& module) {
       .def("model_folder", [](Self self) { return forward<&Engine::model_folder>(self).string(); })
       .def("default_sampling",
            [](Self self) { return to_python(forward<&Engine::default_sampling>(self)); })
-      .def("plan", [](Self self) { return to_python(forward<&Engine::plan>(self)); })
-      .def("memory", &memory)
+      .def("plan_json", [](Self self) { return plan_json(forward<&Engine::plan>(self)); })
+      .def("memory_json", &memory)
       .def("state", [](Self self) { return engine_state_name(forward<&Engine::state>(self)); })
       .def("health_problem", &forward<&Engine::health_problem>)
       .def("sleep", &start<&Engine::sleep, Unfinished>)

@@ -4,13 +4,14 @@
 #include <ctime>
 #include <utility>
 
+#include "engine/reports.h"
 #include "server/api_error.h"
 #include "server/control_routes.h"
 #include "server/http/http_server.h"
 #include "server/local_caller.h"
+#include "server/model_cards.h"
 #include "server/model_routes.h"
 #include "server/open_requests.h"
-#include "server/status_routes.h"
 #include "server/worker_queue.h"
 
 namespace plimsoll {
@@ -41,9 +42,7 @@ class Router final : public http::Handler {
     add_report("/v1/models", [this, created = std::time(nullptr)] {
       return json_reply(models_json(model_.names, model_.engine.plan(), created));
     });
-    add_report("/memory", [&runtime, &engine] {
-      return json_reply(memory_json(runtime.pools(), engine.state(), engine.stats()));
-    });
+    add_report("/memory", [&runtime, &engine] { return json_reply(memory_json(runtime, engine)); });
     add_report("/health", [this, &engine] {
       open_requests_.check_not_draining();
       const std::optional<std::string> problem = engine.health_problem();

@@ -239,3 +239,12 @@ def test_the_limit_counts_only_the_engine_and_fitting_is_announced(tiny_checkpoi
     with pytest.raises(DoesNotFitError, match="memory_limit") as refusal:
         LLM(model, device="cpu", memory_limit="200MiB", fit="off")
     assert "--" not in str(refusal.value)
+
+
+def test_characters_without_a_token_are_reported(real_model):
+    params = SamplingParams(max_tokens=1)
+    with LLM(real_model, device="cpu") as llm:
+        with pytest.warns(PlimsollWarning, match="no token for 2 of"):
+            llm.generate("a\x04b\x06", params)
+        with pytest.warns(PlimsollWarning, match="no token for 1 of"):
+            llm.chat([{"role": "user", "content": "a\x04b"}], params)

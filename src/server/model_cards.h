@@ -1,7 +1,5 @@
 #pragma once
 
-// The bodies of the routes that only report.
-
 #include <cstdint>
 #include <span>
 #include <string>
@@ -12,9 +10,5 @@ namespace plimsoll {
 
 // GET /v1/models. `created` is in seconds since 1970.
 std::string models_json(std::span<const std::string> names, const Plan& plan, int64_t created);
-
-// GET /memory.
-std::string memory_json(std::span<const PoolReport> pools, EngineState state,
-                        const EngineStats& stats);
 
 }  // namespace plimsoll

@@ -1,0 +1,87 @@
+#include "engine/reports.h"
+
+#include "base/json.h"
+
+namespace plimsoll {
+namespace {
+
+Json to_json(const PoolPlan& pool) {
+  Json accounts = Json::object();
+  for (const PlanLine& line : pool.lines) {
+    accounts[std::string(account_name(line.account))] = {{"floor_bytes", line.floor_bytes},
+                                                         {"peak_bytes", line.peak_bytes}};
+  }
+  return {{"name", pool.name},
+          {"limit_bytes", pool.limit_bytes},
+          {"floor_bytes", pool.floor_bytes},
+          {"peak_bytes", pool.peak_bytes},
+          {"accounts", accounts}};
+}
+
+Json to_json(const Plan& plan) {
+  return {{"model", plan.model},
+          {"architecture", plan.architecture},
+          {"fits", plan.fits},
+          {"refusal", plan.fits ? Json() : Json(plan.refusal)},
+          {"limit_bytes", plan.device.limit_bytes},
+          {"weights_bytes", plan.weights_bytes},
+          {"kv_bytes_per_token", plan.kv_bytes_per_token},
+          {"floor_bytes", plan.device.floor_bytes},
+          {"peak_bytes", plan.device.peak_bytes},
+          {"max_model_len", plan.max_model_len},
+          {"quantization", plan.quantization ? Json(*plan.quantization) : Json()},
+          {"max_num_batched_tokens", plan.max_num_batched_tokens},
+          {"max_num_seqs", plan.max_num_seqs},
+          {"kv_capacity_tokens", plan.kv_capacity_tokens},
+          {"concurrent_longest_requests", plan.concurrent_longest_requests},
+          {"bytes_read_per_step", plan.bytes_read_per_step},
+          {"layer_parameters", plan.layer_parameters},
+          {"head_parameters", plan.head_parameters},
+          {"device", to_json(plan.device)},
+          {"host", plan.host ? to_json(*plan.host) : Json()},
+          {"decisions", plan.decisions},
+          {"assumptions", plan.assumptions},
+          {"warnings", plan.warnings}};
+}
+
+Json to_json(const PoolReport& pool) {
+  const LedgerReport& ledger = pool.ledger;
+  Json report = {{"id", pool.id},
+                 {"name", ledger.pool_name},
+                 {"limit_bytes", ledger.limit_bytes},
+                 {"charged_bytes", ledger.charged_bytes},
+                 {"promised_bytes", ledger.promised_bytes},
+                 {"highest_charged_bytes", ledger.highest_charged_bytes},
+                 {"measured_bytes", pool.measured_bytes}};
+  if (pool.highest_measured_bytes) report["highest_measured_bytes"] = *pool.highest_measured_bytes;
+  for (int account = 0; account < kAccountCount; ++account) {
+    report["accounts"][std::string(account_name(static_cast<Account>(account)))] =
+        ledger.account_bytes[account];
+  }
+  return report;
+}
+
+}  // namespace
+
+std::string plan_json(const Plan& plan) {
+  return dump_json(to_json(plan), 2);
+}
+
+std::string memory_json(const Runtime& runtime, const Engine& engine) {
+  Json pools = Json::array();
+  for (const PoolReport& pool : runtime.pools()) pools.push_back(to_json(pool));
+  const EngineState state = engine.state();
+  const EngineStats stats = engine.stats();
+  return dump_json({{"pools", pools},
+                    {"engine",
+                     {{"state", engine_state_name(state)},
+                      {"running_sequences", stats.running_sequences},
+                      {"waiting_sequences", stats.waiting_sequences},
+                      {"steps", stats.steps},
+                      {"prompt_tokens", stats.prompt_tokens},
+                      {"cached_prompt_tokens", stats.cached_prompt_tokens},
+                      {"generated_tokens", stats.generated_tokens},
+                      {"preemptions", stats.preemptions}}}});
+}
+
+}  // namespace plimsoll

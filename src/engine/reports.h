@@ -1,0 +1,16 @@
+#pragma once
+
+// The JSON that the command line, the server and Python all give.
+
+#include <string>
+
+#include "engine/engine.h"
+
+namespace plimsoll {
+
+std::string plan_json(const Plan& plan);
+
+// Each pool's ledger beside what is measured from outside, and what the engine is doing.
+std::string memory_json(const Runtime& runtime, const Engine& engine);
+
+}  // namespace plimsoll

@@ -1,0 +1,30 @@
+#include "server/model_cards.h"
+
+#include "server/json_text.h"
+
+namespace plimsoll {
+namespace {
+
+template <typename Item, typename ToJson>
+std::string json_array(std::span<const Item> items, ToJson to_json) {
+  std::string text = "[";
+  for (size_t at = 0; at < items.size(); ++at) {
+    append_separator(at, text);
+    text += to_json(items[at]);
+  }
+  return text + "]";
+}
+
+}  // namespace
+
+std::string models_json(std::span<const std::string> names, const Plan& plan, int64_t created) {
+  const auto card_json = [&](const std::string& name) {
+    return fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"plimsoll","root":{},)"
+                       R"("parent":null,"max_model_len":{},"decisions":{}}})",
+                       json_string(name), created, json_string(plan.model), plan.max_model_len,
+                       json_array(std::span(plan.decisions), json_string));
+  };
+  return fmt::format(R"({{"object":"list","data":{}}})", json_array(names, card_json));
+}
+
+}  // namespace plimsoll
