@@ -16,7 +16,7 @@ WHEEL_DIR ?= $(BUILD_DIR)/wheel
 CUDA_ARCHITECTURES ?= $(shell scripts/find-cuda.sh architectures $(NVCC))
 CUDA_ARCHITECTURES := $(CUDA_ARCHITECTURES)
 # Compiled by test-all, so that the portable path is known to build for A100 and GeForce cards.
-ALL_CUDA_ARCHITECTURES := 80;90a;120
+ALL_CUDA_ARCHITECTURES := 80;90a;100;120
 
 export PLIMSOLL_PYTHON_ENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plimsoll/python
 export PLIMSOLL_BUILD_DIR := $(abspath $(BUILD_DIR))

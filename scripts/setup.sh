@@ -49,7 +49,8 @@ install_packages() {
 }
 
 install_build_tools() {
-  install_packages g++ cmake ninja-build ccache pkg-config ca-certificates python3-pip \
+  install_packages g++ cmake ninja-build ccache pkg-config ca-certificates \
+    python3-dev python3-pip python3-venv \
     'libboost1.83-dev|libboost1.81-dev|libboost1.88-dev|libboost1.90-dev' libcli11-dev libcurl4-openssl-dev libfmt-dev \
     libpcre2-dev libssl-dev libutf8proc-dev nlohmann-json3-dev
 }
@@ -70,7 +71,6 @@ install_python_env() {
     # conda-forge's CPU build of PyTorch is a tenth of the size of PyPI's.
     micromamba create -q -y -p "$python_env" -c conda-forge python=3.12 pip pytorch-cpu
   else
-    install_packages python3-venv
     python3 -m venv "$python_env"
     "$python_env/bin/python" -m pip install -q torch
   fi
@@ -86,6 +86,7 @@ case "$task" in
     install_python_env
     ;;
   lint)
+    install_build_tools
     install_packages git 'clang-format-22|clang-format-19' 'clang-tidy-22|clang-tidy-19'
     install_python_env
     ;;

@@ -222,12 +222,7 @@ class LocalBackend:
         return LocalVocabulary(self._folder, self._settings["chat_template"])
 
     def default_sampling_params(self) -> SamplingParams:
-        # The engine keeps 32-bit floats, in which 0.7 reads 0.699999988.
-        values: dict[str, Any] = {
-            name: float(f"{value:.7g}") if isinstance(value, float) else value
-            for name, value in self._engine.default_sampling().items()
-        }
-        return SamplingParams(**values)
+        return SamplingParams(**json.loads(self._engine.model_info_json())["default_sampling"])
 
     def start_sleep(self, level: int, mode: SleepMode) -> "_native.Pending":
         begin = self._engine.pause if level == 0 else self._engine.sleep
@@ -258,7 +253,7 @@ class LocalBackend:
         return self._engine.health_problem()
 
     def plan(self) -> dict[str, Any]:
-        return dict(json.loads(self._engine.plan_json()))
+        return dict(json.loads(self._engine.model_info_json())["plan"])
 
     def memory(self) -> dict[str, Any]:
         return dict(json.loads(self._engine.memory_json()))

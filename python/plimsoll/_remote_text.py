@@ -9,7 +9,6 @@ from ._remote_http import Client
 from .errors import UnsupportedError
 
 _FIRST_TOKENS = 8  # enough to get past special tokens at the start of a reply
-_CONFIG_NAMES = ("bos_token", "eos_token", "pad_token", "unk_token", "chat_template")
 
 
 def refuse_over_http(feature: str, advice: str = "load the model with LLM(model)") -> NoReturn:
@@ -39,7 +38,7 @@ class RemoteVocabulary:
         self._spellings: dict[int, str] = {}
         self._ids: dict[str, int] = {}
 
-    def _call(self, path: str, body: Mapping[str, Any]) -> Any:
+    def _call(self, path: str, body: Mapping[str, Any] | None) -> Any:
         return self._client.call(path, body)
 
     def encode(self, text: str, add_special_tokens: bool) -> list[int]:
@@ -103,14 +102,18 @@ class RemoteVocabulary:
             refuse_over_http(f"the id of the token {spelling!r}")
         return self._ids[spelling]
 
+    @cached_property
+    def _info(self) -> Mapping[str, Any]:
+        return dict(self._call("/model_info", None)["tokenizer"])
+
     def size(self) -> int:
-        refuse_over_http("vocab_size")
+        return int(self._info["size"])
 
     def special_token_ids(self) -> list[int]:
-        refuse_over_http("all_special_ids")
+        return list(self._info["special_token_ids"])
 
     def config(self) -> Mapping[str, Any]:
-        return {name: _Unknown(name) for name in _CONFIG_NAMES}
+        return {**self._info["named_tokens"], "chat_template": _Unknown("chat_template")}
 
 
 class StandaloneVocabulary(RemoteVocabulary):
@@ -122,7 +125,7 @@ class StandaloneVocabulary(RemoteVocabulary):
     def __reduce__(self) -> tuple[Any, ...]:
         return StandaloneVocabulary, (self._client.url,)
 
-    def _call(self, path: str, body: Mapping[str, Any]) -> Any:
+    def _call(self, path: str, body: Mapping[str, Any] | None) -> Any:
         if self._client.is_inherited():
             self._client = Client(self._client.url)
         return super()._call(path, body)

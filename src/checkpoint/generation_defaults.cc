@@ -32,15 +32,18 @@ void add_end_tokens(const std::optional<Config>& config, std::vector<TokenId>& t
 }
 
 // Older files spell a token as an object with its text under "content".
-std::optional<std::string> read_end_token_spelling(const std::filesystem::path& folder) {
-  for (const std::string_view name : {"tokenizer_config.json", "special_tokens_map.json"}) {
-    const std::optional<Config> config = read_if_present(folder / name);
-    if (!config || !config->has("eos_token")) continue;
-    return config->has_section("eos_token")
-               ? config->section("eos_token")->get<std::string>("content")
-               : config->get<std::string>("eos_token");
+NamedTokens read_named_tokens(const std::filesystem::path& folder) {
+  NamedTokens tokens;
+  for (const std::string_view file : {"tokenizer_config.json", "special_tokens_map.json"}) {
+    const std::optional<Config> config = read_if_present(folder / file);
+    for (const char* const name : {"bos_token", "eos_token", "pad_token", "unk_token"}) {
+      if (!config || !config->has(name)) continue;
+      tokens.emplace(name, config->has_section(name)
+                               ? config->section(name)->get<std::string>("content")
+                               : config->get<std::string>(name));
+    }
   }
-  return std::nullopt;
+  return tokens;
 }
 
 std::optional<float> find_between(const Config& config, std::string_view key, double lowest,
@@ -63,7 +66,7 @@ GenerationDefaults GenerationDefaults::read(const std::filesystem::path& model_f
   add_end_tokens(generation, defaults.end_tokens);
   add_end_tokens(model, defaults.end_tokens);
   add_end_tokens(model.section("text_config"), defaults.end_tokens);
-  defaults.end_token_spelling = read_end_token_spelling(model_folder);
+  defaults.named_tokens = read_named_tokens(model_folder);
   if (!generation) return defaults;
 
   defaults.temperature = find_between(*generation, "temperature", 0, 1000);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,12 +10,15 @@
 
 namespace plimsoll {
 
+// Spellings by name: "eos_token" and its like.
+using NamedTokens = std::map<std::string, std::string>;
+
 // What a model's publisher says about generating from it.
 struct GenerationDefaults {
   // Every end token that generation_config.json or config.json declares.
   std::vector<TokenId> end_tokens;
-  // tokenizer_config.json's eos_token, which also ends a reply.
-  std::optional<std::string> end_token_spelling;
+  // From tokenizer_config.json. Its eos_token also ends a reply.
+  NamedTokens named_tokens;
 
   std::optional<float> temperature;
   std::optional<float> top_p;

@@ -259,6 +259,10 @@ const Tokenizer& Engine::tokenizer() const {
   return parts_->text->tokenizer;
 }
 
+const NamedTokens& Engine::named_tokens() const {
+  return parts_->text->named_tokens;
+}
+
 const std::filesystem::path& Engine::model_folder() const {
   return parts_->folder;
 }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/generation_defaults.h"
 #include "device/device.h"
 #include "engine/engine_options.h"
 #include "engine/generation.h"
@@ -68,6 +69,7 @@ class Engine {
   void grow_request_charge(Reservation& charge, int64_t bytes, std::string_view what) const;
 
   const Tokenizer& tokenizer() const;
+  const NamedTokens& named_tokens() const;
   const std::filesystem::path& model_folder() const;
   int vocabulary_size() const;  // the model's rows, which can exceed the tokenizer's size
   // With the values of the model's generation_config.json.

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "checkpoint/generation_defaults.h"
 #include "memory/host_memory.h"
 
 namespace plimsoll {
@@ -13,9 +12,10 @@ namespace {
 std::vector<TokenId> end_tokens_of(const GenerationDefaults& defaults, const Tokenizer& tokenizer,
                                    int vocabulary_size) {
   std::vector<TokenId> tokens = defaults.end_tokens;
-  if (const std::optional<TokenId> token =
-          tokenizer.find_token(defaults.end_token_spelling.value_or(""))) {
-    tokens.push_back(*token);
+  if (const auto named = defaults.named_tokens.find("eos_token");
+      named != defaults.named_tokens.end()) {
+    if (const std::optional<TokenId> token = tokenizer.find_token(named->second))
+      tokens.push_back(*token);
   }
   std::erase_if(tokens, [&](TokenId token) { return token < 0 || token >= vocabulary_size; });
   std::ranges::sort(tokens);
@@ -58,6 +58,7 @@ ModelText ModelText::load(const std::filesystem::path& folder, const EngineOptio
   };
   const GenerationDefaults defaults = GenerationDefaults::read(folder);
   text.end_tokens = end_tokens_of(defaults, text.tokenizer, vocabulary_size);
+  text.named_tokens = defaults.named_tokens;
   text.default_sampling = sampling_of(defaults, vocabulary_size);
   trim_heap();
   // Some tokenizers have a few more tokens than the model has rows.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "checkpoint/generation_defaults.h"
 #include "engine/engine_options.h"
 #include "engine/request.h"
 #include "memory/ledger.h"
@@ -21,6 +22,7 @@ struct ModelText {
   Tokenizer tokenizer;
   std::optional<ChatTemplate> chat_template;
   std::vector<TokenId> end_tokens;
+  NamedTokens named_tokens;
   SamplingParams default_sampling;
 };
 

@@ -67,6 +67,28 @@ std::string plan_json(const Plan& plan) {
   return dump_json(to_json(plan), 2);
 }
 
+std::string model_info_json(const Engine& engine) {
+  // By way of its shortest text, or 0.7 would read 0.699999988.
+  const auto tidy = [](float value) { return Json::parse(fmt::format("{}", value)).get<double>(); };
+  const SamplingParams& sampling = engine.default_sampling();
+  const Tokenizer& tokenizer = engine.tokenizer();
+  std::vector<TokenId> special_tokens;
+  for (TokenId token = 0; token < tokenizer.size(); ++token) {
+    if (tokenizer.is_special(token)) special_tokens.push_back(token);
+  }
+  return dump_json({{"plan", to_json(engine.plan())},
+                    {"default_sampling",
+                     {{"temperature", tidy(sampling.temperature)},
+                      {"top_p", tidy(sampling.top_p)},
+                      {"top_k", sampling.top_k},
+                      {"min_p", tidy(sampling.min_p)},
+                      {"repetition_penalty", tidy(sampling.repetition_penalty)}}},
+                    {"tokenizer",
+                     {{"size", tokenizer.size()},
+                      {"special_token_ids", special_tokens},
+                      {"named_tokens", engine.named_tokens()}}}});
+}
+
 std::string memory_json(const Runtime& runtime, const Engine& engine) {
   Json pools = Json::array();
   for (const PoolReport& pool : runtime.pools()) pools.push_back(to_json(pool));

@@ -10,6 +10,9 @@ namespace plimsoll {
 
 std::string plan_json(const Plan& plan);
 
+// The plan, the default sampling settings, and what a client needs to know of the tokenizer.
+std::string model_info_json(const Engine& engine);
+
 // Each pool's ledger beside what is measured from outside, and what the engine is doing.
 std::string memory_json(const Runtime& runtime, const Engine& engine);
 

@@ -3,8 +3,6 @@
 namespace plimsoll {
 namespace {
 
-using namespace nb::literals;
-
 // Leaves the default where the setting is None.
 template <typename T>
 void read_setting(const nb::dict& settings, const char* name, T& target) {
@@ -77,12 +75,6 @@ nb::tuple to_python(const ChoiceOutput& choice) {
   if (choice.stop_string) stop_reason = text_to_python(*choice.stop_string);
   return nb::make_tuple(choice.index, choice.tokens, text_to_python(choice.text),
                         to_python(choice.logprobs), finish_reason, stop_reason);
-}
-
-template <typename... Entries>
-nb::dict make_dict(Entries&&... entries) {
-  return nb::borrow<nb::dict>(
-      nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(std::forward<Entries>(entries)...));
 }
 
 }  // namespace
@@ -176,12 +168,6 @@ nb::tuple to_python(int64_t key, const GenerationOutput& output) {
   }
   return nb::make_tuple(key, choices, output.finished, prompt_logprobs, output.cached_prompt_tokens,
                         error);
-}
-
-nb::dict to_python(const SamplingParams& defaults) {
-  return make_dict("temperature"_a = defaults.temperature, "top_p"_a = defaults.top_p,
-                   "top_k"_a = defaults.top_k, "min_p"_a = defaults.min_p,
-                   "repetition_penalty"_a = defaults.repetition_penalty);
 }
 
 }  // namespace plimsoll

@@ -27,8 +27,7 @@ Request request_from(nb::handle request);
 
 const char* error_kind_name(ErrorKind kind);
 
-// _native.pyi gives these shapes.
+// _native.pyi gives its shape.
 nb::tuple to_python(int64_t key, const GenerationOutput& output);
-nb::dict to_python(const SamplingParams& defaults);
 
 }  // namespace plimsoll

@@ -159,9 +159,7 @@ void bind_engine(nb::module_& module) {
              }));
            })
       .def("model_folder", [](Self self) { return forward<&Engine::model_folder>(self).string(); })
-      .def("default_sampling",
-           [](Self self) { return to_python(forward<&Engine::default_sampling>(self)); })
-      .def("plan_json", [](Self self) { return plan_json(forward<&Engine::plan>(self)); })
+      .def("model_info_json", [](Self self) { return with_engine(self, model_info_json); })
       .def("memory_json", &memory)
       .def("state", [](Self self) { return engine_state_name(forward<&Engine::state>(self)); })
       .def("health_problem", &forward<&Engine::health_problem>)

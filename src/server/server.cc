@@ -42,6 +42,7 @@ class Router final : public http::Handler {
     add_report("/v1/models", [this, created = std::time(nullptr)] {
       return json_reply(models_json(model_.names, model_.engine.plan(), created));
     });
+    add_report("/model_info", [info = model_info_json(engine)] { return json_reply(info); });
     add_report("/memory", [&runtime, &engine] { return json_reply(memory_json(runtime, engine)); });
     add_report("/health", [this, &engine] {
       open_requests_.check_not_draining();

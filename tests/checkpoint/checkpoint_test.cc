@@ -64,7 +64,7 @@ TEST(GenerationDefaults, JoinsEveryFile) {
   folder.write("tokenizer_config.json", R"({"eos_token": {"content": "</s>"}})");
   const GenerationDefaults defaults = GenerationDefaults::read(folder.path());
   EXPECT_THAT(defaults.end_tokens, ElementsAre(9, 2));
-  EXPECT_EQ(defaults.end_token_spelling, "</s>");
+  EXPECT_EQ(defaults.named_tokens.at("eos_token"), "</s>");
   EXPECT_EQ(defaults.top_p, 0.5F);
   EXPECT_FALSE(defaults.top_k || defaults.temperature);
 

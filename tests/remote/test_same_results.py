@@ -121,7 +121,7 @@ def test_the_model_s_defaults_and_the_end_of_the_context(bin_dir, model, tmp_pat
         LLM(folder, device="cpu", max_model_len=64) as local,
     ):
         same(local, remote, lambda llm: llm.generate(PROMPTS[:3]))
-        assert remote.get_default_sampling_params().top_k is None
+        assert remote.get_default_sampling_params() == local.get_default_sampling_params()
         each = [SamplingParams(seed=1, ignore_eos=True, max_tokens=most) for most in (None, 999)]
         outputs = same(local, remote, lambda llm: llm.generate(PROMPTS[:2], each))
         assert {len(out.prompt_token_ids + out.outputs[0].token_ids) for out in outputs} == {64}
@@ -185,10 +185,7 @@ def test_after_a_fork_only_the_tokenizer_works(remote):
     [
         ("chat_template", lambda llm: llm.chat(CHAT, chat_template="{{ messages }}")),
         ("tools", lambda llm: llm.chat(CHAT, tools=[{"type": "function"}])),
-        ("peak_bytes", lambda llm: llm.get_plan()["peak_bytes"]),
-        ("vocab_size", lambda llm: llm.get_tokenizer().vocab_size),
-        ("eos_token", lambda llm: llm.get_tokenizer().eos_token_id),
-        ("eos_token", lambda llm: "text" + llm.get_tokenizer().eos_token),
+        ("chat_template", lambda llm: "text" + llm.get_tokenizer().chat_template),
     ],
 )
 def test_what_http_cannot_give_is_refused_by_name(remote, name, call):
@@ -217,3 +214,11 @@ def test_sleep_and_the_prefix_cache(local, remote):
     assert [count > 0 for count in expected[0]] == [False, True, False, False]
     assert expected[1] == [(True, True), (True, False)]
     assert story(remote) == expected
+
+
+def test_the_tokenizer_and_the_plan_are_described_alike(local, remote):
+    for name in ("vocab_size", "all_special_ids", "eos_token", "eos_token_id", "pad_token_id"):
+        assert getattr(remote.get_tokenizer(), name) == getattr(local.get_tokenizer(), name)
+    assert remote.get_tokenizer().eos_token == "<|im_end|>"
+    assert remote.get_plan().keys() == local.get_plan().keys()
+    assert remote.get_plan()["weights_bytes"] == local.get_plan()["weights_bytes"]

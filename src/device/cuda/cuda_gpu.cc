@@ -129,8 +129,10 @@ void check_usable(CUdevice device) {
     fail_input("{} is too old\n  Plimsoll needs 8.0 or later: an A100, an RTX 30, or newer", card);
   }
   if (!has_kernels_for(capability)) {
-    fail_input("this build has kernels for {}, but not for {}\n  run `make build` on this machine",
-               PLIMSOLL_CUDA_ARCHITECTURES, card);
+    fail_input(
+        "this build has kernels for {}, but not for {}\n  build or install from source on this "
+        "machine",
+        PLIMSOLL_CUDA_ARCHITECTURES, card);
   }
   if (attribute(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) == 0) {
     fail_input("{} cannot map memory in pages\n  on a virtual GPU, enable unified memory", card);
