@@ -303,6 +303,10 @@ std::future<void> Engine::wake_up() {
   return parts_->loop->wake_up();
 }
 
+void Engine::finish_held_requests() {
+  parts_->loop->finish_held_requests();
+}
+
 std::future<void> Engine::reset_prefix_cache() {
   return parts_->loop->reset_prefix_cache();
 }

@@ -92,6 +92,8 @@ class Engine {
   // Ends a sleep or a pause. If the memory cannot be had, the error names who holds it, and the
   // engine sleeps on.
   std::future<void> wake_up();
+  // For shutting down: ends a pause, and a sleep that has kept requests, so that they finish.
+  void finish_held_requests();
   // No later request reuses what earlier ones computed.
   std::future<void> reset_prefix_cache();
 

@@ -4,6 +4,7 @@ namespace plimsoll {
 
 void JobTable::hold(std::shared_ptr<Job> job) {
   const SequenceId first_id = job->first_id();
+  held_sequences_ += job->choice_count();
   entries_.emplace(first_id, Entry{std::move(job)});
   ++held_count_;
 }
@@ -13,6 +14,7 @@ void JobTable::start_held() {
     entry->second.job->start(scheduler_);
     entry->second.start_time = Clock::now();
   }
+  held_sequences_ = 0;
 }
 
 void JobTable::accept(const Outcome& outcome) {
@@ -46,7 +48,10 @@ JobTable::Entries::iterator JobTable::find(SequenceId id) {
 
 void JobTable::erase(Entries::iterator entry) {
   const int sequences = entry->second.job->choice_count();
-  if (!entry->second.start_time) --held_count_;
+  if (!entry->second.start_time) {
+    --held_count_;
+    held_sequences_ -= sequences;
+  }
   entries_.erase(entry);
   const std::lock_guard lock(inbox_.mutex);
   inbox_.queued_sequences -= sequences;

@@ -19,6 +19,8 @@ class JobTable {
   // A job is held until start_held().
   void hold(std::shared_ptr<Job> job);
   void start_held();
+  bool empty() const { return entries_.empty(); }
+  int held_sequences() const { return held_sequences_; }
   bool has_started_jobs() const { return entries_.size() > held_count_; }
 
   void accept(const Outcome& outcome);
@@ -42,6 +44,7 @@ class JobTable {
   Inbox& inbox_;
   Entries entries_;
   size_t held_count_ = 0;
+  int held_sequences_ = 0;
 };
 
 }  // namespace plimsoll

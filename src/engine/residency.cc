@@ -19,10 +19,7 @@ Residency::Residency(Runtime& runtime, const Model& model, std::unique_ptr<Safet
 void Residency::wake(const std::function<bool()>& is_cancelled) {
   try {
     // The first start has asked and planned already.
-    if (has_woken_before_) {
-      ask_neighbours_to_give_back(runtime_.machine().device_id());
-      check_floor_is_free();
-    }
+    if (has_woken_before_) make_room();
     build(is_cancelled);
     has_woken_before_ = true;
   } catch (...) {
@@ -42,11 +39,13 @@ void Residency::keep_what_is_mapped() {
   PLIMSOLL_CHECK(claim_.try_set_floor(claim_.used_bytes()));
 }
 
-void Residency::check_floor_is_free() const {
+void Residency::make_room() const {
   const Machine& machine = runtime_.machine();
   const DeviceTraits& traits = machine.sizing->traits();
   const int64_t needed_bytes =
       std::max(budget_.device_floor_bytes + traits.context_bytes, traits.context_opening_bytes);
+  if (machine.device_free_bytes() >= needed_bytes) return;
+  ask_neighbours_to_give_back(machine.device_id());
   const int64_t free_bytes = machine.device_free_bytes();
   if (free_bytes >= needed_bytes) return;
   fail(ErrorKind::kUnavailable, "waking needs {} on {}, but only {} is free",

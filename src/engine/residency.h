@@ -30,7 +30,8 @@ class Residency {
   int64_t available_bytes() const { return claim_.available_bytes(); }
 
  private:
-  void check_floor_is_free() const;
+  // Troubles the neighbours only if the floor is not free, and throws if it still is not.
+  void make_room() const;
   void build(const std::function<bool()>& is_cancelled);
 
   Runtime& runtime_;

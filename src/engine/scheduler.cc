@@ -132,6 +132,16 @@ const std::vector<Outcome>& Scheduler::complete_step(std::span<const PickResult>
   return outcomes_;
 }
 
+void Scheduler::abandon_steps() {
+  for (; !flights_.empty(); flights_.pop_front()) {
+    for (const Share& share : flights_.front().shares) {
+      PLIMSOLL_CHECK(share.sequence->is_removed);
+      --share.sequence->steps_in_flight;
+      remove(share.sequence->spec.id);
+    }
+  }
+}
+
 // The vectors keep their memory, which is bounded by the limits.
 void Scheduler::clear_step() {
   step_.memory = {};

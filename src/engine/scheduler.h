@@ -50,6 +50,9 @@ class Scheduler {
   // For the oldest step in flight. The outcomes point into `results`.
   const std::vector<Outcome>& complete_step(std::span<const PickResult> results);
 
+  // Forgets the steps in flight, whose results will never come. Every sequence has been removed.
+  void abandon_steps();
+
   int steps_in_flight() const { return static_cast<int>(flights_.size()); }
   int running_count() const { return static_cast<int>(running_.size()); }
   int waiting_count() const { return static_cast<int>(waiting_.size()); }

@@ -161,7 +161,7 @@ void StepLoop::publish() {
     state_ = jobs_.has_started_jobs() ? EngineState::kBusy : EngineState::kIdle;
   }
   counts_.running_sequences = scheduler_.running_count();
-  counts_.waiting_sequences = scheduler_.waiting_count();
+  counts_.waiting_sequences = scheduler_.waiting_count() + jobs_.held_sequences();
   counts_.preemptions = scheduler_.preemptions();
   counts_.cached_prompt_tokens = scheduler_.cached_prompt_tokens();
   const std::lock_guard lock(inbox_->mutex);
@@ -176,7 +176,13 @@ StepLoop::WaitUntil StepLoop::advance() {
   if (!jobs_.has_started_jobs() && scheduler_.steps_in_flight() == 0) return rest();
   if (!residency_.is_awake()) return wake_for_request();
   step_start_ = Clock::now();
-  const WaitUntil wait_until = step();
+  WaitUntil wait_until;
+  try {
+    wait_until = step();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kUnavailable) throw;
+    abandon_steps(error);
+  }
   step_start_ = Clock::time_point::max();
   return wait_until;
 }
@@ -205,6 +211,16 @@ StepLoop::WaitUntil StepLoop::step() {
   // The plan guarantees the oldest request its memory, so someone else has taken it.
   return starve(fmt::format("memory on {} has been taken since the engine started", traits_.name),
                 kRetryMappingAfter);
+}
+
+// A library found no memory in the middle of a step, so what the device holds is unknown. The next
+// request builds it again.
+void StepLoop::abandon_steps(const Error& cause) {
+  const std::string message = cause.what() + runtime_.describe_holders();
+  log_warning("{}", message);
+  jobs_.fail_all(Error(ErrorKind::kUnavailable, message));
+  scheduler_.abandon_steps();
+  fall_asleep();
 }
 
 StepLoop::WaitUntil StepLoop::rest() {

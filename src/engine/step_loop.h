@@ -30,6 +30,7 @@ class StepLoop {
   std::future<void> sleep(Unfinished unfinished);
   std::future<void> pause(Unfinished unfinished);
   std::future<void> wake_up();
+  void finish_held_requests();
   std::future<void> reset_prefix_cache();
   std::future<void> give_back();
   // Runs `work` between two steps, with none in flight.
@@ -59,6 +60,7 @@ class StepLoop {
 
   WaitUntil advance();
   WaitUntil step();
+  void abandon_steps(const Error& cause);
   WaitUntil rest();
   WaitUntil wake_for_request();
   WaitUntil starve(const std::string& cause, Clock::duration retry_after);
@@ -68,6 +70,7 @@ class StepLoop {
 
   void halt(Order order, Unfinished unfinished, std::shared_ptr<Completion>& completion);
   void finish_halting();
+  void cancel_halting();
   void resume();
   void fall_asleep();
   void wake();

@@ -40,7 +40,9 @@ std::future<void> StepLoop::pause(Unfinished unfinished) {
 std::future<void> StepLoop::wake_up() {
   return command(
       [this](auto& completion) {
+        cancel_halting();
         try {
+          if (!residency_.is_awake()) wake();
           resume();
         } catch (const Error& error) {
           publish();
@@ -49,6 +51,14 @@ std::future<void> StepLoop::wake_up() {
         }
       },
       false);
+}
+
+void StepLoop::finish_held_requests() {
+  command([this](auto&) {
+    if (order_ == Order::kSleep && jobs_.empty()) return;
+    cancel_halting();
+    resume();
+  });
 }
 
 std::future<void> StepLoop::reset_prefix_cache() {
@@ -89,7 +99,11 @@ void StepLoop::halt(Order order, Unfinished unfinished, std::shared_ptr<Completi
                              ? "the request was aborted, because the engine was put to sleep"
                              : "the request was aborted, because the engine was paused"));
   }
-  if (unfinished != Unfinished::kWait) finish_halting();
+  if (unfinished != Unfinished::kWait) {
+    finish_halting();
+  } else if (order == Order::kSleep) {
+    jobs_.start_held();  // those that a pause held back were accepted too
+  }
 }
 
 void StepLoop::finish_halting() {
@@ -100,10 +114,12 @@ void StepLoop::finish_halting() {
   completion->succeed();
 }
 
-void StepLoop::resume() {
-  if (halting_) halting_->fail(Error(ErrorKind::kUnavailable, "a wake_up() came first"));
+void StepLoop::cancel_halting() {
+  if (halting_) halting_->fail(Error(ErrorKind::kUnavailable, "the engine was woken first"));
   halting_.reset();
-  if (!residency_.is_awake()) wake();
+}
+
+void StepLoop::resume() {
   order_ = Order::kRun;
   starved_since_.reset();
   last_work_ = Clock::now();
@@ -111,7 +127,9 @@ void StepLoop::resume() {
 }
 
 void StepLoop::fall_asleep() {
-  change_memory(scheduler_.suspend());
+  // Destroying the runner unmaps all that the step would, and waits for the device first.
+  scheduler_.suspend();
+  scheduler_.record_mapping({});
   residency_.sleep();
 }
 

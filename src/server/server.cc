@@ -71,14 +71,7 @@ class Router final : public http::Handler {
 
   void start_draining() {
     open_requests_.start_draining();
-    // Nobody can wake it any more, and what it holds back is to finish too.
-    Engine& engine = model_.engine;
-    const EngineStats stats = engine.stats();
-    const bool has_sequences = stats.running_sequences + stats.waiting_sequences > 0;
-    const EngineState state = engine.state();
-    if (state == EngineState::kPaused || (state == EngineState::kAsleep && has_sequences)) {
-      engine.wake_up();
-    }
+    model_.engine.finish_held_requests();  // nobody can wake it any more
   }
 
   int open_request_count() const { return open_requests_.count(); }

@@ -31,6 +31,19 @@ def test_a_starting_engine_makes_its_neighbour_drop_its_cache(bin_dir, tiny_chec
             assert complete_all(first.url, fresh) == complete_all(second.url, fresh)
 
 
+def test_waking_with_room_to_spare_leaves_a_neighbour_its_cache(bin_dir, tiny_checkpoint):
+    model = tiny_checkpoint("Qwen3-0.6B")
+    body = completion(list(range(100)), 2)
+    with (
+        serve(bin_dir, model, *CPU.flags, "--sleep-after", 0.1) as sleeper,
+        serve(bin_dir, model, *CPU.flags) as neighbour,
+    ):
+        complete_all(neighbour.url, [body])
+        sleeper.wait_for_state("asleep")
+        complete_all(sleeper.url, [body])
+        assert complete_all(neighbour.url, [body])[0].cached_tokens == 96
+
+
 def outcome(server, body, holder_pid):
     """A request must finish, or fail with a 503 that names the holder."""
     response = ask(server, "/v1/completions", body)

@@ -162,6 +162,21 @@ def test_draining_finishes_what_a_sleep_has_kept(bin_dir, model, level):
         assert json.loads(finish(kept).data)["usage"]["completion_tokens"] == 500
 
 
+@pytest.mark.parametrize("then", ["stop", "sleep"])
+def test_what_a_pause_holds_back_finishes_before_a_stop_or_a_sleep(bin_dir, model, then):
+    with serve(bin_dir, model, *CPU.flags, "--sleep-after", 0.1) as server:
+        server.wait_for_state("asleep")
+        control(server, "/sleep?level=0")
+        held = begin(server, "/v1/completions", SHORT)
+        wait_until(lambda: server.sequences() == 1, 30, server.memory)
+        if then == "stop":
+            server.process.terminate()
+        else:
+            control(server, "/sleep?mode=wait")
+            assert (server.state(), server.sequences()) == ("asleep", 0)
+        assert json.loads(finish(held).data)["usage"]["completion_tokens"] == 8
+
+
 # Speaks to a socket as the given user, and prints the answer.
 CALLER = """
 import contextlib, os, socket, sys

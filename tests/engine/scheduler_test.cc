@@ -41,8 +41,8 @@ TEST(Scheduler, KeepsItsPromisesThroughRandomHistories) {
   if (HasFailure() || count < kDefaultCount) return;
 
   for (const char* const event :
-       {"steps", "preemptions", "tokens found by prefix", "compactions", "sleeps", "refusals",
-        "window releases", "overdrafts", "reserves", "uncounted slots", "full replies",
+       {"steps", "preemptions", "tokens found by prefix", "compactions", "sleeps", "lost steps",
+        "refusals", "window releases", "overdrafts", "reserves", "uncounted slots", "full replies",
         "early stops", "scored prompts", "siblings", "cancellations in flight",
         "cancellations between steps", "cancellations after preemption",
         "cancellations in the queue"}) {

@@ -59,6 +59,7 @@ class Simulation {
         ticks_without_reuse_ = 20;
       }
       if (dice_.one_in(400)) sleep_and_wake();
+      if (dice_.one_in(700)) lose_steps();
       if (dice_.one_in(400)) scheduler_.forget_prefixes();
       advance();
     }
@@ -70,6 +71,14 @@ class Simulation {
     change_memory(scheduler_.suspend());
     if (mapper_.mapped_bytes() != 0) violate("{} bytes are left asleep", mapper_.mapped_bytes());
     for (auto& [id, progress] : open_) progress.scheduled_tokens = 0;
+  }
+
+  void lose_steps() {
+    while (!open_.empty()) end(open_.begin()->first);
+    if (scheduler_.steps_in_flight() > 0) ++tally_["lost steps"];
+    for (int step = 0; step < scheduler_.steps_in_flight(); ++step) runner_.wait();
+    scheduler_.abandon_steps();
+    sleep_and_wake();
   }
 
   void complete_step() {

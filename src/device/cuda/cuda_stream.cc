@@ -1,6 +1,7 @@
 #include "device/cuda/cuda_stream.h"
 
 #include <algorithm>
+#include <chrono>
 #include <deque>
 #include <map>
 #include <set>
@@ -12,6 +13,9 @@
 
 namespace plimsoll::gpu {
 namespace {
+
+using Clock = std::chrono::steady_clock;
+constexpr std::chrono::seconds kRetryRecordingAfter{30};
 
 using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
@@ -171,9 +175,10 @@ class CudaStream final : public Stream {
   }
 
   void replay(const std::function<void(StepExtent)>& issue) {
-    const auto [entry, is_new] = graphs_.try_emplace(batch_.extent.rows, context_);
-    Graph& graph = entry->second;
-    if (is_new) meter_.around([&] { record(issue, graph); });
+    Graph& graph = graphs_.try_emplace(batch_.extent.rows, context_).first->second;
+    if (graph.get() == nullptr && Clock::now() >= no_recording_until_) {
+      meter_.around([&] { record(issue, graph); });
+    }
     if (graph.get() == nullptr) {
       issue_directly(issue);
     } else {
@@ -197,7 +202,8 @@ class CudaStream final : public Stream {
     if (status == cudaErrorMemoryAllocation) {
       graph.reset();
       cudaGetLastError();  // or cuBLASLt would take it for a failure of its own
-      log_warning("the GPU has no memory for a graph of {} rows, so such steps will be slower",
+      no_recording_until_ = Clock::now() + kRetryRecordingAfter;
+      log_warning("the GPU has no memory for a graph of {} rows, so such steps are slower for now",
                   batch_.extent.rows);
       return;
     }
@@ -217,6 +223,7 @@ class CudaStream final : public Stream {
   size_t waited_ = 0;
   DeviceBatch batch_;
   std::map<int, Graph> graphs_;  // by rows
+  Clock::time_point no_recording_until_;
   std::set<int> issued_buckets_;
 };
 
