@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from ._absent import LLMEngine, PoolingParams
 from .errors import PlimsollError, PlimsollWarning
 from .inputs import TextPrompt, TokensPrompt
 from .outputs import CompletionOutput, RequestOutput
@@ -15,8 +16,10 @@ __all__ = [
     "AsyncLLMEngine",
     "CompletionOutput",
     "EngineArgs",
+    "LLMEngine",
     "PlimsollError",
     "PlimsollWarning",
+    "PoolingParams",
     "RequestOutput",
     "SamplingParams",
     "TextPrompt",

@@ -8,15 +8,15 @@ from contextlib import closing
 from typing import Any, TypeAlias
 
 from ._backend import Backend, Chat, Session, Update
+from ._calls import RETRY_SECONDS, Call
 from ._collector import Collector
 from ._progress import Progress
 from ._prompts import Prompt, checked_params, make_request
-from .errors import DoesNotFitError, InvalidInputError, OverloadedError
+from .errors import DoesNotFitError, InvalidInputError, OverloadedError, UnavailableError
 from .outputs import RequestOutput
 from .sampling_params import SamplingParams
 
 _WAIT_SECONDS = 0.1
-RETRY_SECONDS = 0.05  # when the room is taken by other callers, whose requests end unannounced
 
 _Item: TypeAlias = tuple[int, Any, SamplingParams]
 _Reader: TypeAlias = Callable[[Any], Prompt | Chat]
@@ -44,8 +44,15 @@ def _name_prompt(error: Exception, index: int) -> None:
 
 class _Batch:
     def __init__(
-        self, backend: Backend, items: Iterator[_Item], read: _Reader, request_ids: Iterator[int]
+        self,
+        backend: Backend,
+        call: Call,
+        items: Iterator[_Item],
+        read: _Reader,
+        request_ids: Iterator[int],
     ) -> None:
+        self._call = call
+        self._met_sleep = False
         self._backend = backend
         self._items = items
         self._read = read
@@ -70,7 +77,10 @@ class _Batch:
     def _fill_window(self, session: Session) -> None:
         if time.monotonic() < self._retry_at:
             return
-        self._retry_at = 0
+        if self._met_sleep and self._call.keeps_place and self._backend.is_sleeping():
+            self._retry_at = time.monotonic() + RETRY_SECONDS
+            return
+        self._retry_at, self._met_sleep = 0, False
         while self._sequences_in_flight < self._window:
             try:
                 if not self._unsent and not self._prepare_next():
@@ -79,6 +89,11 @@ class _Batch:
                 self._submit(session, index, collector)
             except OverloadedError:
                 self._retry_at = time.monotonic() + RETRY_SECONDS
+                return
+            except UnavailableError as error:
+                if not self._call.waits_out(str(error)):
+                    raise
+                self._met_sleep = True
                 return
             self._unsent.popleft()
 
@@ -122,6 +137,9 @@ class _Batch:
         elif update.failure.kind is OverloadedError:
             self._unsent.append((index, self._afresh(collector)))
             self._retry_at = time.monotonic() + RETRY_SECONDS
+        elif self._call.waits_out(update.failure.message):
+            self._unsent.append((index, collector))
+            self._met_sleep = True
         else:
             raise update.failure.kind(f"prompts[{index}]: {update.failure.message}")
 
@@ -146,6 +164,7 @@ def _check_ahead(items: Iterator[_Item], read: _Reader) -> None:
 
 def run_batch(
     backend: Backend,
+    call: Call,
     inputs: Iterable[Any],
     read: _Reader,
     params: SamplingParams | Iterable[SamplingParams] | None,
@@ -157,7 +176,7 @@ def run_batch(
         params = backend.default_sampling_params()
     if isinstance(inputs, Sequence) and not isinstance(params, Iterator):
         _check_ahead(_pair_up(inputs, params), read)
-    batch = _Batch(backend, _pair_up(inputs, params), read, request_ids)
+    batch = _Batch(backend, call, _pair_up(inputs, params), read, request_ids)
     progress = Progress(use_tqdm, len(inputs) if isinstance(inputs, Sized) else None)
     is_complete = False
     try:

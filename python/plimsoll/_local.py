@@ -4,6 +4,7 @@ import json
 import select
 import weakref
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +43,21 @@ def _chat_json(chat: Chat) -> str:
         ) from None
 
 
+def _tokenizer_config(folder: str, template_source: str | None) -> dict[str, Any]:
+    config: dict[str, Any] = {"name_or_path": folder}
+    for file in (
+        Path(folder, "special_tokens_map.json"),
+        Path(folder, "tokenizer_config.json"),
+    ):
+        if file.exists():
+            config.update(json.loads(file.read_bytes()))
+    if template_source is not None:
+        config["chat_template"] = template_source
+    elif (file := Path(folder, "chat_template.jinja")).exists():
+        config["chat_template"] = file.read_text(encoding="utf-8")
+    return config
+
+
 class _Templates:
     """Parsed chat templates of one model. Only the latest is kept."""
 
@@ -67,17 +83,7 @@ class LocalVocabulary:
         self._tokenizer = _native.Tokenizer.load(f"{folder}/tokenizer.json")
         self._templates = _Templates(folder)
         self._template = self._templates.get(template_source)
-        self._config: dict[str, Any] = {"name_or_path": folder}
-        for file in (
-            Path(folder, "special_tokens_map.json"),
-            Path(folder, "tokenizer_config.json"),
-        ):
-            if file.exists():
-                self._config.update(json.loads(file.read_bytes()))
-        if template_source is not None:
-            self._config["chat_template"] = template_source
-        elif (file := Path(folder, "chat_template.jinja")).exists():
-            self._config["chat_template"] = file.read_text(encoding="utf-8")
+        self._config = _tokenizer_config(folder, template_source)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LocalVocabulary, (self._folder, self._template_source)
@@ -220,6 +226,13 @@ class LocalBackend:
 
     def open_vocabulary(self) -> LocalVocabulary:
         return LocalVocabulary(self._folder, self._settings["chat_template"])
+
+    def chat_template(self) -> object:
+        return self._chat_template
+
+    @cached_property
+    def _chat_template(self) -> object:
+        return _tokenizer_config(self._folder, self._settings["chat_template"]).get("chat_template")
 
     def default_sampling_params(self) -> SamplingParams:
         return SamplingParams(**json.loads(self._engine.model_info_json())["default_sampling"])

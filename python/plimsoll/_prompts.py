@@ -23,6 +23,7 @@ _PROMPT_KEY_ALIASES = {
     "input_ids": "prompt_token_ids",
 }
 _TEXT_PARTS = ("text", "input_text", "output_text")
+_MEDIA_WORDS = frozenset(("image", "img", "audio", "video", "file", "attachment", "media", "pixel"))
 
 
 class Prompt(NamedTuple):
@@ -95,12 +96,21 @@ def read_prompt(prompt: Any, add_special_tokens: bool) -> Prompt:
     return Prompt(text, token_ids, salt or "", add_special_tokens)
 
 
+def _refuse_media(fields: Mapping[Any, Any], owner: str) -> None:
+    """Other keys pass, as templates read keys of their own."""
+    for key, value in fields.items():
+        words = (word.removesuffix("s") for word in str(key).lower().split("_"))
+        if key in _MEDIA_KEYS or key == "mm_data" or not _MEDIA_WORDS.isdisjoint(words):
+            refuse_if_set(**{f"{key!r} in {owner}": value})
+
+
 def _part_text(part: Any) -> str:
     if isinstance(part, str):
         return part
     kind = part.get("type") if isinstance(part, Mapping) else type(part).__name__
     if kind not in _TEXT_PARTS:
         raise UnsupportedError(f"content of the type {kind!r} is not supported yet; only text is")
+    _refuse_media(part, "a text part")
     if not isinstance(text := part.get("text"), str):
         raise InvalidInputError("a part of the type 'text' needs a string under the key 'text'")
     return text
@@ -111,6 +121,7 @@ def _read_message(message: Any) -> dict[str, Any]:
         raise InvalidInputError(
             f"a message is a dict with 'role' and 'content', not {message!r:.80}"
         )
+    _refuse_media(message, "a message")
     content = message.get("content")
     if isinstance(content, list | tuple):
         content = "\n".join(map(_part_text, content))

@@ -44,6 +44,9 @@ class RemoteBackend:
         self._client.check_open()
         return StandaloneVocabulary(self._client.url)
 
+    def chat_template(self) -> object:
+        return None
+
     def default_sampling_params(self) -> SamplingParams:
         return SamplingParams(**self._client.call("/model_info")["default_sampling"])
 

@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncGenerator
+import weakref
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, Iterator
 
 from ._backend import Failure, Request
-from ._batch import RETRY_SECONDS
+from ._calls import RETRY_SECONDS, Calls
 from ._collector import Collector
 from ._local import LocalBackend
 from ._prompts import Prompt, make_request
-from .errors import InvalidInputError, OverloadedError
+from .errors import InvalidInputError, OverloadedError, UnavailableError
 from .outputs import RequestOutput
 from .sampling_params import RequestOutputKind, SamplingParams
 
@@ -18,8 +20,18 @@ from .sampling_params import RequestOutputKind, SamplingParams
 _MOST_INLINE_CHARACTERS = 8192
 
 
+class _Reader:
+    """Tells at once that a generator was dropped. asyncio closes it only on a later turn."""
+
+    generator: "weakref.ref[AsyncGenerator[RequestOutput, None]]"
+
+    def has_left(self) -> bool:
+        return self.generator() is None
+
+
 class _Stream:
-    def __init__(self, key: int, dispatcher: "_Dispatcher") -> None:
+    def __init__(self, key: int, dispatcher: "_Dispatcher", reader: _Reader) -> None:
+        self.reader = reader
         self.key = key
         self.dispatcher = dispatcher
         self.changed = asyncio.Event()
@@ -41,13 +53,30 @@ class _Dispatcher:
         self.loop = loop
         self.session = backend.open_session()
         self.streams: dict[int, _Stream] = {}
-        self.admission = asyncio.Lock()  # under overload, only the oldest request keeps asking
+        # Under overload, only the oldest request keeps asking.
+        self._line: OrderedDict[int, _Stream] = OrderedDict()
         self._has_room = asyncio.Event()
         loop.add_reader(self.session.fileno(), self._hand_out)
 
     def close(self) -> None:
         self.loop.remove_reader(self.session.fileno())
         self.session.close()
+
+    @contextlib.contextmanager
+    def in_line(self, stream: _Stream) -> Iterator[None]:
+        self._line[stream.key] = stream
+        try:
+            yield
+        finally:
+            del self._line[stream.key]
+            if self._line:
+                next(iter(self._line.values())).changed.set()
+
+    async def wait_for_turn(self, stream: _Stream) -> None:
+        """An abort ends the wait too."""
+        while not stream.is_aborted and next(iter(self._line)) != stream.key:
+            stream.changed.clear()
+            await stream.changed.wait()
 
     async def wait_for_room(self) -> None:
         self._has_room.clear()
@@ -72,6 +101,7 @@ class Streams:
     """All of an AsyncLLM's requests, on whichever loops."""
 
     def __init__(self, backend: LocalBackend) -> None:
+        self.calls = Calls(backend)
         self._backend = backend
         self._max_model_len: int = backend.plan()["max_model_len"]
         self._keys = itertools.count()
@@ -90,10 +120,18 @@ class Streams:
             with contextlib.suppress(RuntimeError):  # that loop is closed
                 stream.dispatcher.loop.call_soon_threadsafe(stream.abort)
 
-    async def run(
+    def run(
         self, request_id: str, prompt: Prompt, params: SamplingParams
     ) -> AsyncGenerator[RequestOutput, None]:
-        stream = self._open(request_id)
+        reader = _Reader()
+        generator = self._run(request_id, prompt, params, reader)
+        reader.generator = weakref.ref(generator)
+        return generator
+
+    async def _run(
+        self, request_id: str, prompt: Prompt, params: SamplingParams, reader: _Reader
+    ) -> AsyncGenerator[RequestOutput, None]:
+        stream = self._open(request_id, reader)
         kind = params.output_kind
         try:
             collector = await self._admit(stream, request_id, prompt, params)
@@ -113,20 +151,24 @@ class Streams:
         # Callers often stop at the last output, so nothing is left to clean up after it.
         yield _output(collector, kind)
 
-    def _open(self, request_id: str) -> _Stream:
-        if request_id in self._by_request_id:
-            raise InvalidInputError(f"request_id {request_id!r} is in use; give each its own")
+    def _open(self, request_id: str, reader: _Reader) -> _Stream:
+        if earlier := self._by_request_id.get(request_id):
+            if not (earlier.is_aborted or earlier.reader.has_left()):
+                raise InvalidInputError(f"request_id {request_id!r} is in use; give each its own")
+            self.abort(request_id)
         loop = asyncio.get_running_loop()
         if loop not in self._dispatchers:
             self._dispatchers[loop] = _Dispatcher(self._backend, loop)
-        stream = _Stream(next(self._keys), self._dispatchers[loop])
+        stream = _Stream(next(self._keys), self._dispatchers[loop], reader)
         self._by_request_id[request_id] = stream.dispatcher.streams[stream.key] = stream
         return stream
 
     def _close(self, request_id: str, stream: _Stream) -> None:
         dispatcher = stream.dispatcher
         dispatcher.session.cancel(stream.key)
-        del self._by_request_id[request_id], dispatcher.streams[stream.key]
+        del dispatcher.streams[stream.key]
+        if self._by_request_id.get(request_id) is stream:
+            del self._by_request_id[request_id]
         if not dispatcher.streams:
             self._dispatchers.pop(dispatcher.loop).close()
 
@@ -135,18 +177,24 @@ class Streams:
     ) -> Collector:
         dispatcher = stream.dispatcher
         prepared = None
-        async with dispatcher.admission:
-            while True:
+        with self.calls.begin() as call, dispatcher.in_line(stream):
+            await dispatcher.wait_for_turn(stream)
+            while not stream.is_aborted:
                 try:
                     prepared = prepared or await self._prepare(prompt, params)
-                    text, request = prepared
                     if not stream.is_aborted:
-                        dispatcher.session.submit(stream.key, request)
-                    stream.collector = Collector(request_id, text, request)
-                    return stream.collector
+                        dispatcher.session.submit(stream.key, prepared[1])
+                    break
                 except OverloadedError:
                     pass
+                except UnavailableError as error:
+                    if not call.waits_out(str(error)):
+                        raise
                 await dispatcher.wait_for_room()
+        # One that was aborted in line has not been tokenized.
+        text, request = prepared or (prompt.text, Request(prompt.token_ids or [], params, True, ""))
+        stream.collector = Collector(request_id, text, request)
+        return stream.collector
 
     async def _prepare(self, prompt: Prompt, params: SamplingParams) -> tuple[str | None, Request]:
         arguments = self._backend, prompt, params, self._max_model_len

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._keywords import warn
 from .errors import UnsupportedError
+from .sampling_params import MOST_LOGPROBS
 
 if TYPE_CHECKING:
     from .engine.arg_utils import EngineArgs
@@ -22,7 +23,6 @@ _HARMLESS = (
     "enable_sleep_mode",
     "language_model_only",
     "limit_mm_per_prompt",
-    "max_logprobs",
     "max_lora_rank",
     "max_loras",
     "mm_processor_cache_gb",
@@ -52,6 +52,7 @@ _WITHOUT_EFFECT: dict[str, tuple[tuple[Any, ...], str]] = {
     "kv_cache_dtype": (("auto", "bfloat16"), "the KV cache is bfloat16"),
     "kv_cache_memory_bytes": ((), "the KV cache grows on demand; bound it with memory_limit"),
     "kv_offloading_size": ((0,), _NO_OFFLOAD),
+    "max_logprobs": (tuple(range(MOST_LOGPROBS + 1)), f"a request gets {MOST_LOGPROBS} at most"),
     "max_num_queued_tokens": ((), "the queue is bounded by max_num_queued_reqs and by memory"),
     "max_seq_len_to_capture": ((), _OWN_KERNELS),
     "num_gpu_blocks_override": ((), "the KV cache grows on demand; bound it with memory_limit"),

@@ -48,7 +48,20 @@ async def _abort(streams: Streams, request_ids: Iterable[str]) -> None:
 async def _sleep(backend: LocalBackend, streams: Streams, level: int, mode: SleepMode) -> None:
     if mode == "abort":
         await _abort(streams, streams.request_ids())
+    for seconds in streams.calls.before_sleep(mode):
+        await asyncio.sleep(seconds)
     await _finish(partial(backend.start_sleep, level, mode))
+
+
+async def _pause(backend: LocalBackend, streams: Streams, mode: SleepMode, clears: bool) -> None:
+    await _sleep(backend, streams, 0, mode)
+    if clears:
+        await _reset_prefix_cache(backend)
+
+
+async def _wake_up(backend: LocalBackend, streams: Streams) -> None:
+    streams.calls.before_wake_up()
+    await _finish(backend.start_wake_up)
 
 
 async def _reset_prefix_cache(backend: LocalBackend) -> bool:
@@ -85,7 +98,8 @@ class AsyncLLM(Owner[LocalBackend]):
     async def __aexit__(self, *exception: object) -> None:
         await asyncio.to_thread(self._backend.close)
 
-    def shutdown(self) -> None:
+    def shutdown(self, timeout: float | None = None) -> None:
+        """As close(). There is no other process to wait for, so `timeout` is not needed."""
         self.close()
 
     @property
@@ -137,18 +151,37 @@ class AsyncLLM(Owner[LocalBackend]):
     @leaves_no_reference
     def wake_up(self, tags: Sequence[str] | None = None) -> _Later[None]:
         check_tags(tags)
-        return _finish(self._backend.start_wake_up)
+        return _wake_up(self._backend, self._streams)
 
     def is_sleeping(self) -> _Later[bool]:
         return _call(self._backend.is_sleeping)
 
-    def reset_prefix_cache(self) -> _Later[bool]:
+    def is_paused(self) -> _Later[bool]:
+        """True while asleep, too."""
+        return self.is_sleeping()
+
+    def reset_prefix_cache(
+        self, reset_running_requests: bool = False, reset_connector: bool = False
+    ) -> _Later[bool]:
+        """As LLM.reset_prefix_cache."""
         return _reset_prefix_cache(self._backend)
 
+    def reset_mm_cache(self) -> _Later[None]:
+        """Only text is read, so there is no such cache."""
+        return _call(lambda: None)
+
     @leaves_no_reference
-    def pause_generation(self, *, mode: SleepMode = "abort") -> _Later[None]:
+    def pause_generation(
+        self,
+        *,
+        mode: SleepMode = "abort",
+        wait_for_inflight_requests: bool | None = None,
+        clear_cache: bool = True,
+    ) -> _Later[None]:
         """Stops stepping and keeps the memory. New requests wait for resume_generation()."""
-        return self.sleep(0, mode)
+        check_sleep(0, mode)
+        mode = "wait" if wait_for_inflight_requests else mode
+        return _pause(self._backend, self._streams, mode, clear_cache)
 
     def resume_generation(self) -> _Later[None]:
         return self.wake_up()

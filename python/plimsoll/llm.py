@@ -2,20 +2,24 @@
 
 import itertools
 import os
+import threading
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from . import _prompts
 from ._backend import Backend, Chat, SleepMode
 from ._batch import run_batch
+from ._calls import Calls
 from ._keywords import refuse_if_set, refuse_unknown, warn
 from ._lifetime import leaves_no_reference
 from ._local import LocalBackend
 from ._owner import Owner
 from ._sleep import check_sleep, check_tags
+from ._template_inputs import warn_of_unread_inputs
 from .engine.arg_utils import EngineArgs
-from .errors import UnavailableError
+from .errors import UnavailableError, UnsupportedError
 from .inputs import PromptType
 from .outputs import RequestOutput
 from .sampling_params import SamplingParams
@@ -47,6 +51,7 @@ class LLM(Owner[Backend]):
     def _adopt(self, backend: Backend) -> None:
         super()._adopt(backend)
         self._request_ids = itertools.count()
+        self._calls = Calls(backend)
         self._has_paused = False
 
     @leaves_no_reference
@@ -71,7 +76,10 @@ class LLM(Owner[Backend]):
         read = partial(_prompts.read_prompt, add_special_tokens=adds)
         self._refuse_if_paused()
         inputs = _prompts.each_prompt(prompts)
-        return run_batch(self._backend, inputs, read, sampling_params, use_tqdm, self._request_ids)
+        with self._calls.begin() as call:
+            return run_batch(
+                self._backend, call, inputs, read, sampling_params, use_tqdm, self._request_ids
+            )
 
     @leaves_no_reference
     def chat(
@@ -104,10 +112,16 @@ class LLM(Owner[Backend]):
             _prompts.read_template(chat_template),
             _prompts.adds_special_tokens(tokenization_kwargs, default=False),
         )
+        if tools or chat_template_kwargs:
+            template = settings.template or self._backend.chat_template()
+            warn_of_unread_inputs(settings, template, LLM.chat)
         read = partial(_prompts.read_conversation, settings=settings)
         self._refuse_if_paused()
         inputs = _prompts.each_conversation(messages)
-        return run_batch(self._backend, inputs, read, sampling_params, use_tqdm, self._request_ids)
+        with self._calls.begin() as call:
+            return run_batch(
+                self._backend, call, inputs, read, sampling_params, use_tqdm, self._request_ids
+            )
 
     @leaves_no_reference
     def _refuse_if_paused(self) -> None:
@@ -122,12 +136,15 @@ class LLM(Owner[Backend]):
         Unfinished requests end ("abort"), finish first ("wait"), or go on afterwards ("keep").
         """
         check_sleep(level, mode)
+        for seconds in self._calls.before_sleep(mode, threading.get_ident()):
+            time.sleep(seconds)
         self._has_paused = level == 0
         self._backend.sleep(level, mode)
 
     @leaves_no_reference
     def wake_up(self, tags: Sequence[str] | None = None) -> None:
         check_tags(tags)
+        self._calls.before_wake_up()
         self._backend.wake_up()
         self._has_paused = False
 
@@ -136,7 +153,32 @@ class LLM(Owner[Backend]):
         return self._backend.is_sleeping()
 
     @leaves_no_reference
-    def reset_prefix_cache(self) -> bool:
-        """No later request reuses what earlier ones computed. Always True."""
+    def reset_prefix_cache(
+        self, reset_running_requests: bool = False, reset_connector: bool = False
+    ) -> bool:
+        """No later request reuses what earlier ones computed. Always True.
+
+        Running requests never stand in its way, so vLLM's two switches are not needed.
+        """
         self._backend.reset_prefix_cache()
         return True
+
+    def reset_mm_cache(self) -> None:
+        """Only text is read, so there is no such cache."""
+
+    @leaves_no_reference
+    def get_metrics(self) -> NoReturn:
+        raise UnsupportedError(
+            'get_metrics() is not supported; get_memory()["engine"] has the counts'
+        )
+
+    @leaves_no_reference
+    def _refuse_llm_engine(self) -> NoReturn:
+        # Without a name, Python would store the LLM in the error.
+        raise AttributeError(
+            "an LLM has no llm_engine. If this line is there to free memory, delete it: "
+            "llm.close() or `del llm` frees everything. get_plan() has the settings",
+            name="llm_engine",
+        )
+
+    llm_engine = property(_refuse_llm_engine, None, _refuse_llm_engine)

@@ -14,7 +14,8 @@ from .errors import InvalidInputError, UnsupportedError
 __all__ = ["RequestOutputKind", "SamplingParams", "StructuredOutputsParams"]
 
 _MOST_CHOICES = 16384
-_MOST_LOGPROBS = 20
+MOST_LOGPROBS = 20
+_LARGEST_BIAS = 100
 _LOWEST_TEMPERATURE = 0.01
 _INT32_MAX = 2**31 - 1
 _ALIASES = {
@@ -73,6 +74,13 @@ def _real(name: str, value: Any, lowest: float, highest: float = math.inf) -> fl
         bounds = f"{lowest} or more" if highest == math.inf else f"from {lowest} to {highest}"
         raise InvalidInputError(f"{name} is {value}, but it must be {bounds}")
     return float(value)
+
+
+def _bias(value: Any) -> float:
+    if isinstance(value, numbers.Real) and abs(float(value)) > _LARGEST_BIAS:
+        warn(f"values in logit_bias are clamped to between -{_LARGEST_BIAS} and {_LARGEST_BIAS}")
+        value = -_LARGEST_BIAS if value < 0 else _LARGEST_BIAS
+    return _real("a value in logit_bias", value, -_LARGEST_BIAS, _LARGEST_BIAS)
 
 
 @dataclass(init=False)
@@ -141,7 +149,7 @@ class SamplingParams:
         self._check_ending()
         for name in ("logprobs", "prompt_logprobs"):
             if (count := getattr(self, name)) is not None:
-                setattr(self, name, _integer(name, count, 0, _MOST_LOGPROBS))
+                setattr(self, name, _integer(name, count, 0, MOST_LOGPROBS))
         if self.seed is not None:
             seed = _integer("seed", self.seed, -(2**63), 2**64 - 1)
             self.seed = None if seed == -1 else seed
@@ -170,9 +178,7 @@ class SamplingParams:
         if self.logit_bias is not None:
             # Keys that have been through JSON are strings.
             self.logit_bias = {
-                _integer("a token in logit_bias", int(token), 0): _real(
-                    "a value in logit_bias", bias, -100, 100
-                )
+                _integer("a token in logit_bias", int(token), 0): _bias(bias)
                 for token, bias in self.logit_bias.items()
             }
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from . import _prompts
 from ._backend import Chat, Vocabulary
+from ._keywords import warn
+from ._template_inputs import warn_of_unread_inputs
 from .errors import InvalidInputError
 
 __all__ = ["Encoding", "Tokenizer"]
@@ -32,6 +34,12 @@ def _as_tensor(rows: list[list[int]], kind: str) -> Any:
     return importlib.import_module("torch" if kind == "pt" else "numpy").asarray(rows)
 
 
+def _is_left(name: str, side: str) -> bool:
+    if side not in ("left", "right"):
+        raise InvalidInputError(f"{name} is {side!r}, but it must be 'left' or 'right'")
+    return side == "left"
+
+
 class Tokenizer:
     """From `LLM.get_tokenizer()`."""
 
@@ -49,6 +57,7 @@ class Tokenizer:
         self.pad_token = token("pad_token")
         self.unk_token = token("unk_token")
         self.padding_side: str = config.get("padding_side", "right")
+        self.truncation_side: str = config.get("truncation_side", "right")
         self.model_max_length = int(config.get("model_max_length") or 1e30)
         self.name_or_path: str = config.get("name_or_path", "")
         self.chat_template = self._own_template = config.get("chat_template")
@@ -92,6 +101,11 @@ class Tokenizer:
     def all_special_tokens(self) -> list[str]:
         return list(self.convert_ids_to_tokens(self.all_special_ids))
 
+    @property
+    def special_tokens_map(self) -> dict[str, str]:
+        names = ("bos_token", "eos_token", "unk_token", "pad_token")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
     def get_vocab(self) -> dict[str, int]:
         spellings = map(self._vocabulary.token_spelling, range(len(self)))
         return {spelling: at for at, spelling in enumerate(spellings) if spelling is not None}
@@ -102,10 +116,15 @@ class Tokenizer:
         *,
         add_special_tokens: bool = True,
         padding: bool | str = False,
-        truncation: bool = False,
+        truncation: bool | str | None = None,
         max_length: int | None = None,
         return_tensors: str | None = None,
     ) -> Encoding:
+        if truncation is None:  # as in transformers
+            truncation = max_length is not None and not padding
+        truncation = bool(truncation) and truncation != "do_not_truncate"
+        if max_length is not None and not truncation and padding != "max_length":
+            warn('max_length has no effect without truncation=True or padding="max_length"')
         texts = [text] if isinstance(text, str) else text
         rows = [self._encode(one, add_special_tokens, truncation, max_length) for one in texts]
         masks = [[1] * len(row) for row in rows]
@@ -126,7 +145,11 @@ class Tokenizer:
         if not isinstance(text, str):
             raise InvalidInputError(f"text must be a string, not {type(text).__name__}")
         token_ids = self._vocabulary.encode(text, bool(add_special_tokens))
-        return token_ids[: max_length or self.model_max_length] if truncation else token_ids
+        if not truncation:
+            return token_ids
+        length = max_length or self.model_max_length
+        is_left = _is_left("truncation_side", self.truncation_side)
+        return token_ids[-length:] if is_left else token_ids[:length]
 
     def _pad(self, rows: list[list[int]], masks: list[list[int]], length: int) -> None:
         if (pad := self.pad_token_id) is None:
@@ -135,7 +158,7 @@ class Tokenizer:
             )
         for row, mask in zip(rows, masks, strict=True):
             missing = length - len(row)
-            at = 0 if self.padding_side == "left" else len(row)
+            at = 0 if _is_left("padding_side", self.padding_side) else len(row)
             row[at:at], mask[at:at] = [pad] * missing, [0] * missing
 
     def encode(self, text: str, add_special_tokens: bool = True, **options: Any) -> Any:
@@ -201,6 +224,9 @@ class Tokenizer:
             chat_template = self.chat_template
         switches = bool(add_generation_prompt), bool(continue_final_message)
         settings = Chat((), *switches, tools, variables or None, chat_template)
+        if tools or variables:
+            template = self._own_template if chat_template is None else chat_template
+            warn_of_unread_inputs(settings, template, Tokenizer.apply_chat_template)
         conversations = _prompts.each_conversation(conversation)
         texts = [
             self._vocabulary.encode_chat(_prompts.read_conversation(one, settings)).text

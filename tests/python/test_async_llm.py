@@ -117,3 +117,76 @@ def test_shutdown_ends_streams(tiny_model):
         engine.shutdown()
 
     run(main())
+
+
+@pytest.mark.parametrize("mode", ["keep", "wait"])
+def test_requests_in_line_outlast_sleep(engine, mode):
+    async def main():
+        streams = [engine.generate([n], greedy(max_tokens=8), str(n)) for n in range(30)]
+        everything = asyncio.gather(*map(gather, streams))
+        await asyncio.sleep(0)
+        await engine.sleep(1, mode)
+        try:
+            await asyncio.wait([everything], timeout=0.2 if mode == "keep" else 30)
+            assert everything.done() == (mode == "wait")
+        finally:
+            await engine.wake_up()
+        return [len(outputs[-1].outputs[0].token_ids) for outputs in await everything]
+
+    assert run(main()) == [8] * 30
+
+
+def test_a_request_in_line_can_be_aborted(engine):
+    async def main():
+        await engine.pause_generation()
+        streams = [engine.generate([n], greedy(max_tokens=2), str(n)) for n in range(8)]
+        tasks = [asyncio.create_task(gather(stream)) for stream in streams]
+        await asyncio.sleep(0)
+        try:
+            for index in (6, 4):  # behind another, and first in line
+                await engine.abort(str(index))
+                await asyncio.wait_for(tasks[index], 10)
+        finally:
+            await engine.resume_generation()
+        return [outputs[-1].outputs[0].finish_reason for outputs in await asyncio.gather(*tasks)]
+
+    assert run(main()) == ["length"] * 4 + ["abort", "length"] * 2
+
+
+def test_an_id_is_free_after_break(engine):
+    async def main():
+        for _ in range(3):
+            async for _output in engine.generate("Hello", ENDLESS, "1"):
+                break
+        stream = engine.generate("Hello", ENDLESS, "1")
+        await anext(stream)
+        await engine.abort("1")
+        assert (await gather(stream))[-1].outputs[0].finish_reason == "abort"
+
+    run(main())
+
+
+def test_vllms_other_keywords(tiny_model):
+    async def main():
+        engine = AsyncLLM(tiny_model, device="cpu")
+
+        async def cached_tokens():
+            outputs = await gather(engine.generate([5] * 64, greedy(max_tokens=50), "1"))
+            assert outputs[-1].outputs[0].finish_reason == "length"
+            return outputs[-1].num_cached_tokens
+
+        for clear_cache in (False, True):
+            running = asyncio.create_task(cached_tokens())
+            await asyncio.sleep(0)
+            await engine.pause_generation(wait_for_inflight_requests=True, clear_cache=clear_cache)
+            await running
+            assert await engine.is_paused()
+            await engine.resume_generation()
+            assert not await engine.is_paused()
+            assert (await cached_tokens() == 0) == clear_cache
+        await engine.reset_mm_cache()
+        assert await engine.reset_prefix_cache(reset_running_requests=True)
+        engine.shutdown(timeout=5)
+        assert engine.errored
+
+    run(main())

@@ -225,7 +225,7 @@ def test_bad_calls_are_explained(llm):
     with pytest.raises(ValueError, match="a conversation is a list"):
         llm.chat("Hello")
     with pytest.raises(ValueError, match="only JSON values"):
-        llm.chat(HELLO, tools=[print])
+        llm.chat(HELLO, chat_template="{{ tools }}", tools=[print])
 
 
 def test_the_limit_counts_only_the_engine_and_fitting_is_announced(tiny_checkpoint):
@@ -248,3 +248,22 @@ def test_characters_without_a_token_are_reported(real_model):
             llm.generate("a\x04b\x06", params)
         with pytest.warns(PlimsollWarning, match="no token for 1 of"):
             llm.chat([{"role": "user", "content": "a\x04b"}], params)
+
+
+@pytest.mark.parametrize("key", ["images", "image_url", "input_audio", "multi_modal_data"])
+def test_media_in_a_chat_is_refused_by_name(llm, key):
+    part = {"type": "text", "text": "Hello", key: "a.png"}
+    for message in (HELLO[0] | {key: ["a.png"]}, {"role": "user", "content": [part]}):
+        with pytest.raises(UnsupportedError, match=key):
+            llm.chat([message])
+    assert llm.chat([HELLO[0] | {key: None}], GREEDY)
+
+
+@pytest.mark.filterwarnings("error")
+def test_what_a_template_never_reads_is_warned_of(llm):
+    template = "{{ messages[0].content }} {{ enable_thinking }}"
+    llm.chat(HELLO, chat_template=template, chat_template_kwargs={"enable_thinking": False})
+    with pytest.warns(PlimsollWarning, match="did you mean 'enable_thinking'"):
+        llm.chat(HELLO, chat_template=template, chat_template_kwargs={"enable_thinkng": False})
+    with pytest.warns(PlimsollWarning, match="'tools' has no effect"):
+        llm.chat(HELLO, tools=[{"name": "saw"}])

@@ -1,8 +1,9 @@
 import importlib
 import math
+import weakref
 
 import pytest
-from plimsoll import LLM, EngineArgs, PlimsollWarning, SamplingParams
+from plimsoll import LLM, EngineArgs, LLMEngine, PlimsollWarning, PoolingParams, SamplingParams
 from plimsoll.errors import UnsupportedError
 
 
@@ -12,6 +13,7 @@ from plimsoll.errors import UnsupportedError
         "sampling_params.RequestOutputKind",
         "sampling_params.StructuredOutputsParams",
         "outputs.RequestOutput",
+        "logprobs.Logprob",
         "inputs.TokensPrompt",
         "engine.arg_utils.AsyncEngineArgs",
         "engine.async_llm_engine.AsyncLLMEngine",
@@ -128,3 +130,47 @@ def test_the_models_defaults_apply_without_parameters(tiny_model, tmp_path):
     assert (
         llm.generate("a")[0].outputs == llm.generate("a", SamplingParams(temperature=0))[0].outputs
     )
+
+
+def test_vllms_clean_up_lines(tiny_model):
+    from plimsoll.distributed import parallel_state
+
+    llm = LLM(tiny_model, device="cpu")
+    llm.reset_mm_cache()
+    assert llm.reset_prefix_cache(reset_running_requests=True)
+    parallel_state.destroy_model_parallel()
+    parallel_state.destroy_distributed_environment()
+    with pytest.raises(AttributeError, match=r"delete it: llm\.close") as reading:
+        del llm.llm_engine.model_executor
+    with pytest.raises(AttributeError, match=r"delete it: llm\.close") as deleting:
+        del llm.llm_engine
+    reference = weakref.ref(llm)
+    del llm
+    assert reference() is None, (reading, deleting)
+
+
+def test_what_is_absent_says_what_to_use(llm):
+    with pytest.raises(UnsupportedError, match=r"get_metrics.*get_memory"):
+        llm.get_metrics()
+    with pytest.raises(UnsupportedError, match=r"LLMEngine.*AsyncLLM"):
+        LLMEngine.from_engine_args(EngineArgs("a/b"))
+    with pytest.raises(UnsupportedError, match=r"PoolingParams.*prompt_logprobs"):
+        PoolingParams()
+
+
+def test_request_ids_differ():
+    from plimsoll.utils import random_uuid
+
+    assert len({random_uuid() for _ in range(10)}) == 10
+
+
+@pytest.mark.filterwarnings("error")
+def test_values_beyond_a_bound_are_warned_of():
+    EngineArgs("a/b", max_logprobs=20)
+    with pytest.warns(PlimsollWarning, match="max_logprobs"):
+        EngineArgs("a/b", max_logprobs=21)
+    with pytest.warns(PlimsollWarning, match="clamped"):
+        params = SamplingParams(logit_bias={1: -math.inf, 2: 101, 3: 5})
+    assert params.logit_bias == {1: -100, 2: 100, 3: 5}
+    with pytest.raises(ValueError, match="logit_bias"):
+        SamplingParams(logit_bias={1: math.nan})

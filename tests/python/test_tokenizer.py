@@ -1,7 +1,7 @@
 """get_tokenizer() beside transformers, after its engine has gone."""
 
 import pytest
-from plimsoll import LLM
+from plimsoll import LLM, PlimsollWarning
 
 TEXT = "Größe<|im_end|> 1234 tokens , 你好"
 CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello,"}]
@@ -13,6 +13,8 @@ USES = {
     "tokens": lambda t: (t.tokenize(TEXT), t.convert_tokens_to_string(t.tokenize(TEXT))),
     "convert": lambda t: (t.convert_tokens_to_ids(["a", "nø"]), t.convert_ids_to_tokens(260)),
     "special": lambda t: (t.eos_token, t.eos_token_id, t.bos_token_id, t.pad_token_id),
+    "named": lambda t: t.special_tokens_map,
+    "max_length": lambda t: dict(t(TEXT, max_length=2)),
     "vocabulary": lambda t: (len(t), t.get_vocab(), t.model_max_length, t.chat_template),
     "chat": lambda t: t.apply_chat_template(CHAT, tokenize=False, add_generation_prompt=True),
     "chat-ids": lambda t: t.apply_chat_template([CHAT, CHAT[:1]], return_dict=False),
@@ -39,3 +41,20 @@ def test_ids_without_a_token(tokenizers):
     ours, _ = tokenizers
     assert ours.convert_ids_to_tokens([-1, 10**6]) == [None, None]
     assert ours.decode([-1, 10**6]) == ""
+
+
+def test_truncating_on_the_left(tokenizers, monkeypatch):
+    for tokenizer in tokenizers:
+        monkeypatch.setattr(tokenizer, "truncation_side", "left")
+    ours, theirs = (t.encode(TEXT, truncation=True, max_length=3) for t in tokenizers)
+    assert ours == theirs == tokenizers[0].encode(TEXT)[-3:]
+
+
+def test_what_has_no_effect_is_warned_of(tokenizers):
+    ours, _ = tokenizers
+    with pytest.warns(PlimsollWarning, match="max_length has no effect"):
+        ours(TEXT, max_length=2, padding=True)
+    with pytest.warns(PlimsollWarning, match="did you mean 'add_generation_prompt'"):
+        ours.apply_chat_template(CHAT, add_generaton_prompt=True)
+    with pytest.warns(PlimsollWarning, match="'tools' has no effect"):
+        ours.apply_chat_template(CHAT, tools=[{"name": "saw"}])

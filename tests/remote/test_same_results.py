@@ -136,7 +136,7 @@ def test_the_model_s_defaults_and_the_end_of_the_context(bin_dir, model, tmp_pat
         (InvalidInputError, lambda llm: llm.generate({"prompt_token_ids": [10**7]})),
         (InvalidInputError, lambda llm: llm.generate("a", SamplingParams(logit_bias={10**7: 1}))),
         (InvalidInputError, lambda llm: llm.generate("")),
-        (InvalidInputError, lambda llm: llm.chat(CHAT, chat_template_kwargs={"a": object()})),
+        (InvalidInputError, lambda llm: llm.chat(CHAT, chat_template_kwargs={"role": object()})),
     ],
 )
 def test_errors_have_the_same_class(local, remote, kind, call):
