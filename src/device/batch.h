@@ -62,6 +62,7 @@ struct Pick {
   int32_t edit_count = 0;
   // 1 when the token in `slot` is one more output token, which the edits do not count yet.
   int32_t slot_is_uncounted = 0;
+  int32_t first_mask_word = kNone;  // into Batch::masks; kNone: any token may be sampled
 };
 
 struct TokenLogprob {
@@ -69,11 +70,11 @@ struct TokenLogprob {
   float logprob = 0;
 };
 
-// Log-probabilities are those of the model, before edits and temperature.
+// Log-probabilities are those of the model, before edits, masks and temperature.
 struct PickResult {
   static constexpr TokenId kNotFinite = -1;
 
-  TokenId token = 0;  // kNotFinite when the logits held a NaN or +inf, or edits left no token
+  TokenId token = 0;  // kNotFinite when the logits held a NaN or +inf, or no token was left
   float logprob = 0;
   int32_t rank = 0;                     // 1 + the number of larger logits
   TokenLogprob top[kMaxTopLogprobs]{};  // most likely first, the lowest id first among equals
@@ -84,6 +85,14 @@ constexpr TokenId token_in_slot(int32_t slot) {
   return ~slot;
 }
 
+constexpr int mask_words(int vocabulary_size) {
+  return (vocabulary_size + 31) / 32;
+}
+
+constexpr bool mask_allows(const uint32_t* mask, TokenId token) {
+  return ((mask[token / 32] >> (token % 32)) & 1) != 0;
+}
+
 struct Batch {
   std::vector<TokenId> tokens;  // one a row; negative for token_in_slot()
   std::vector<Position> positions;
@@ -91,6 +100,9 @@ struct Batch {
   std::vector<PageTable> page_tables;  // one a cache group
   std::vector<Pick> picks;             // in row order, at most one a row
   std::vector<LogitEdit> edits;
+  // For each pick that has one, mask_words() words. Token t may be sampled if bit t % 32 of word
+  // t / 32 is set.
+  std::vector<uint32_t> masks;
 };
 
 // The most that any Batch of a stream holds.
@@ -99,6 +111,7 @@ struct BatchLimits {
   int segments = 0;  // also the number of slots
   int pages = 0;     // in all page tables together
   int edits = 0;
+  int mask_words = 0;
 };
 
 }  // namespace plimsoll

@@ -52,7 +52,8 @@ StreamStorage::StreamStorage(const GpuCard& card, const StreamSpec& spec) {
   constexpr int64_t kPaddingBytes = 16 * Arena::kAlignmentBytes;  // between one part's arrays
   results_bytes = rows * int64_t{sizeof(PickResult)};
   inputs_bytes = rows * int64_t{sizeof(TokenId) + sizeof(Position) + sizeof(Pick)} +
-                 (segments + 1) * kWordBytes + spec.limits.pages * kWordBytes +
+                 (segments + 1) * kWordBytes +
+                 (spec.limits.pages + spec.limits.mask_words) * kWordBytes +
                  spec.limits.edits * int64_t{sizeof(LogitEdit)} + kPaddingBytes;
   for (const AttentionShape& shape : spec.cache_groups) {
     const int group_size = shape.heads / shape.kv_heads;

@@ -152,6 +152,7 @@ void Scheduler::clear_step() {
   batch.segments.clear();
   batch.picks.clear();
   batch.edits.clear();
+  batch.masks.clear();
   for (PageTable& table : batch.page_tables) {
     table.pages.clear();
     table.offsets.resize(1);

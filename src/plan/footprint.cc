@@ -12,10 +12,12 @@ namespace {
 
 constexpr int64_t kBoundlessBytes = int64_t{1} << 60;
 
-// A step's page tables and edits are bounded like its rows. Sequences that would pass a bound wait
-// for the next step; one longest sequence always fits.
+// A step's page tables, edits and masks are bounded like its rows. Sequences that would pass a
+// bound wait for the next step; one longest sequence always fits.
 constexpr int64_t kPagesPerSequence = 512;
 constexpr int64_t kEditsPerSequence = 512;
+constexpr int64_t kSequencesPerMask = 4;
+constexpr int64_t kFewestMasks = 32;
 
 BatchLimits batch_limits(const ModelSpec& model, const std::vector<CacheGroup>& groups,
                          int max_model_len, int rows, int sequences) {
@@ -24,12 +26,14 @@ BatchLimits batch_limits(const ModelSpec& model, const std::vector<CacheGroup>& 
     longest_pages += group.most_blocks(std::max(max_model_len, rows), rows);
   }
   const int64_t segments = std::min(rows, sequences);
+  const int64_t masks = std::min(segments, std::max(segments / kSequencesPerMask, kFewestMasks));
   return {
       .rows = rows,
       .segments = sequences,
       .pages = static_cast<int>(
           std::min(longest_pages * segments, longest_pages + kPagesPerSequence * segments)),
       .edits = static_cast<int>(model.vocabulary_size + kEditsPerSequence * segments),
+      .mask_words = static_cast<int>(masks * mask_words(model.vocabulary_size)),
   };
 }
 

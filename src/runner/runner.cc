@@ -23,7 +23,8 @@ int64_t step_host_bytes(const BatchLimits& limits) {
       sizeof(TokenId) + sizeof(Position) + sizeof(Pick) + sizeof(PickResult);
   constexpr int64_t kSegmentBytes = 128;
   return 2 * (limits.rows * kRowBytes + limits.segments * kSegmentBytes +
-              limits.pages * int64_t{sizeof(int32_t)} + limits.edits * int64_t{sizeof(LogitEdit)});
+              (limits.pages + limits.mask_words) * int64_t{sizeof(int32_t)} +
+              limits.edits * int64_t{sizeof(LogitEdit)});
 }
 
 Step rehearsal_step(const RunnerShape& shape, int rows) {

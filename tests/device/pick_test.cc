@@ -20,23 +20,34 @@ struct Row {
   Logits logits;
   Pick pick;
   std::vector<LogitEdit> edits;
+  std::vector<uint32_t> mask;
 };
+
+std::vector<uint32_t> mask_of(int vocabulary, const std::vector<TokenId>& allowed) {
+  std::vector<uint32_t> mask(mask_words(vocabulary));
+  for (const TokenId token : allowed) mask[token / 32] |= 1U << (token % 32);
+  return mask;
+}
 
 // One step, whose picks go in slices.
 std::vector<PickResult> run_picks(Rig& rig, const std::vector<Row>& rows) {
   const Rig::Scope scope(rig);
   std::vector<Pick> picks;
   std::vector<LogitEdit> edits;
+  std::vector<uint32_t> masks;
   Logits logits;
   for (const Row& row : rows) {
     Pick& pick = picks.emplace_back(row.pick);
     pick.first_edit = static_cast<int32_t>(edits.size());
     pick.edit_count = static_cast<int32_t>(row.edits.size());
     edits.insert(edits.end(), row.edits.begin(), row.edits.end());
+    if (!row.mask.empty()) pick.first_mask_word = static_cast<int32_t>(masks.size());
+    masks.insert(masks.end(), row.mask.begin(), row.mask.end());
     logits.insert(logits.end(), row.logits.begin(), row.logits.end());
   }
   Batch batch = picks_batch(picks);
   batch.edits = edits;
+  batch.masks = masks;
 
   const auto count = static_cast<int>(rows.size());
   const size_t vocabulary = rows[0].logits.size();
@@ -83,6 +94,9 @@ TokenId reference_token(const Row& row) {
   Logits logits = row.logits;
   for (const LogitEdit& edit : row.edits) {
     logits[edit.token] = edited_logit(logits[edit.token], edit, pick);
+  }
+  for (TokenId token = 0; !row.mask.empty() && token < std::ssize(logits); ++token) {
+    if ((row.mask[token / 32] & (1U << (token % 32))) == 0) logits[token] = -kInfinity;
   }
   if (pick.temperature == 0) {
     return static_cast<TokenId>(std::max_element(logits.begin(), logits.end()) - logits.begin());
@@ -174,19 +188,49 @@ TEST_P(DeviceTest, PicksFollowEveryRule) {
   check_picks(rig, rows_with_every_rule(1003));
 }
 
+TEST_P(DeviceTest, PicksOnlyWhatAMaskAllows) {
+  constexpr int kVocabulary = 1003;
+  std::vector<Row> rows = rows_with_every_rule(kVocabulary);
+  for (int i = 0; i < std::ssize(rows); ++i) {
+    if (i % 9 == 0) continue;
+    std::vector<TokenId> allowed;
+    const int stride = std::array{2, 3, 33, 500, kVocabulary}[i % 5];
+    for (TokenId token = kVocabulary - 1 - i % 4; token >= 0; token -= stride)
+      allowed.push_back(token);
+    rows[i].mask = mask_of(kVocabulary, allowed);
+  }
+  Rig rig(device());
+  check_picks(rig, rows);
+}
+
+TEST_P(DeviceTest, PicksReportAMaskThatLeavesNoToken) {
+  const Logits logits = random_floats(70, 1, -1, 1);
+  const LogitEdit barred{69, LogitEdit::kUnseen, -kInfinity};
+  Rig rig(device());
+  EXPECT_EQ(picked_tokens(rig, {{logits, {}, {}, mask_of(70, {})},
+                                {logits, {.temperature = 1}, {}, mask_of(70, {70, 95})},
+                                {logits, {.temperature = 1}, {barred}, mask_of(70, {69})},
+                                {logits, {.temperature = 1}, {barred}, mask_of(70, {32, 69})}}),
+            (std::vector<TokenId>{PickResult::kNotFinite, PickResult::kNotFinite,
+                                  PickResult::kNotFinite, 32}));
+}
+
 TEST_P(DeviceTest, PicksFromAVocabularyOfRealSize) {
   constexpr int kVocabulary = 151'936;
   Logits logits = random_floats(kVocabulary, 1, -12, 3);
   logits[kVocabulary - 1] = 11;
   logits[70'001] = 10.5F;
   Rig rig(device());
-  check_picks(rig, {{logits, {.top_count = kMaxTopLogprobs}},
-                    {logits, {.known_token = 99'999}},
-                    {logits, {.seed = 1, .temperature = 1.5F}},
-                    {logits, {.seed = 2, .temperature = 1.2F, .top_p = 0.9F}},
-                    {logits,
-                     {.seed = 3, .temperature = 2, .top_k = 5000, .top_p = 0.7F, .min_p = 0.001F},
-                     {{kVocabulary - 1, LogitEdit::kUnseen, -100}}}});
+  check_picks(
+      rig,
+      {{logits, {.top_count = kMaxTopLogprobs}},
+       {logits, {.known_token = 99'999}},
+       {logits, {.top_count = 2, .temperature = 9}, {}, mask_of(kVocabulary, {3, 80'000, 151'934})},
+       {logits, {.seed = 1, .temperature = 1.5F}},
+       {logits, {.seed = 2, .temperature = 1.2F, .top_p = 0.9F}},
+       {logits,
+        {.seed = 3, .temperature = 2, .top_k = 5000, .top_p = 0.7F, .min_p = 0.001F},
+        {{kVocabulary - 1, LogitEdit::kUnseen, -100}}}});
 }
 
 TEST_P(DeviceTest, PicksGreedilyTheLowestIdAmongEquals) {

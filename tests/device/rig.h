@@ -65,7 +65,8 @@ Batch picks_batch(std::vector<Pick> picks);
 // A stream, and memory for one test. A canary follows every buffer, and is checked after each step.
 class Rig {
  public:
-  static constexpr BatchLimits kLimits{.rows = 512, .segments = 256, .pages = 2048, .edits = 4096};
+  static constexpr BatchLimits kLimits{
+      .rows = 512, .segments = 256, .pages = 2048, .edits = 4096, .mask_words = 16384};
   static constexpr auto kPoison = std::byte{0xff};  // NaN, as bf16 and as float
 
   // Takes back, when it ends, the buffers made while it lived.

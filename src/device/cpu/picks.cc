@@ -1,5 +1,6 @@
 #include "device/cpu/picks.h"
 
+#include <limits>
 #include <span>
 
 #include "base/error.h"
@@ -15,7 +16,8 @@ class Picker {
   Picker(const KernelSet& kernels, const Pick& pick, std::span<const float> logits, float* scratch)
       : kernels_(kernels), pick_(pick), logits_(logits), scratch_(scratch) {}
 
-  PickResult pick(std::span<const LogitEdit> edits, TokenId uncounted_token) const {
+  PickResult pick(std::span<const LogitEdit> edits, TokenId uncounted_token,
+                  const uint32_t* mask) const {
     PickResult result{.token = PickResult::kNotFinite};
     const float largest = kernels_.largest(logits_.data(), count());
     if (!std::isfinite(largest)) return result;
@@ -23,10 +25,11 @@ class Picker {
     if (pick_.known_token != Pick::kNone) {
       PLIMSOLL_CHECK(is_token(pick_.known_token));
       result.token = pick_.known_token;
-    } else if (edits.empty() && uncounted_token == Pick::kNone) {
+    } else if (edits.empty() && uncounted_token == Pick::kNone && mask == nullptr) {
       result.token = choose(logits_, largest);
     } else {
       edit_into_scratch(edits, uncounted_token);
+      if (mask != nullptr) mask_scratch(mask);
       result.token = choose({scratch_, logits_.size()}, kernels_.largest(scratch_, count()));
     }
     if (result.token != PickResult::kNotFinite && pick_.top_count != Pick::kNone) {
@@ -51,6 +54,12 @@ class Picker {
       if (edit.token == uncounted_token) uncounted = edit;
     }
     if (uncounted_token != Pick::kNone) apply(counted_once_more(uncounted));
+  }
+
+  void mask_scratch(const uint32_t* mask) const {
+    for (TokenId token = 0; token < count(); ++token) {
+      if (!mask_allows(mask, token)) scratch_[token] = -std::numeric_limits<float>::infinity();
+    }
   }
 
   TokenId choose(std::span<const float> logits, float largest) const {
@@ -109,9 +118,11 @@ void run_picks(const Processor& processor, const Batch& batch, const PickOp& op,
     const Picker picker(processor.kernels, pick, {op.logits + task * vocabulary, vocabulary},
                         reinterpret_cast<float*>(workspace) + scratch_row * vocabulary);
     const bool has_slot = pick.slot != Pick::kNone;
+    const bool has_mask = pick.first_mask_word != Pick::kNone;
     const PickResult result =
         picker.pick(std::span(batch.edits).subspan(pick.first_edit, pick.edit_count),
-                    has_slot && pick.slot_is_uncounted != 0 ? slots[pick.slot] : Pick::kNone);
+                    has_slot && pick.slot_is_uncounted != 0 ? slots[pick.slot] : Pick::kNone,
+                    has_mask ? &batch.masks[pick.first_mask_word] : nullptr);
     results[op.first_pick + task] = result;
     // A step that is already queued may embed the slot, so it always holds a real token.
     if (has_slot) slots[pick.slot] = result.token == PickResult::kNotFinite ? 0 : result.token;

@@ -55,17 +55,26 @@ class Packer {
       page_count += static_cast<int32_t>(table.pages.size());
     }
 
-    // The two lists of varying length come last and share one address, so no pointer moves.
+    // The lists of varying length come last and share one address, so no pointer moves.
     constexpr int kWordsPerEdit = sizeof(LogitEdit) / sizeof(int32_t);
     const int first_edit = ceil_div(page_count, kWordsPerEdit);
-    auto* const edits = arena_.take<LogitEdit>(first_edit + std::ssize(batch_.edits));
+    const auto edits_end = first_edit + static_cast<int>(batch_.edits.size());
+    auto* const edits = arena_.take<LogitEdit>(
+        edits_end + ceil_div(static_cast<int>(batch_.masks.size()), kWordsPerEdit));
+    auto* const words = reinterpret_cast<uint32_t*>(edits);
     auto* pages = reinterpret_cast<int32_t*>(edits);
     result.edits = on_device(edits);
     result.pages = on_device(pages);
+    result.masks = on_device(words);
     for (const PageTable& table : batch_.page_tables)
       pages = std::ranges::copy(table.pages, pages).out;
     std::ranges::copy(batch_.edits, edits + first_edit);
-    for (Pick& pick : picks) pick.first_edit += first_edit;
+    const int first_mask_word = edits_end * kWordsPerEdit;
+    std::ranges::copy(batch_.masks, words + first_mask_word);
+    for (Pick& pick : picks) {
+      pick.first_edit += first_edit;
+      if (pick.first_mask_word != Pick::kNone) pick.first_mask_word += first_mask_word;
+    }
     return arena_.highest_used_bytes();
   }
 

@@ -43,6 +43,7 @@ struct DeviceBatch {
   std::vector<DeviceCacheGroup> groups;
   const int32_t* pages = nullptr;
   LogitEdit* edits = nullptr;
+  const uint32_t* masks = nullptr;
 
   TokenId* slots = nullptr;
   PickResult* results = nullptr;

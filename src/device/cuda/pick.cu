@@ -46,6 +46,7 @@ __device__ Candidate block_best(Candidate candidate) {
 struct Row {
   float* logits;
   int size;
+  const uint32_t* mask = nullptr;  // the tokens that it bars are not visited
 
   // Visits this thread's share, with several loads in flight.
   template <typename Visit>
@@ -57,7 +58,9 @@ struct Row {
       for (int at = 0; at < kLoads; ++at) values[at] = logits[min(first + at * kThreads, size - 1)];
 #pragma unroll
       for (int at = 0; at < kLoads; ++at) {
-        if (first + at * kThreads < size) visit(Candidate{values[at], first + at * kThreads});
+        const TokenId token = first + at * kThreads;
+        if (token < size && (mask == nullptr || mask_allows(mask, token)))
+          visit(Candidate{values[at], token});
       }
     }
   }
@@ -231,8 +234,8 @@ __device__ TokenId sample(const Gaps& gaps, const Pick& pick) {
 }
 
 __global__ __launch_bounds__(kThreads) void pick_kernel(const PickOp op, const Pick* picks,
-                                                        LogitEdit* all_edits, TokenId* slots,
-                                                        PickResult* results) {
+                                                        LogitEdit* all_edits, const uint32_t* masks,
+                                                        TokenId* slots, PickResult* results) {
   const Pick& pick = picks[op.first_pick + blockIdx.x];
   PickResult& result = results[op.first_pick + blockIdx.x];
   const Row row{op.logits + int64_t{blockIdx.x} * op.vocabulary_size, op.vocabulary_size};
@@ -253,9 +256,13 @@ __global__ __launch_bounds__(kThreads) void pick_kernel(const PickOp op, const P
   TokenId token = pick.known_token;
   if (token == Pick::kNone && isfinite(best.value)) {
     const Edits edits(row, pick, all_edits, slots);
-    if (pick.edit_count > 0 || pick.slot_is_uncounted != 0) best = block_best(row.thread_best());
+    Row allowed = row;
+    if (pick.first_mask_word != Pick::kNone) allowed.mask = masks + pick.first_mask_word;
+    if (pick.edit_count > 0 || pick.slot_is_uncounted != 0 || allowed.mask != nullptr) {
+      best = block_best(allowed.thread_best());
+    }
     const bool is_greedy = pick.temperature == 0 || !isfinite(best.value);
-    token = is_greedy ? best.token : sample({row, best.value, pick.temperature}, pick);
+    token = is_greedy ? best.token : sample({allowed, best.value, pick.temperature}, pick);
     if (has_logprobs) edits.undo();
   }
   if (!isfinite(best.value)) token = PickResult::kNotFinite;
@@ -277,8 +284,8 @@ __global__ __launch_bounds__(kThreads) void pick_kernel(const PickOp op, const P
 }  // namespace
 
 void launch_pick(const Queue& queue, const DeviceBatch& batch, const PickOp& op) {
-  launch(queue, pick_kernel, op.pick_count, kThreads, 0, op, batch.picks, batch.edits, batch.slots,
-         batch.results);
+  launch(queue, pick_kernel, op.pick_count, kThreads, 0, op, batch.picks, batch.edits, batch.masks,
+         batch.slots, batch.results);
 }
 
 }  // namespace plimsoll::gpu
