@@ -6,6 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "checkpoint/config.h"
+
 namespace plimsoll {
 
 struct ModelSourceOptions {
@@ -26,6 +28,7 @@ class ModelSource {
   virtual ~ModelSource() = default;
 
   virtual const std::filesystem::path& folder() const = 0;
+  Config config() const { return Config::read(folder() / "config.json"); }
 
   // Brings the tokenizer, the chat template and generation_config.json, where the model has them.
   virtual void fetch_text_files() = 0;

@@ -17,10 +17,6 @@
 namespace plimsoll {
 namespace {
 
-Config read_config(const ModelSource& source) {
-  return Config::read(source.folder() / "config.json");
-}
-
 Fit fit_on(const Machine& machine, const Surroundings& around, const Model& model,
            const EngineOptions& options) {
   return fit_model({options.model, model, *machine.sizing, options.fit, around,
@@ -62,7 +58,7 @@ struct Engine::Parts {
     StageTimer timer;
     const std::unique_ptr<ModelSource> source = ModelSource::open(options.model, options.source);
     folder = source->folder();
-    const Config config = read_config(*source);
+    const Config config = source->config();
     model = make_model(config);
     make_plan();
     timer.finished("planning");
@@ -321,7 +317,7 @@ Plan plan_model(const RuntimeOptions& runtime, const EngineOptions& options,
                 const std::optional<std::string>& gpu_name) {
   const Machine machine = Machine::for_planning(runtime, gpu_name);
   const std::unique_ptr<Model> model =
-      make_model(read_config(*ModelSource::open(options.model, options.source)));
+      make_model(ModelSource::open(options.model, options.source)->config());
   Plan plan =
       fit_on(machine, machine.surroundings(model->spec().vocabulary_size), *model, options).plan;
   plan.assumptions = machine.assumptions;

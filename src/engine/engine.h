@@ -11,6 +11,7 @@
 #include "checkpoint/generation_defaults.h"
 #include "device/device.h"
 #include "engine/engine_options.h"
+#include "engine/engine_stats.h"
 #include "engine/generation.h"
 #include "engine/request.h"
 #include "engine/runtime.h"
@@ -19,16 +20,6 @@
 #include "text/tokenizer/tokenizer.h"
 
 namespace plimsoll {
-
-struct EngineStats {
-  int running_sequences = 0;
-  int waiting_sequences = 0;
-  int64_t steps = 0;
-  int64_t prompt_tokens = 0;
-  int64_t cached_prompt_tokens = 0;
-  int64_t generated_tokens = 0;
-  int64_t preemptions = 0;
-};
 
 enum class EngineState { kLoading, kBusy, kIdle, kPaused, kAsleep, kFailed };
 

@@ -128,16 +128,16 @@ void Job::start(Scheduler& scheduler) {
   specs_ = {};
 }
 
-void Job::accept(const Outcome& outcome, Scheduler& scheduler) {
+std::optional<FinishReason> Job::accept(const Outcome& outcome, Scheduler& scheduler) {
   if (!is_finite(outcome)) {
     fail(Error(ErrorKind::kInternal,
                "no token could be picked: the model's logits are not finite, so its weights may be "
                "damaged, or the request bars every token"),
          &scheduler);
-    return;
+    return std::nullopt;
   }
   for (const PickResult& score : outcome.scores) append(*prompt_logprobs_, score);
-  if (outcome.sample == nullptr && !outcome.is_exhausted) return;
+  if (outcome.sample == nullptr && !outcome.is_exhausted) return std::nullopt;
 
   Choice& choice = choices_[outcome.id - first_id()];
   std::string text;
@@ -147,7 +147,7 @@ void Job::accept(const Outcome& outcome, Scheduler& scheduler) {
   if (outcome.sample != nullptr && !try_charge_token(std::ssize(text))) {
     fail(Error(ErrorKind::kOverloaded, "the memory for replies is full; try again shortly"),
          &scheduler);
-    return;
+    return std::nullopt;
   }
   if (ending) {
     choice.is_open = false;
@@ -155,6 +155,7 @@ void Job::accept(const Outcome& outcome, Scheduler& scheduler) {
     scheduler.remove(outcome.id);
   }
   deliver(outcome, text, ending);
+  return ending ? std::optional(ending->reason) : std::nullopt;
 }
 
 void Job::fail(const Error& error, Scheduler* scheduler) {

@@ -30,8 +30,8 @@ class Job {
   bool is_done() const { return open_choices_ == 0; }
 
   void start(Scheduler& scheduler);
-  // Removes the outcome's sequence from the scheduler if it has finished.
-  void accept(const Outcome& outcome, Scheduler& scheduler);
+  // Removes the outcome's sequence from the scheduler if it has finished, and says why.
+  std::optional<FinishReason> accept(const Outcome& outcome, Scheduler& scheduler);
   // Ends the choices that are open. Without a scheduler, they were never started or it is gone.
   void fail(const Error& error, Scheduler* scheduler);
 

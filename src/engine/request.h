@@ -10,6 +10,23 @@
 
 namespace plimsoll {
 
+// The form that a reply must have.
+struct OutputFormat {
+  enum class Kind { kJsonObject, kJsonSchema, kRegex, kChoice, kGrammar, kStructuralTag };
+
+  Kind kind = Kind::kJsonObject;
+  std::string source;  // the schema, the pattern, the grammar or the tag
+  std::vector<std::string> choices;
+  bool allows_any_whitespace = true;  // between the parts of JSON
+};
+
+// For a reply that may begin with reasoning, which no OutputFormat binds.
+struct ReasoningMarks {
+  std::string start;
+  std::string end;
+  bool is_open = false;  // the prompt has begun it; otherwise only the reply's first text can
+};
+
 struct SamplingParams {
   int n = 1;
   float temperature = 1;  // 0 is greedy
@@ -21,6 +38,10 @@ struct SamplingParams {
   float repetition_penalty = 1;
   std::vector<std::pair<TokenId, float>> logit_bias;
   std::optional<uint64_t> seed;
+  std::optional<OutputFormat> format;
+  std::optional<std::vector<TokenId>> allowed_token_ids;
+  std::vector<std::string> bad_words;
+  std::optional<int> thinking_token_budget;  // then the reasoning's end mark is forced
 
   std::optional<int> max_tokens;  // by default, up to the context's end; 0 only scores the prompt
   int min_tokens = 0;
@@ -40,6 +61,7 @@ struct Request {
   SamplingParams sampling;
   bool continues_text = false;  // the reply runs on from the prompt, so a leading space is kept
   std::string cache_salt;       // prefixes are shared only among equal salts
+  std::optional<ReasoningMarks> reasoning;
 };
 
 // Throws kInvalidInput naming the field, its value and its range.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "server/api_options.h"
 #include "server/api_request.h"
 #include "server/http/message.h"
 
@@ -16,6 +17,7 @@ namespace plimsoll {
 struct ServedModel {
   Engine& engine;
   std::vector<std::string> names;  // replies carry the first
+  ApiOptions options;
   mutable std::atomic<bool> has_warned_of_dropping = false;
 };
 

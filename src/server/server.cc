@@ -25,9 +25,10 @@ ReplyPointer json_reply(std::string body) {
 
 class Router final : public http::Handler {
  public:
-  Router(Runtime& runtime, Engine& engine, std::vector<std::string> model_names, std::string host)
-      : model_{engine, std::move(model_names)},
-        host_(std::move(host)),
+  Router(Runtime& runtime, Engine& engine, std::vector<std::string> model_names,
+         const ServerOptions& options)
+      : model_{engine, std::move(model_names), options.api},
+        host_(options.host),
         workers_(runtime.workers()) {
     add_on_worker("/v1/chat/completions", Api::kChat);
     add_on_worker("/v1/completions", Api::kCompletions);
@@ -130,14 +131,14 @@ class Router final : public http::Handler {
 }  // namespace
 
 struct Server::Parts {
-  explicit Parts(const ServerOptions& options)
-      : host(options.host),
+  explicit Parts(ServerOptions server_options)
+      : options(std::move(server_options)),
         http({.host = options.host,
               .port = options.port,
               .thread_count = std::clamp(usable_core_count() / 4, 2, 4),
               .max_body_bytes = options.max_body_bytes}) {}
 
-  std::string host;
+  const ServerOptions options;
   std::optional<Router> router;
   http::HttpServer http;  // last, so that it stops first
 };
@@ -147,7 +148,7 @@ Server::Server(const ServerOptions& options) : parts_(std::make_unique<Parts>(op
 Server::~Server() = default;
 
 std::string Server::url() const {
-  const std::string& host = parts_->host;
+  const std::string& host = parts_->options.host;
   const bool is_ipv6 = host.find(':') != std::string::npos;
   return fmt::format("http://{}:{}", is_ipv6 ? "[" + host + "]" : host, port());
 }
@@ -158,7 +159,7 @@ int Server::port() const {
 
 void Server::start(Runtime& runtime, Engine& engine, std::vector<std::string> model_names) {
   PLIMSOLL_CHECK(!parts_->router && !model_names.empty());
-  Router& router = parts_->router.emplace(runtime, engine, std::move(model_names), parts_->host);
+  Router& router = parts_->router.emplace(runtime, engine, std::move(model_names), parts_->options);
   parts_->http.start(router, [&engine](int64_t bytes, std::string_view what) {
     return engine.charge_request(bytes, what);
   });

@@ -7,13 +7,28 @@
 
 #include "base/byte_size.h"
 #include "engine/engine.h"
+#include "server/api_options.h"
 
 namespace plimsoll {
+
+struct CorsOptions {
+  std::vector<std::string> origins{"*"};
+  std::vector<std::string> methods{"*"};
+  std::vector<std::string> headers{"*"};
+  bool allows_credentials = false;
+};
 
 struct ServerOptions {
   std::string host = "127.0.0.1";
   int port = 8000;  // 0: any free port
   int64_t max_body_bytes = 32 * kMiB;
+  std::string unix_socket;  // if set, it is listened on instead of the host and the port
+  std::string root_path;    // a prefix that a proxy may leave on the paths
+  std::vector<std::string> api_keys;
+  CorsOptions cors;
+  bool logs_requests = false;
+  bool logs_stats = true;
+  ApiOptions api;
 };
 
 // The OpenAI-compatible HTTP server.
