@@ -27,8 +27,48 @@ int status_of(ErrorKind kind) {
   return 500;
 }
 
+std::string_view name_of(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::kInvalidInput:
+      return "invalid_input";
+    case ErrorKind::kNotFound:
+      return "not_found";
+    case ErrorKind::kDoesNotFit:
+      return "does_not_fit";
+    case ErrorKind::kOverloaded:
+      return "overloaded";
+    case ErrorKind::kUnavailable:
+      return "unavailable";
+    case ErrorKind::kInternal:
+      break;
+  }
+  return "internal";
+}
+
+ErrorKind usual_kind_of(int status) {
+  switch (status) {
+    case 404:
+      return ErrorKind::kNotFound;
+    case 413:
+      return ErrorKind::kDoesNotFit;
+    case 429:
+      return ErrorKind::kOverloaded;
+    case 401:
+    case 403:
+    case 408:
+    case 503:
+      return ErrorKind::kUnavailable;
+    case 500:
+      return ErrorKind::kInternal;
+    default:
+      return ErrorKind::kInvalidInput;
+  }
+}
+
 std::string_view type_of(int status) {
   switch (status) {
+    case 401:
+      return "AuthenticationError";
     case 403:
       return "PermissionDeniedError";
     case 404:
@@ -52,12 +92,15 @@ std::string_view type_of(int status) {
 ApiError::ApiError(int status, std::string_view message, std::string field)
     : std::runtime_error(std::string(utf8_prefix(message, kMaxErrorMessageBytes))),
       status_(status),
+      kind_(usual_kind_of(status)),
       field_(std::move(field)) {}
 
 ApiError ApiError::from(const std::exception& error) {
   if (const auto* api_error = dynamic_cast<const ApiError*>(&error)) return *api_error;
   if (const auto* known = dynamic_cast<const Error*>(&error)) {
-    return {status_of(known->kind()), known->what()};
+    ApiError converted(status_of(known->kind()), known->what());
+    converted.kind_ = known->kind();
+    return converted;
   }
   log_error("a request failed unexpectedly: {}", error.what());
   return {500, error.what()};
@@ -71,6 +114,7 @@ std::string ApiError::body() const {
 
 http::ReplyHead ApiError::head() const {
   http::ReplyHead head{status_, kJsonContentType};
+  head.headers.push_back({"X-Plimsoll-Error-Kind", std::string(name_of(kind_))});
   if (status_ == 429) head.headers.push_back({"Retry-After", "1"});
   return head;
 }

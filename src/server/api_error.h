@@ -29,6 +29,7 @@ class ApiError : public std::runtime_error {
 
  private:
   int status_;
+  ErrorKind kind_;  // finer than the status: a 400 may be bad input, or too much of it
   std::string field_;
 };
 

@@ -9,6 +9,7 @@
 
 #include "base/json_fwd.h"
 #include "engine/request.h"
+#include "server/reading.h"
 
 namespace plimsoll {
 
@@ -57,6 +58,6 @@ struct ApiRequest {
 // Checks types, and refuses what asks for a feature that is missing. The ranges of sampling fields
 // are left to validate(). A completion's max_tokens stays unset unless the request sets it.
 ApiRequest parse_api_request(Api api, std::string_view body, const SamplingParams& defaults,
-                             int vocabulary_size);
+                             Reading& reading);
 
 }  // namespace plimsoll

@@ -25,6 +25,15 @@ bool starts_number(char previous, char letter) {
 
 }  // namespace
 
+void JsonShape::include(const JsonShape& other) {
+  values += other.values;
+  containers += other.containers;
+  keys += other.keys;
+  strings += other.strings;
+  string_bytes += other.string_bytes;
+  longest_run_bytes = std::max(longest_run_bytes, other.longest_run_bytes);
+}
+
 // Vectors double, so each holds up to three times its contents while it grows. An object that
 // grows copies its members deeply, so everything can exist twice. Destroying a tree moves its
 // values through one more vector.

@@ -18,6 +18,9 @@ struct JsonShape {
   int64_t string_bytes = 0;
   int64_t longest_run_bytes = 0;  // the most text that the parser holds for an error message
 
+  // Counts another text too, which is parsed after this one.
+  void include(const JsonShape& other);
+
   // Upper bounds on heap memory: the tree while it is built, read and destroyed, and what only
   // the parser holds.
   int64_t tree_bytes() const;

@@ -37,7 +37,12 @@ class Preparation {
       if (error.kind() == ErrorKind::kDoesNotFit) throw ApiError(413, error.what());
       throw;
     }
-    request_ = parse_api_request(api, body, engine_.default_sampling(), engine_.vocabulary_size());
+    Reading reading{model_.options, engine_.vocabulary_size(),
+                    [this](int64_t bytes, std::string_view what) { memory_.add(bytes, what); },
+                    shape_};
+    request_ = parse_api_request(api, body, engine_.default_sampling(), reading);
+    request_.reply.ignored_fields = reading.ignored.list();
+    model_.ignored_field_log.note(reading.ignored);
     std::string().swap(body);
     memory_.release(body_bytes + shape_.parser_bytes());
     check_model();

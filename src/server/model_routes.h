@@ -18,6 +18,7 @@ struct ServedModel {
   Engine& engine;
   std::vector<std::string> names;  // replies carry the first
   ApiOptions options;
+  mutable IgnoredFieldLog ignored_field_log{};
   mutable std::atomic<bool> has_warned_of_dropping = false;
 };
 

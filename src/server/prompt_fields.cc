@@ -78,21 +78,6 @@ void read_template_switches(Fields& fields, Chat& chat) {
 
 }  // namespace
 
-std::vector<TokenId> to_token_ids(const Json& array, std::string_view field, int vocabulary_size) {
-  if (!array.is_array()) refuse_type(array, field, "an array of token ids");
-  std::vector<TokenId> tokens;
-  tokens.reserve(array.size());
-  for (const Json& value : array) {
-    // The usual case is spared the making of a name.
-    const bool is_plain =
-        value.is_number_unsigned() && std::cmp_less(value.get<uint64_t>(), vocabulary_size);
-    tokens.push_back(is_plain ? value.get<TokenId>()
-                              : to_integer(value, fmt::format("{}[{}]", field, tokens.size()), 0,
-                                           vocabulary_size - 1));
-  }
-  return tokens;
-}
-
 std::vector<Prompt> read_prompts(Fields& fields, int vocabulary_size) {
   Json& value = fields.require("prompt");
   std::vector<Prompt> prompts;

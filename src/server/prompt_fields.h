@@ -10,8 +10,6 @@
 
 namespace plimsoll {
 
-std::vector<TokenId> to_token_ids(const Json& array, std::string_view field, int vocabulary_size);
-
 // `prompt`: text, token ids, or an array of either.
 std::vector<Prompt> read_prompts(Fields& fields, int vocabulary_size);
 

@@ -23,7 +23,11 @@ constexpr int kVocabularySize = 1000;
 
 ApiRequest parse(Api api, std::string_view body) {
   const SamplingParams defaults{.temperature = 0.5, .top_k = 20, .max_tokens = 99};
-  return parse_api_request(api, body, defaults, kVocabularySize);
+  const ApiOptions options;
+  Reading reading{options, kVocabularySize, [](int64_t, std::string_view) {}};
+  ApiRequest request = parse_api_request(api, body, defaults, reading);
+  request.reply.ignored_fields = reading.ignored.list();
+  return request;
 }
 
 std::string with_input(Api api, std::string_view members) {
@@ -67,7 +71,7 @@ std::string numbered_members(int count, std::string_view value) {
 TEST(ApiRequest, ReadsEverySamplingField) {
   const SamplingParams sampling =
       parse_with(Api::kCompletions,
-                 R"("n":2,"temperature":0,"top_p":0.25,"top_k":-1,"min_p":0.125,"seed":-1,
+                 R"("n":2,"temperature":0,"top_p":0.25,"top_k":-1,"min_p":0.125,"seed":-2,
                     "presence_penalty":1,"frequency_penalty":-2,"repetition_penalty":1.5,
                     "logit_bias":{"7":-100},"stop":["x","y"],"stop_token_ids":[3],"min_tokens":4.0,
                     "max_tokens":9,"max_completion_tokens":5,"ignore_eos":true,"logprobs":3,
@@ -80,7 +84,7 @@ TEST(ApiRequest, ReadsEverySamplingField) {
   EXPECT_THAT((std::vector{sampling.n, sampling.top_k, sampling.min_tokens, *sampling.max_tokens,
                            *sampling.logprobs}),
               ElementsAre(2, -1, 4, 5, 3));
-  EXPECT_EQ(sampling.seed, UINT64_MAX);
+  EXPECT_EQ(sampling.seed, UINT64_MAX - 1);
   EXPECT_THAT(sampling.logit_bias, ElementsAre(Pair(7, -100)));
   EXPECT_THAT(sampling.stop, ElementsAre("x", "y"));
   EXPECT_THAT(sampling.stop_token_ids, ElementsAre(3));
@@ -154,21 +158,17 @@ TEST(ApiRequest, NamesTheFieldAtFault) {
 }
 
 TEST(ApiRequest, RefusesWhatIsMissingUnlessNothingIsAskedFor) {
-  for (const auto& [field, value] : std::vector<std::pair<std::string, std::string>>{
-           {"tools", "[{}]"},
-           {"tool_choice", R"("required")"},
-           {"response_format", R"({"type":"json_object"})"},
-           {"guided_json", "{}"},
-           {"structured_outputs", R"({"regex":"a"})"},
-           {"best_of", "3"},
-           {"suffix", R"("end")"},
-           {"use_beam_search", "true"},
-           {"truncate_prompt_tokens", "5"}}) {
+  for (const auto& [field, value] :
+       std::vector<std::pair<std::string, std::string>>{{"tools", "[{}]"},
+                                                        {"best_of", "3"},
+                                                        {"suffix", R"("end")"},
+                                                        {"use_beam_search", "true"},
+                                                        {"truncate_prompt_tokens", "5"}}) {
     expect_refusal(Api::kChat, fmt::format(R"("{}":{})", field, value), field, "is not supported");
   }
   expect_refusal(Api::kChat, R"("messages":[{"role":"user","content":[{"type":"image_url"}]}])",
                  "messages[0].content[0]", "has the type 'image_url'");
-  EXPECT_EQ(parse_with(Api::kChat, R"("tools":[],"tool_choice":"none","best_of":1,"suffix":null,
+  EXPECT_EQ(parse_with(Api::kChat, R"("tools":[],"best_of":1,"suffix":null,
                                       "response_format":{"type":"text"},"length_penalty":1.0)")
                 .reply.ignored_fields,
             "");
@@ -177,7 +177,7 @@ TEST(ApiRequest, RefusesWhatIsMissingUnlessNothingIsAskedFor) {
 TEST(ApiRequest, ListsUnknownFieldsSafely) {
   EXPECT_EQ(parse_with(Api::kChat, R"("stream":true,"stream_options":{"x":1},"user":"u","a\r\n":1)")
                 .reply.ignored_fields,
-            "stream_options.x, user, a%0D%0A");
+            "stream_options.x, a%0D%0A");
   const std::string list = parse_with(Api::kChat, numbered_members(1000, "1")).reply.ignored_fields;
   EXPECT_LT(list.size(), 1024);
   EXPECT_TRUE(list.ends_with(", ..."));

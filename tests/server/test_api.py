@@ -276,8 +276,8 @@ def test_status_routes(server, client):
 def test_unknown_fields_are_named_in_a_header(server):
     body = {"prompt": "a", "max_tokens": 1}
     assert ask(server, "/v1/completions", body).getheader("X-Plimsoll-Ignored-Fields") is None
-    response = ask(server, "/v1/completions", body | {"temprature": 0, "user": "u"})
-    assert response.getheader("X-Plimsoll-Ignored-Fields") == "temprature, user"
+    response = ask(server, "/v1/completions", body | {"top_a": 0, "user": "u"})
+    assert response.getheader("X-Plimsoll-Ignored-Fields") == "top_a"
 
 
 @pytest.mark.parametrize(

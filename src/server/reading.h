@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "base/json_fwd.h"
+#include "server/api_options.h"
+#include "server/ignored_fields.h"
+#include "server/json_shape.h"
+
+namespace plimsoll {
+
+// What the readers of one request's fields share.
+struct Reading {
+  // These charge for their results. `field` names the value in errors.
+  Json parse(std::string_view text, std::string_view field);
+  std::string print(const Json& value, std::string_view field) const;
+
+  const ApiOptions& options;
+  int vocabulary_size = 0;
+  // For memory beyond the body's tree. It throws if the bytes cannot be had.
+  std::function<void(int64_t bytes, std::string_view what)> charge;
+  JsonShape shape;  // of the body, and of what parse() has made since
+  IgnoredFields ignored{options.is_strict};
+};
+
+// The most heap memory that printing `value` takes.
+int64_t printing_bytes_bound(const Json& value);
+
+}  // namespace plimsoll
