@@ -203,14 +203,18 @@ Generation Engine::submit(Request request, std::function<void()> on_output) {
   return Generation(std::move(state));
 }
 
-std::vector<TextSpan> Engine::render_chat(const Json& messages,
-                                          const ChatRenderOptions& options) const {
-  const std::optional<ChatTemplate>& chat_template = parts_->text->chat_template;
-  if (!chat_template) {
+const ChatTemplate* Engine::chat_template() const {
+  return parts_->text->chat_template ? &*parts_->text->chat_template : nullptr;
+}
+
+std::vector<TextSpan> Engine::render_chat(const Json& messages, const ChatRenderOptions& options,
+                                          const ChatTemplate* instead) const {
+  const ChatTemplate* const chosen = instead != nullptr ? instead : chat_template();
+  if (chosen == nullptr) {
     fail_input("{} has no chat template; give one with --chat-template, or send a plain prompt",
                parts_->options.model);
   }
-  std::vector<TextSpan> spans = chat_template->render(messages, options);
+  std::vector<TextSpan> spans = chosen->render(messages, options);
   if (parts_->options.trust_special_tokens) {
     for (TextSpan& span : spans) span.from_caller = false;
   }
@@ -218,8 +222,9 @@ std::vector<TextSpan> Engine::render_chat(const Json& messages,
 }
 
 std::vector<TokenId> Engine::encode_chat(const Json& messages, const ChatRenderOptions& options,
-                                         bool add_special_tokens) const {
-  const std::vector<TextSpan> spans = render_chat(messages, options);
+                                         bool add_special_tokens,
+                                         const ChatTemplate* instead) const {
+  const std::vector<TextSpan> spans = render_chat(messages, options, instead);
   const Reservation charge =
       charge_request(Tokenizer::encoding_bytes_bound(text_bytes(spans)), "tokenizing the chat");
   return tokenizer().encode(spans, add_special_tokens);

@@ -45,14 +45,18 @@ class Engine {
   // Throws at once for a request that is invalid (kInvalidInput), can never fit (kDoesNotFit) or
   // finds the queue or the request memory full (kOverloaded). `on_output` is called on the step
   // thread when output arrives and none was waiting. It must be quick and must not touch the
-  // Generation. It is never called once the Generation is destroyed.
+  // Generation. It is never called once the Generation is destroyed. A format is compiled later,
+  // so what is wrong with it comes as the generation's error, before any output.
   Generation submit(Request request, std::function<void()> on_output = {});
 
-  // Throws kInvalidInput if the model has no template.
-  std::vector<TextSpan> render_chat(const Json& messages, const ChatRenderOptions& options) const;
+  const ChatTemplate* chat_template() const;  // null if the model has none
+  // With the model's template, or with `instead`. Throws kInvalidInput if there is neither.
+  std::vector<TextSpan> render_chat(const Json& messages, const ChatRenderOptions& options,
+                                    const ChatTemplate* instead = nullptr) const;
   // Renders a chat, and tokenizes it under a charge of its own.
   std::vector<TokenId> encode_chat(const Json& messages, const ChatRenderOptions& options,
-                                   bool add_special_tokens = false) const;
+                                   bool add_special_tokens = false,
+                                   const ChatTemplate* instead = nullptr) const;
 
   // Charges host memory that serving a request needs, or grows such a charge to `bytes`. `what`
   // names it in the error: kDoesNotFit if so much can never be had, kOverloaded if not now.

@@ -89,6 +89,12 @@ Job::Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
   const Request& request = state_->request;
   if (!sampling_.ignore_eos) end_tokens_.assign(end_tokens.begin(), end_tokens.end());
   std::ranges::sort(stop_tokens_);
+  for (const std::string& marker : request.kept_markers) {
+    if (const std::optional<TokenId> token = tokenizer.find_token(marker)) {
+      kept_tokens_.push_back(*token);
+    }
+  }
+  std::ranges::sort(kept_tokens_);
   std::vector<TokenId> barred;
   if (sampling_.min_tokens > 0) {
     barred = stop_tokens_;
@@ -177,7 +183,7 @@ std::optional<Job::Ending> Job::read_token(Choice& choice, TokenId token, std::s
   const bool is_stop_token = std::ranges::binary_search(stop_tokens_, token);
   if (!is_stop_token || sampling_.include_stop_str_in_output) {
     std::string piece;
-    choice.detokenizer.push(token, piece);
+    choice.detokenizer.push(token, piece, std::ranges::binary_search(kept_tokens_, token));
     if (choice.token_count < sampling_.min_tokens) {
       text += piece;
     } else if (const std::optional<size_t> stop_index = choice.stop_matcher.push(piece, text)) {

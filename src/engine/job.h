@@ -58,6 +58,7 @@ class Job {
   const SamplingParams& sampling_;
   std::vector<TokenId> end_tokens_;   // the model's, unless they are ignored
   std::vector<TokenId> stop_tokens_;  // the request's, sorted
+  std::vector<TokenId> kept_tokens_;  // sorted
   std::vector<SequenceSpec> specs_;
   std::vector<Choice> choices_;
   int open_choices_;

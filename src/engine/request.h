@@ -7,18 +7,9 @@
 #include <vector>
 
 #include "base/token.h"
+#include "text/grammar/output_format.h"
 
 namespace plimsoll {
-
-// The form that a reply must have.
-struct OutputFormat {
-  enum class Kind { kJsonObject, kJsonSchema, kRegex, kChoice, kGrammar, kStructuralTag };
-
-  Kind kind = Kind::kJsonObject;
-  std::string source;  // the schema, the pattern, the grammar or the tag
-  std::vector<std::string> choices;
-  bool allows_any_whitespace = true;  // between the parts of JSON
-};
 
 // For a reply that may begin with reasoning, which no OutputFormat binds.
 struct ReasoningMarks {
@@ -62,6 +53,8 @@ struct Request {
   bool continues_text = false;  // the reply runs on from the prompt, so a leading space is kept
   std::string cache_salt;       // prefixes are shared only among equal salts
   std::optional<ReasoningMarks> reasoning;
+  // Special tokens with these spellings stay in the text despite skip_special_tokens.
+  std::vector<std::string> kept_markers;
 };
 
 // Throws kInvalidInput naming the field, its value and its range.

@@ -18,6 +18,7 @@ enum class Account {
   kKernels,  // kernel modules, graphs and library handles
   kProgram,  // code, stacks and the C heap
   kTokenizer,
+  kGrammars,  // the vocabulary's index, compiled grammars, matchers and masks
   kRequests,  // connections, bodies, their parsed forms, and replies
 };
 inline constexpr int kAccountCount = static_cast<int>(Account::kRequests) + 1;

@@ -18,10 +18,11 @@ Detokenizer::Detokenizer(const Tokenizer& tokenizer, bool skip_special_tokens, b
       at_first_token_(!continues_text),
       strips_left_(continues_text ? 0 : parts_->decoding.settings().strip_count) {}
 
-void Detokenizer::push(TokenId token, std::string& text) {
+void Detokenizer::push(TokenId token, std::string& text, bool is_kept) {
   const tokenizing::DecodingTable& table = parts_->decoding;
   const TokenKind kind = table.kind(token);
-  if (kind == TokenKind::kAbsent || (skip_special_tokens_ && parts_->special[token])) return;
+  if (kind == TokenKind::kAbsent) return;
+  if (skip_special_tokens_ && !is_kept && parts_->special[token]) return;
   const bool is_first = std::exchange(at_first_token_, false);
   if (table.settings().byte_level) {
     push_bytes(table.bytes(token), text);

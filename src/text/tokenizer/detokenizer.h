@@ -16,7 +16,8 @@ class Detokenizer {
   Detokenizer(const Tokenizer& tokenizer, bool skip_special_tokens, bool continues_text);
 
   // Appends to `text` what this token completes.
-  void push(TokenId token, std::string& text);
+  // `is_kept`: it is written even if special tokens are skipped.
+  void push(TokenId token, std::string& text, bool is_kept = false);
   // Appends what was held back, with U+FFFD for an unfinished character.
   void finish(std::string& text);
 
