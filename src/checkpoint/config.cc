@@ -113,6 +113,35 @@ struct Field<std::vector<Item>> {
   }
 };
 
+// RoPE has two spellings. What an override says must win over both, and new scaling must not take
+// the base with it.
+void clear_rope_for(const Tree& overrides, Tree& object) {
+  const bool sets_scaling =
+      overrides.contains("rope_scaling") || overrides.contains("rope_parameters");
+  if (!sets_scaling && !overrides.contains("rope_theta")) return;
+  for (const char* const name : {"rope_parameters", "rope_scaling"}) {
+    if (!object.contains(name) || !object[name].is_object()) continue;
+    for (const char* const key : {"rope_theta", "partial_rotary_factor"}) {
+      if (object[name].contains(key)) object[key] = object[name][key];
+      object[name].erase(key);
+    }
+    if (sets_scaling) object.erase(name);
+  }
+}
+
+void override_fields(const Tree& overrides, Tree& object) {
+  clear_rope_for(overrides, object);
+  for (const auto& [key, value] : overrides.get_ref<const Tree::object_t&>()) {
+    Tree& target = object[key];
+    const bool is_section = key.ends_with("_config") && key != "quantization_config";
+    if (is_section && target.is_object() && value.is_object()) {
+      override_fields(value, target);
+    } else {
+      target = value;
+    }
+  }
+}
+
 }  // namespace
 
 Config::Config(std::shared_ptr<const Tree> object, std::string source, std::string key_prefix)
@@ -168,6 +197,12 @@ Config Config::with_flag(std::string_view key, bool value) const {
   auto object = std::make_shared<Tree>(*object_);
   (*object)[std::string(key)] = value;
   return {std::move(object), source_, key_prefix_};
+}
+
+Config Config::overridden_by(const Config& overrides) const {
+  auto object = std::make_shared<Tree>(*object_);
+  override_fields(*overrides.object_, *object);
+  return {std::move(object), fmt::format("{} with {}", source_, overrides.source_), key_prefix_};
 }
 
 std::vector<std::string> Config::keys() const {

@@ -27,6 +27,9 @@ class Config {
   bool is_null(std::string_view key) const;
   // A copy with one field changed.
   Config with_flag(std::string_view key, bool value) const;
+  // A copy with the fields of `overrides` in place of its own, as --hf-overrides asks. A section
+  // such as text_config is changed field by field; any other value is replaced whole.
+  Config overridden_by(const Config& overrides) const;
   bool has_section(std::string_view key) const;
   // The fields that are not null, sorted.
   std::vector<std::string> keys() const;

@@ -1,11 +1,13 @@
 #include "checkpoint/generation_defaults.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <utility>
 
 #include "base/error.h"
-#include "checkpoint/config.h"
+#include "base/log.h"
+#include "base/spelling.h"
 #include "checkpoint/file.h"
 
 namespace plimsoll {
@@ -46,36 +48,77 @@ NamedTokens read_named_tokens(const std::filesystem::path& folder) {
   return tokens;
 }
 
-std::optional<float> find_between(const Config& config, std::string_view key, double lowest,
-                                  double highest) {
+void read_between(const Config& config, std::string_view key, double lowest, double highest,
+                  std::optional<float>& target) {
   const std::optional<double> value = config.find<double>(key);
-  if (!value) return std::nullopt;
+  if (!value) return;
   if (*value < lowest || *value > highest) {
     config.reject(key, fmt::format("must be from {} to {}, not {}", lowest, highest, *value));
   }
-  return static_cast<float>(*value);
+  target = static_cast<float>(*value);
+}
+
+// Leaves alone what `config` does not set.
+void read_sampling(const Config& config, GenerationDefaults& defaults) {
+  read_between(config, "temperature", 0, 1000, defaults.temperature);
+  read_between(config, "top_p", 0, 1, defaults.top_p);
+  read_between(config, "min_p", 0, 1, defaults.min_p);
+  read_between(config, "repetition_penalty", 0.001, 1000, defaults.repetition_penalty);
+  if (const std::optional<int64_t> top_k = config.find<int64_t>("top_k")) {
+    defaults.top_k = static_cast<int>(std::min<int64_t>(*top_k, std::numeric_limits<int>::max()));
+    if (*top_k <= 0) defaults.top_k.reset();  // both 0 and -1 are in use for "no limit"
+  }
+}
+
+void read_users_choices(const Config& config, GenerationDefaults& defaults) {
+  read_sampling(config, defaults);
+  add_end_tokens(config, defaults.end_tokens);
+  if (config.has("max_new_tokens")) defaults.max_reply_tokens = config.get_count("max_new_tokens");
+}
+
+void check_override_keys(const Config& overrides) {
+  constexpr std::array<std::string_view, 7> kKeys = {
+      "temperature",        "top_p",          "top_k",       "min_p",
+      "repetition_penalty", "max_new_tokens", "eos_token_id"};
+  for (const std::string& key : overrides.keys()) {
+    if (std::ranges::count(kKeys, key) > 0) continue;
+    const std::optional<std::string_view> meant =
+        key == "max_tokens" ? "max_new_tokens" : near_miss(key, kKeys);
+    log_warning("--override-generation-config: {} has no effect; {}", key,
+                meant ? fmt::format("did you mean {}?", *meant) : "set it in each request");
+  }
 }
 
 }  // namespace
 
-GenerationDefaults GenerationDefaults::read(const std::filesystem::path& model_folder) {
-  const Config model = Config::read(model_folder / "config.json");
+GenerationDefaults GenerationDefaults::read(const Config& model,
+                                            const std::filesystem::path& model_folder,
+                                            const std::filesystem::path& tokenizer_folder,
+                                            const GenerationOptions& options) {
   const std::optional<Config> generation = read_if_present(model_folder / "generation_config.json");
 
   GenerationDefaults defaults;
   add_end_tokens(generation, defaults.end_tokens);
   add_end_tokens(model, defaults.end_tokens);
   add_end_tokens(model.section("text_config"), defaults.end_tokens);
-  defaults.named_tokens = read_named_tokens(model_folder);
-  if (!generation) return defaults;
+  defaults.named_tokens = read_named_tokens(tokenizer_folder);
 
-  defaults.temperature = find_between(*generation, "temperature", 0, 1000);
-  defaults.top_p = find_between(*generation, "top_p", 0, 1);
-  defaults.min_p = find_between(*generation, "min_p", 0, 1);
-  defaults.repetition_penalty = find_between(*generation, "repetition_penalty", 0.001, 1000);
-  // Both 0 and -1 are in use for "no limit".
-  if (const auto top_k = generation->get_or<int64_t>("top_k", 0); top_k > 0) {
-    defaults.top_k = static_cast<int>(std::min<int64_t>(top_k, std::numeric_limits<int>::max()));
+  if (options.source == "auto") {
+    if (generation) read_sampling(*generation, defaults);
+  } else if (options.source != "vllm") {
+    const std::optional<Config> chosen =
+        read_if_present(std::filesystem::path(options.source) / "generation_config.json");
+    if (!chosen) {
+      fail_input(
+          "--generation-config is {}, but it must be auto, vllm, or a folder that holds a "
+          "generation_config.json",
+          options.source);
+    }
+    read_users_choices(*chosen, defaults);
+  }
+  if (options.overrides) {
+    check_override_keys(*options.overrides);
+    read_users_choices(*options.overrides, defaults);
   }
   return defaults;
 }

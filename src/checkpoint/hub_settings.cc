@@ -59,20 +59,25 @@ std::chrono::milliseconds seconds_variable(const char* name, double fallback_sec
   return std::chrono::milliseconds(static_cast<int64_t>(std::min(seconds, kLongestSeconds) * 1000));
 }
 
+// The first that is offered counts.
+void offer_token(std::optional<std::string> token, std::string source, HubSettings& settings) {
+  if (!token || !settings.token.empty()) return;
+  std::erase_if(*token, [](unsigned char letter) { return letter <= ' '; });
+  settings.token = std::move(*token);
+  settings.token_source = std::move(source);
+}
+
 void find_token(const fs::path& token_file, HubSettings& settings) {
-  const auto accept = [&](std::optional<std::string> token, std::string source) {
-    if (!token || !settings.token.empty()) return;
-    std::erase_if(*token, [](unsigned char letter) { return letter <= ' '; });
-    settings.token = std::move(*token);
-    settings.token_source = std::move(source);
-  };
-  for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) accept(variable(name), name);
-  accept(try_read_file(token_file), token_file);
+  for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
+    offer_token(variable(name), name, settings);
+  }
+  offer_token(try_read_file(token_file), token_file, settings);
 }
 
 }  // namespace
 
-HubSettings HubSettings::from_environment(const std::optional<fs::path>& download_dir) {
+HubSettings HubSettings::from_environment(const std::optional<fs::path>& download_dir,
+                                          const std::optional<std::string>& token) {
   HubSettings settings;
   settings.endpoint = variable("HF_ENDPOINT").value_or("https://huggingface.co");
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
@@ -83,6 +88,7 @@ HubSettings HubSettings::from_environment(const std::optional<fs::path>& downloa
       path_variable("HF_HUB_CACHE", path_variable("HUGGINGFACE_HUB_CACHE", home / "hub"));
   if (download_dir && download_dir->empty()) fail_input("the download folder's name is empty");
   settings.cache_folder = fs::absolute(download_dir.value_or(standard_cache));
+  offer_token(token, "--hf-token", settings);
   if (!is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) {
     find_token(path_variable("HF_TOKEN_PATH", home / "token"), settings);
   }

@@ -18,7 +18,9 @@ struct HubSettings {
   std::chrono::milliseconds lookup_timeout{};
   std::chrono::milliseconds stall_timeout{};
 
-  static HubSettings from_environment(const std::optional<std::filesystem::path>& download_dir);
+  // The arguments, where given, take the place of their variables.
+  static HubSettings from_environment(const std::optional<std::filesystem::path>& download_dir,
+                                      const std::optional<std::string>& token);
 };
 
 }  // namespace plimsoll

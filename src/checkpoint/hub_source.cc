@@ -35,10 +35,11 @@ class Cancelled : public Error {
 
 class HubSource final : public ModelSource {
  public:
-  HubSource(std::string repo_id, const ModelSourceOptions& options)
+  HubSource(std::string repo_id, const ModelSourceOptions& options, std::string first_file)
       : repo_id_(std::move(repo_id)),
+        first_file_(std::move(first_file)),
         options_(options),
-        settings_(HubSettings::from_environment(options.download_dir)),
+        settings_(HubSettings::from_environment(options.download_dir, options.token)),
         cache_(settings_.cache_folder, repo_id_),
         client_(settings_, repo_id_, [this] { check_cancelled(); }) {
     choose_commit();
@@ -86,8 +87,8 @@ class HubSource final : public ModelSource {
     const std::string& revision = options_.revision;
     const bool is_pinned = is_commit_hash(revision);
     const std::optional<std::string> cached = is_pinned ? revision : cache_.read_ref(revision);
-    if (cached && is_file(cache_.snapshot(*cached) / "config.json")) {
-      if (is_pinned || !try_hub([&] { fetch_config(Patience::kBrief); })) use_commit(*cached);
+    if (cached && is_file(cache_.snapshot(*cached) / first_file_)) {
+      if (is_pinned || !try_hub([&] { fetch_first_file(Patience::kBrief); })) use_commit(*cached);
       return;
     }
     if (settings_.offline) {
@@ -97,7 +98,7 @@ class HubSource final : public ModelSource {
            repo_id_, revision, settings_.cache_folder.string());
     }
     try {
-      fetch_config(Patience::kFull);
+      fetch_first_file(Patience::kFull);
     } catch (const Cancelled&) {
       throw;
     } catch (const Error& error) {
@@ -108,18 +109,19 @@ class HubSource final : public ModelSource {
     cache_.write_ref(revision, commit_);
   }
 
-  void fetch_config(Patience patience) {
-    const HubLookup lookup = client_.look_up(options_.revision, "config.json", patience);
+  void fetch_first_file(Patience patience) {
+    const HubLookup lookup = client_.look_up(options_.revision, first_file_, patience);
     if (!lookup.file) {
       fail(ErrorKind::kNotFound,
-           "{} is not a folder here, and the hub has no config.json for it at '{}'\n  {}", repo_id_,
-           options_.revision,
-           lookup.surely_absent ? "GGUF and adapter repositories are not supported yet: use the "
-                                  "full model's safetensors release"
-                                : "check the spelling, and that HF_ENDPOINT serves this model");
+           "{} is not a folder here, and the hub has no {} for it at '{}'\n  {}", repo_id_,
+           first_file_, options_.revision,
+           lookup.surely_absent && first_file_ == "config.json"
+               ? "GGUF and adapter repositories are not supported yet: use the "
+                 "full model's safetensors release"
+               : "check the spelling, and that HF_ENDPOINT serves this model");
     }
     use_commit(lookup.file->commit);
-    if (!is_cached("config.json")) download({*lookup.file});
+    if (!is_cached(first_file_)) download({*lookup.file});
   }
 
   void use_commit(const std::string& commit) {
@@ -205,6 +207,7 @@ class HubSource final : public ModelSource {
   }
 
   std::string repo_id_;
+  std::string first_file_;
   ModelSourceOptions options_;
   HubSettings settings_;
   HubCache cache_;
@@ -219,11 +222,12 @@ class HubSource final : public ModelSource {
 }  // namespace
 
 std::unique_ptr<ModelSource> open_hub_source(const std::string& repo_id,
-                                             const ModelSourceOptions& options) {
+                                             const ModelSourceOptions& options,
+                                             std::string first_file) {
   if (!stays_inside_folder(options.revision)) {
     fail_input("'{}' is not the name of a branch, tag or commit", options.revision);
   }
-  return std::make_unique<HubSource>(repo_id, options);
+  return std::make_unique<HubSource>(repo_id, options, std::move(first_file));
 }
 
 }  // namespace plimsoll

@@ -1,9 +1,11 @@
 #include "checkpoint/model_source.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/spelling.h"
 #include "checkpoint/file.h"
 #include "checkpoint/hub_cache.h"
 #include "checkpoint/hub_source.h"
@@ -30,6 +32,11 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
+void warn_if_revision_is_set(const fs::path& folder, const std::string& revision) {
+  if (revision == ModelSourceOptions().revision) return;
+  log_warning("{} is a folder, so the revision '{}' has no effect", folder.string(), revision);
+}
+
 std::unique_ptr<ModelSource> open_folder(const fs::path& folder, const std::string& revision) {
   std::error_code failure;
   if (!fs::is_regular_file(folder / "config.json", failure)) {
@@ -41,17 +48,13 @@ std::unique_ptr<ModelSource> open_folder(const fs::path& folder, const std::stri
              ? "it is part of a hub cache: give the model's hub id, or a folder under snapshots/"
              : "give the folder that holds the model's config.json and safetensors files");
   }
-  if (revision != ModelSourceOptions().revision) {
-    log_warning("{} is a folder, so the revision '{}' has no effect", folder.string(), revision);
-  }
+  warn_if_revision_is_set(folder, revision);
   // Absolute, so that the files are found again after the process changes its directory.
   return std::make_unique<FolderSource>(fs::absolute(folder));
 }
 
-}  // namespace
-
-std::unique_ptr<ModelSource> ModelSource::open(const std::string& model,
-                                               const ModelSourceOptions& options) {
+std::unique_ptr<ModelSource> open_files(const std::string& model,
+                                        const ModelSourceOptions& options) {
   if (model.empty()) fail_input("the model's name is empty: give a folder or a hub id");
   if (is_folder(model)) return open_folder(model, options.revision);
   if (model.ends_with(".gguf")) {
@@ -62,13 +65,62 @@ std::unique_ptr<ModelSource> ModelSource::open(const std::string& model,
     fail_input("{} is a file: give the model's folder, {}", model,
                fs::absolute(model).parent_path().string());
   }
-  if (is_hub_id(model)) return open_hub_source(model, options);
+  if (is_hub_id(model)) return open_hub_source(model, options, "config.json");
   std::error_code failure;
   if (!fs::exists(model, failure) && failure) {
     fail_input("cannot look for the folder {}: {}", model, failure.message());
   }
   fail(ErrorKind::kNotFound,
        "there is no folder {}\n  check the path, or give a hub id of the form OWNER/NAME", model);
+}
+
+// A new field can be meant, as the file leaves out many that have defaults.
+void warn_of_misspelt_overrides(const Config& config, const Config& overrides) {
+  const std::vector<std::string> keys = config.keys();
+  std::vector<std::string_view> names = {"rope_parameters", "rope_scaling", "rope_theta"};
+  names.insert(names.end(), keys.begin(), keys.end());
+  for (const std::string& key : overrides.keys()) {
+    if (std::ranges::count(names, key) > 0 || config.is_null(key)) continue;
+    if (const std::optional<std::string_view> meant = near_miss(key, names)) {
+      log_warning("--hf-overrides sets {}, which config.json lacks; did you mean {}?", key, *meant);
+    }
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<ModelSource> ModelSource::open(const std::string& model,
+                                               const ModelSourceOptions& options) {
+  std::unique_ptr<ModelSource> source = open_files(model, options);
+  if (options.config_overrides) {
+    warn_of_misspelt_overrides(source->config(), *options.config_overrides);
+  }
+  source->config_overrides_ = options.config_overrides;
+  return source;
+}
+
+Config ModelSource::config() const {
+  return read_model_config(folder(), config_overrides_);
+}
+
+Config read_model_config(const fs::path& folder, const std::optional<Config>& overrides) {
+  const Config config = Config::read(folder / "config.json");
+  return overrides ? config.overridden_by(*overrides) : config;
+}
+
+fs::path fetch_tokenizer(const std::string& tokenizer, const ModelSourceOptions& options) {
+  if (is_folder(tokenizer)) {
+    warn_if_revision_is_set(tokenizer, options.revision);
+    return fs::absolute(tokenizer);
+  }
+  if (is_file(tokenizer) || !is_hub_id(tokenizer)) {
+    fail(ErrorKind::kNotFound,
+         "--tokenizer is {}, but it must be a hub id, or the folder that holds tokenizer.json",
+         tokenizer);
+  }
+  const std::unique_ptr<ModelSource> source = open_hub_source(tokenizer, options, "tokenizer.json");
+  source->fetch_text_files();
+  return source->folder();
 }
 
 }  // namespace plimsoll

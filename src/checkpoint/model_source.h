@@ -13,6 +13,8 @@ namespace plimsoll {
 struct ModelSourceOptions {
   std::string revision = "main";
   std::optional<std::filesystem::path> download_dir;  // instead of the standard hub cache
+  std::optional<std::string> token;                   // for the hub, instead of HF_TOKEN
+  std::optional<Config> config_overrides;             // fields that replace config.json's
   // Polled during downloads, on the calling thread. Returning true ends one with an Error; what
   // arrived is kept.
   std::function<bool()> is_cancelled;
@@ -28,12 +30,22 @@ class ModelSource {
   virtual ~ModelSource() = default;
 
   virtual const std::filesystem::path& folder() const = 0;
-  Config config() const { return Config::read(folder() / "config.json"); }
+  Config config() const;
 
   // Brings the tokenizer, the chat template and generation_config.json, where the model has them.
   virtual void fetch_text_files() = 0;
   // Brings the safetensors index and the shards that it names, or the one unsharded file.
   virtual void fetch_weights() = 0;
+
+ private:
+  std::optional<Config> config_overrides_;
 };
+
+Config read_model_config(const std::filesystem::path& folder,
+                         const std::optional<Config>& overrides);
+
+// The folder with the text files of `tokenizer`, a folder or a hub id that need hold no model.
+std::filesystem::path fetch_tokenizer(const std::string& tokenizer,
+                                      const ModelSourceOptions& options);
 
 }  // namespace plimsoll

@@ -57,7 +57,7 @@ struct Engine::Parts {
   std::unique_ptr<Safetensors> read_files() {
     StageTimer timer;
     const std::unique_ptr<ModelSource> source = ModelSource::open(options.model, options.source);
-    folder = source->folder();
+    const std::filesystem::path folder = source->folder();
     const Config config = source->config();
     model = make_model(config);
     make_plan();
@@ -135,14 +135,14 @@ struct Engine::Parts {
                    vocabulary_size() - 1);
       }
     }
-    return wanted.value_or(static_cast<int>(context - prompt_tokens));
+    return std::min(wanted.value_or(static_cast<int>(context - prompt_tokens)),
+                    text->max_reply_tokens.value_or(context));
   }
 
   Runtime& runtime;
   const EngineOptions options;
   Claim host_claim;
   Claim request_claim;
-  std::filesystem::path folder;
   std::unique_ptr<Model> model;
   Fit fit;
   std::optional<ModelText> text;
@@ -183,7 +183,7 @@ Generation Engine::submit(Request request, std::function<void()> on_output) {
   const int max_tokens = parts.checked_max_tokens(request);
   // Few replies that may fill the context do so, and charging each for that would refuse the rest.
   constexpr int kUsualReplyTokens = 1024;
-  const int prepaid_tokens = sampling.max_tokens.value_or(std::min(max_tokens, kUsualReplyTokens));
+  const int prepaid_tokens = std::min(max_tokens, sampling.max_tokens.value_or(kUsualReplyTokens));
   sampling.max_tokens = max_tokens;
   if (!sampling.seed)
     sampling.seed = mix_bits(mix_bits(parts.options.seed) + ++parts.unseeded_requests);
@@ -265,7 +265,7 @@ const NamedTokens& Engine::named_tokens() const {
 }
 
 const std::filesystem::path& Engine::model_folder() const {
-  return parts_->folder;
+  return parts_->text->tokenizer_folder;
 }
 
 int Engine::vocabulary_size() const {
@@ -274,6 +274,10 @@ int Engine::vocabulary_size() const {
 
 const SamplingParams& Engine::default_sampling() const {
   return parts_->text->default_sampling;
+}
+
+std::optional<int> Engine::max_reply_tokens() const {
+  return parts_->text->max_reply_tokens;
 }
 
 const Plan& Engine::plan() const {

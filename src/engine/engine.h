@@ -65,10 +65,12 @@ class Engine {
 
   const Tokenizer& tokenizer() const;
   const NamedTokens& named_tokens() const;
-  const std::filesystem::path& model_folder() const;
+  const std::filesystem::path& model_folder() const;  // that of its tokenizer and template
   int vocabulary_size() const;  // the model's rows, which can exceed the tokenizer's size
   // With the values of the model's generation_config.json.
   const SamplingParams& default_sampling() const;
+  // What the user's max_new_tokens holds every reply to.
+  std::optional<int> max_reply_tokens() const;
   const Plan& plan() const;
   EngineStats stats() const;
   // Nothing while the engine is well; otherwise what is wrong.

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "checkpoint/generation_defaults.h"
 #include "checkpoint/model_source.h"
 #include "plan/fit_options.h"
 
@@ -15,7 +16,11 @@ struct EngineOptions {
   ModelSourceOptions source;  // its is_cancelled also ends loading
   FitOptions fit;
   std::optional<std::string> chat_template;  // Jinja source that replaces the model's
-  bool trust_special_tokens = false;         // obey special tokens typed inside messages
+  std::optional<std::string> default_chat_template_kwargs;  // a JSON object, under each request's
+  std::optional<std::string> tokenizer;  // a folder or a hub id, instead of the model's own
+  std::optional<std::string> tokenizer_revision;
+  GenerationOptions generation;
+  bool trust_special_tokens = false;  // obey special tokens typed inside messages
   bool enable_prefix_caching = true;
   bool reserve = false;              // take the plan's peak at start, and keep it
   double idle_release_seconds = 60;  // after this long without work, caches and scratch go back

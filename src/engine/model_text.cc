@@ -41,22 +41,47 @@ SamplingParams sampling_of(const GenerationDefaults& defaults, int vocabulary_si
   try {
     validate(sampling, vocabulary_size);
   } catch (const Error& error) {
-    fail_input("generation_config.json: {}", error.what());
+    fail_input("generation_config.json or its overrides: {}", error.what());
   }
   return sampling;
+}
+
+std::filesystem::path find_tokenizer(const std::filesystem::path& model_folder,
+                                     const EngineOptions& options) {
+  const std::string name = options.tokenizer.value_or(options.model);
+  const bool is_models = name == options.model;
+  ModelSourceOptions source = options.source;
+  source.revision = options.tokenizer_revision.value_or(is_models ? source.revision
+                                                                  : ModelSourceOptions().revision);
+  if (is_models && source.revision == options.source.revision) return model_folder;
+  return fetch_tokenizer(name, source);
 }
 
 }  // namespace
 
 ModelText ModelText::load(const std::filesystem::path& folder, const EngineOptions& options,
                           int vocabulary_size, const Claim& host_claim) {
+  const std::filesystem::path tokenizer_folder = find_tokenizer(folder, options);
   ModelText text{
       .charge =
           host_claim.reserve(Account::kTokenizer, Tokenizer::loading_bytes_bound(vocabulary_size)),
-      .tokenizer = Tokenizer::load(folder / "tokenizer.json"),
-      .chat_template = ChatTemplate::load(folder, options.chat_template),
+      .tokenizer_folder = tokenizer_folder,
+      .tokenizer = Tokenizer::load(tokenizer_folder / "tokenizer.json"),
+      .chat_template = ChatTemplate::load(tokenizer_folder, options.chat_template,
+                                          options.default_chat_template_kwargs),
   };
-  const GenerationDefaults defaults = GenerationDefaults::read(folder);
+  if (options.tokenizer && text.tokenizer.size() > vocabulary_size) {
+    log_warning("--tokenizer has {} tokens and the model {}; a prompt with a later one is refused",
+                text.tokenizer.size(), vocabulary_size);
+  }
+  const GenerationDefaults defaults =
+      GenerationDefaults::read(read_model_config(folder, options.source.config_overrides), folder,
+                               tokenizer_folder, options.generation);
+  text.max_reply_tokens = defaults.max_reply_tokens;
+  if (text.max_reply_tokens) {
+    log_info("Replies end after {} tokens at most, as max_new_tokens says.",
+             *text.max_reply_tokens);
+  }
   text.end_tokens = end_tokens_of(defaults, text.tokenizer, vocabulary_size);
   text.named_tokens = defaults.named_tokens;
   text.default_sampling = sampling_of(defaults, vocabulary_size);

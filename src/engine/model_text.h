@@ -19,11 +19,13 @@ struct ModelText {
                         int vocabulary_size, const Claim& host_claim);
 
   Reservation charge;
+  std::filesystem::path tokenizer_folder;
   Tokenizer tokenizer;
   std::optional<ChatTemplate> chat_template;
   std::vector<TokenId> end_tokens;
   NamedTokens named_tokens;
   SamplingParams default_sampling;
+  std::optional<int> max_reply_tokens;
 };
 
 }  // namespace plimsoll

@@ -91,14 +91,31 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
   return budget;
 }
 
+int64_t most_cache_bytes(const RunnerShape& shape) {
+  int64_t bytes = 0;
+  for (const CacheGroup& group : shape.cache_groups) bytes += group.max_slabs * group.slab_bytes;
+  return bytes;
+}
+
+void limit_cache(const Footprint& footprint, int64_t limit_bytes, Budget& budget) {
+  // No account holds the groups to this limit together, so each gets its share of it.
+  const int64_t least_bytes = most_cache_bytes(footprint.shape);
+  for (size_t index = 0; index < budget.shape.cache_groups.size(); ++index) {
+    const int64_t least_slabs = footprint.shape.cache_groups[index].max_slabs;
+    const int64_t share_slabs = limit_bytes / least_bytes * least_slabs +
+                                limit_bytes % least_bytes * least_slabs / least_bytes;
+    int& slabs = budget.shape.cache_groups[index].max_slabs;
+    slabs = static_cast<int>(std::clamp<int64_t>(share_slabs, least_slabs, slabs));
+  }
+}
+
 Needs greatest_needs(const Footprint& footprint, const Budget& budget, const DeviceTraits& traits,
                      const Surroundings& around) {
   AccountBytes device = footprint.device;
   AccountBytes host = footprint.host;
-  int64_t cache_bytes = 0;
+  const int64_t cache_bytes = most_cache_bytes(budget.shape);
   int64_t bookkeeping_bytes = 0;
   for (const CacheGroup& group : budget.shape.cache_groups) {
-    cache_bytes += group.max_slabs * group.slab_bytes;
     bookkeeping_bytes += group.max_slabs * group.slab_bookkeeping_bytes();
   }
   const Needs least = least_needs(footprint, traits, around);

@@ -52,6 +52,12 @@ Needs least_needs(const Footprint& footprint, const DeviceTraits& traits,
 Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
                  const Surroundings& around);
 
+// With all of its slabs mapped.
+int64_t most_cache_bytes(const RunnerShape& shape);
+
+// Lowers the budget's cache to whole slabs within the limit, but not below the footprint's.
+void limit_cache(const Footprint& footprint, int64_t limit_bytes, Budget& budget);
+
 // With the cache and the requests as large as the budget lets them be.
 Needs greatest_needs(const Footprint& footprint, const Budget& budget, const DeviceTraits& traits,
                      const Surroundings& around);

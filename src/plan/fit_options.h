@@ -12,7 +12,8 @@ struct FitOptions {
   std::optional<int> max_num_batched_tokens;
   std::optional<int> max_num_seqs;
   std::optional<int64_t> kv_slab_bytes;
-  bool enforce_eager = false;  // no graphs
+  std::optional<int64_t> kv_cache_limit_bytes;  // beside the pools' limits, which hold too
+  bool enforce_eager = false;                   // no graphs
 };
 
 }  // namespace plimsoll

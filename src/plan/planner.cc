@@ -28,6 +28,9 @@ class Planner {
     const Footprint smallest = footprint(context, smallest_rows_);
     const Footprint chosen = choose_step(smallest);
     Fit fit{.budget = share_out(chosen, traits_, request_.around)};
+    if (const std::optional<int64_t> limit_bytes = request_.options.kv_cache_limit_bytes) {
+      limit_cache(chosen, *limit_bytes, fit.budget);
+    }
     fit.plan = describe(smallest, chosen, fit.budget);
     return fit;
   }
@@ -39,9 +42,14 @@ class Planner {
   Needs needs(const Footprint& footprint) const {
     return least_needs(footprint, traits_, request_.around);
   }
-  bool fits(int context, int rows) const {
-    return needs(footprint(context, rows)).fit(request_.around);
+  bool cache_fits(const Footprint& footprint) const {
+    return most_cache_bytes(footprint.shape) <=
+           request_.options.kv_cache_limit_bytes.value_or(INT64_MAX);
   }
+  bool fits(const Footprint& footprint) const {
+    return needs(footprint).fit(request_.around) && cache_fits(footprint);
+  }
+  bool fits(int context, int rows) const { return fits(footprint(context, rows)); }
   int wanted_context() const {
     return request_.options.max_model_len.value_or(spec_.max_positions);
   }
@@ -81,7 +89,7 @@ class Planner {
       Footprint candidate = footprint(smallest.max_model_len, rows);
       const Needs candidate_needs = needs(candidate);
       const int64_t extra_bytes = total_bytes(candidate_needs.device.accounts) - floor_bytes;
-      if (candidate_needs.fit(request_.around) &&
+      if (fits(candidate) &&
           (extra_bytes <= spare_bytes / 2 || (was_shortened && rows <= kFairStepRows))) {
         return candidate;
       }
@@ -96,7 +104,7 @@ class Planner {
     Plan plan{
         .model = request_.model_name,
         .architecture = spec_.architecture,
-        .fits = floor.fit(around),
+        .fits = fits(smallest),
         .device = pool_plan(traits_.name, around.device_limit_bytes, floor.device, peak.device),
         .weights_bytes = smallest.device[static_cast<size_t>(Account::kWeights)],
         .max_model_len = chosen.max_model_len,
@@ -107,7 +115,7 @@ class Planner {
     }
     count_work(plan);
     count_cache(budget.shape, peak.device.accounts[static_cast<size_t>(Account::kKvCache)], plan);
-    explain(plan);
+    explain(smallest, plan);
     return plan;
   }
 
@@ -134,10 +142,7 @@ class Planner {
   }
 
   static void count_cache(const RunnerShape& shape, int64_t cache_bytes, Plan& plan) {
-    int64_t most_bytes = 0;
-    for (const CacheGroup& group : shape.cache_groups) {
-      most_bytes += group.max_slabs * group.slab_bytes;
-    }
+    const int64_t most_bytes = most_cache_bytes(shape);
     int64_t longest_bytes = 0;
     int64_t block_bytes = 0;
     for (const CacheGroup& group : shape.cache_groups) {
@@ -156,9 +161,9 @@ class Planner {
         static_cast<int>(std::clamp<int64_t>(usable_bytes / longest_bytes, 1, plan.max_num_seqs));
   }
 
-  void explain(Plan& plan) const {
+  void explain(const Footprint& smallest, Plan& plan) const {
     if (!plan.fits) {
-      plan.refusal = refusal(plan);
+      plan.refusal = needs(smallest).fit(request_.around) ? cache_refusal(smallest) : refusal(plan);
       return;
     }
     if (plan.max_num_batched_tokens < largest_rows_) {
@@ -168,13 +173,14 @@ class Planner {
           plan.max_num_batched_tokens, largest_rows_));
     }
     if (plan.max_model_len < wanted_context()) {
-      const Needs wanted = needs(footprint(wanted_context(), smallest_rows_));
-      const bool is_device = wanted.device.total_bytes > plan.device.limit_bytes;
       plan.decisions.push_back(
-          fmt::format("The context is {} tokens instead of the model's {}, which needs {} on {}.",
-                      plan.max_model_len, wanted_context(),
-                      format_byte_size((is_device ? wanted.device : wanted.host).total_bytes),
-                      is_device ? plan.device.name : "the host"));
+          fmt::format("The context is {} tokens instead of the model's {}, which needs {}.",
+                      plan.max_model_len, wanted_context(), describe_wanted_needs(plan)));
+    }
+    if (plan.max_model_len == 1) {
+      plan.warnings.emplace_back(
+          "--max-model-len 1 leaves no room for a reply, so requests are refused. A longer context "
+          "takes memory only while it is used.");
     }
     if (plan.concurrent_longest_requests < std::min(kFewConcurrentRequests, plan.max_num_seqs)) {
       plan.warnings.push_back(fmt::format(
@@ -182,6 +188,35 @@ class Planner {
           "once. Others wait their turn.",
           plan.kv_capacity_tokens, plan.concurrent_longest_requests, plan.max_model_len));
     }
+  }
+
+  std::string describe_wanted_needs(const Plan& plan) const {
+    const Footprint whole = footprint(wanted_context(), smallest_rows_);
+    if (!cache_fits(whole)) {
+      return format_byte_size(most_cache_bytes(whole.shape)) + " of --kv-cache-memory-bytes";
+    }
+    const Needs wanted = needs(whole);
+    const bool is_device = wanted.device.total_bytes > plan.device.limit_bytes;
+    return fmt::format("{} on {}",
+                       format_byte_size((is_device ? wanted.device : wanted.host).total_bytes),
+                       is_device ? plan.device.name : "the host");
+  }
+
+  // Empty if no shorter context fits either.
+  std::string offer_shorter_context(int context) const {
+    constexpr int kFineGranule = 256;
+    const int shorter = longest_context_below(context, smallest_rows_, kFineGranule);
+    return shorter == 0 ? "" : fmt::format(", or pass --max-model-len {}", shorter);
+  }
+
+  std::string cache_refusal(const Footprint& smallest) const {
+    const int64_t bytes = most_cache_bytes(smallest.shape);
+    return fmt::format(
+        "{} does not fit in a KV cache of {}\n  with a context of {} tokens the cache needs {}\n"
+        "  raise --kv-cache-memory-bytes to {}{}",
+        request_.model_name, format_byte_size(request_.options.kv_cache_limit_bytes.value_or(0)),
+        smallest.max_model_len, format_byte_size(bytes), bytes,
+        offer_shorter_context(smallest.max_model_len));
   }
 
   std::string refusal(const Plan& plan) const {
@@ -198,11 +233,7 @@ class Planner {
             ? fmt::format("free another {}", format_byte_size(pool.floor_bytes - pool.limit_bytes))
             : fmt::format("raise {} to allow {}MiB", note.flag,
                           (pool.floor_bytes + kMiB - 1) / kMiB);
-    constexpr int kFineGranule = 256;
-    if (const int context =
-            longest_context_below(plan.max_model_len, smallest_rows_, kFineGranule)) {
-      remedy += fmt::format(", or pass --max-model-len {}", context);
-    }
+    remedy += offer_shorter_context(plan.max_model_len);
     if (!traits_.is_host) remedy += ", or run on the CPU with --device cpu";
     return fmt::format(
         "{} does not fit on {}\n  with a context of {} tokens it needs {}: {}\n  {}\n  {}",
@@ -232,7 +263,7 @@ Fit fit_model(const PlanRequest& request) {
     fail_input("--max-model-len is {}, but config.json gives {} only {} positions",
                *options.max_model_len, request.model_name, max_positions);
   }
-  check_range(options.max_model_len, "--max-model-len", 2, max_positions);
+  check_range(options.max_model_len, "--max-model-len", 1, max_positions);
   check_range(options.max_num_batched_tokens, "--max-num-batched-tokens", 1, 1 << 17);
   check_range(options.max_num_seqs, "--max-num-seqs", 1, 1 << 15);
   return Planner(request).fit();

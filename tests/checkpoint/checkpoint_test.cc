@@ -55,21 +55,25 @@ TEST(Config, ErrorsNameTheFileAndTheField) {
   }
 }
 
+GenerationDefaults read_defaults(const std::filesystem::path& folder) {
+  return GenerationDefaults::read(Config::read(folder / "config.json"), folder, folder, {});
+}
+
 TEST(GenerationDefaults, JoinsEveryFile) {
   const TempFolder folder;
   folder.write("config.json", R"({"eos_token_id": 2})");
-  EXPECT_THAT(GenerationDefaults::read(folder.path()).end_tokens, ElementsAre(2));
+  EXPECT_THAT(read_defaults(folder.path()).end_tokens, ElementsAre(2));
 
   folder.write("generation_config.json", R"({"eos_token_id": [9, 2], "top_k": 0, "top_p": 0.5})");
   folder.write("tokenizer_config.json", R"({"eos_token": {"content": "</s>"}})");
-  const GenerationDefaults defaults = GenerationDefaults::read(folder.path());
+  const GenerationDefaults defaults = read_defaults(folder.path());
   EXPECT_THAT(defaults.end_tokens, ElementsAre(9, 2));
   EXPECT_EQ(defaults.named_tokens.at("eos_token"), "</s>");
   EXPECT_EQ(defaults.top_p, 0.5F);
   EXPECT_FALSE(defaults.top_k || defaults.temperature);
 
   folder.write("generation_config.json", R"({"top_p": 90})");
-  EXPECT_THAT(error_message([&] { GenerationDefaults::read(folder.path()); }),
+  EXPECT_THAT(error_message([&] { read_defaults(folder.path()); }),
               HasSubstr("generation_config.json: top_p must be from 0 to 1, not 90"));
 }
 

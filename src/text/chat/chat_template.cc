@@ -1,6 +1,7 @@
 #include "text/chat/chat_template.h"
 
 #include "base/error.h"
+#include "base/json.h"
 #include "text/chat/chat_variables.h"
 #include "text/chat/template_files.h"
 #include "text/jinja/strings.h"
@@ -56,6 +57,8 @@ struct ChatTemplate::Parts {
   std::optional<jinja::Template> standard;
   std::optional<jinja::Template> tool_use;
   std::map<std::string, std::string> special_tokens;
+  Json default_variables;
+  std::string source;
 };
 
 ChatTemplate::ChatTemplate(std::unique_ptr<const Parts> parts) : parts_(std::move(parts)) {}
@@ -63,19 +66,28 @@ ChatTemplate::ChatTemplate(ChatTemplate&&) noexcept = default;
 ChatTemplate& ChatTemplate::operator=(ChatTemplate&&) noexcept = default;
 ChatTemplate::~ChatTemplate() = default;
 
-std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& model_folder,
-                                               const std::optional<std::string>& override_source) {
+std::optional<ChatTemplate> ChatTemplate::load(
+    const std::filesystem::path& model_folder, const std::optional<std::string>& override_source,
+    const std::optional<std::string>& default_variables) {
   TemplateFiles files = read_template_files(model_folder);
   if (override_source) files.templates = {{"default", {*override_source, "the given text"}}};
   if (files.templates.empty()) return {};
-  return ChatTemplate(std::make_unique<const Parts>(
-      Parts{parse_named(files, "default"), parse_named(files, "tool_use"), files.special_tokens}));
+  const Json defaults = parse_json(default_variables.value_or("{}"), "the default variables");
+  check_template_variables(defaults);
+  return ChatTemplate(std::make_unique<const Parts>(Parts{
+      parse_named(files, "default"), parse_named(files, "tool_use"), files.special_tokens, defaults,
+      files.templates[files.templates.contains("tool_use") ? "tool_use" : "default"].text}));
+}
+
+const std::string& ChatTemplate::source() const {
+  return parts_->source;
 }
 
 std::vector<TextSpan> ChatTemplate::render(const Json& messages,
                                            const ChatRenderOptions& options) const {
   jinja::Budget budget(options.max_memory_bytes);
-  ChatVariables chat = make_chat_variables(budget, messages, options, parts_->special_tokens);
+  ChatVariables chat = make_chat_variables(budget, messages, options, parts_->default_variables,
+                                           parts_->special_tokens);
   const auto& chosen = chat.has_tools && parts_->tool_use ? parts_->tool_use : parts_->standard;
   if (!chosen) {
     fail_input("the model has named chat templates, but none named 'default'; supply a template");

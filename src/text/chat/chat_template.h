@@ -28,9 +28,11 @@ class ChatTemplate {
  public:
   // Reads chat_template.jinja, or else the template in tokenizer_config.json or
   // chat_template.json. Nothing if the model has none. `override_source` replaces the template
-  // but keeps the model's bos_token and its like.
+  // but keeps the model's bos_token and its like. `default_variables`, the text of a JSON object,
+  // lies under the variables of each call.
   static std::optional<ChatTemplate> load(const std::filesystem::path& model_folder,
-                                          const std::optional<std::string>& override_source = {});
+                                          const std::optional<std::string>& override_source = {},
+                                          const std::optional<std::string>& default_variables = {});
 
   ChatTemplate(ChatTemplate&&) noexcept;
   ChatTemplate& operator=(ChatTemplate&&) noexcept;
@@ -39,6 +41,9 @@ class ChatTemplate {
   // `messages` is an array of objects. A failure, raise_exception() included, is kInvalidInput.
   // Strings in the inputs stay the caller's, but for a message's role if it is a standard one.
   std::vector<TextSpan> render(const Json& messages, const ChatRenderOptions& options) const;
+
+  // The Jinja text that renders a chat with tools.
+  const std::string& source() const;
 
  private:
   struct Parts;

@@ -90,13 +90,7 @@ void check_shapes(const Json& messages, const ChatRenderOptions& options) {
   if (options.continue_final_message && options.add_generation_prompt) {
     fail_input("continue_final_message and add_generation_prompt are both set; turn one off");
   }
-  if (!is_given(options.variables)) return;
-  if (!options.variables->is_object()) fail_input("template variables must be an object");
-  for (const char* name : {"messages", "tools", "add_generation_prompt"}) {
-    if (options.variables->contains(name)) {
-      fail_input("'{}' cannot be a template variable; set it in the request itself", name);
-    }
-  }
+  if (is_given(options.variables)) check_template_variables(*options.variables);
 }
 
 const Json& find_text_to_continue(const Json& message) {
@@ -113,8 +107,17 @@ const Json& find_text_to_continue(const Json& message) {
 
 }  // namespace
 
+void check_template_variables(const Json& variables) {
+  if (!variables.is_object()) fail_input("template variables must be an object");
+  for (const char* name : {"messages", "tools", "add_generation_prompt"}) {
+    if (variables.contains(name)) {
+      fail_input("'{}' cannot be a template variable; set it in the request itself", name);
+    }
+  }
+}
+
 ChatVariables make_chat_variables(jinja::Budget& budget, const Json& messages,
-                                  const ChatRenderOptions& options,
+                                  const ChatRenderOptions& options, const Json& default_variables,
                                   const std::map<std::string, std::string>& special_tokens) {
   check_shapes(messages, options);
   ChatVariables chat{.variables = jinja::Dict(budget), .has_tools = is_given(options.tools)};
@@ -131,8 +134,9 @@ ChatVariables make_chat_variables(jinja::Budget& budget, const Json& messages,
   add("messages", converter.convert(messages, true));
   add("tools", chat.has_tools ? converter.convert(*options.tools) : Value::none());
   add("add_generation_prompt", Value::boolean(options.add_generation_prompt));
-  if (is_given(options.variables)) {
-    const Value extra = converter.convert(*options.variables);
+  for (const Json* variables : {options.variables, &default_variables}) {
+    if (!is_given(variables) || variables->empty()) continue;
+    const Value extra = converter.convert(*variables);
     for (const jinja::Entry& entry : extra.entries()) chat.variables.push_back(entry);
   }
   add("documents", Value::none());

@@ -19,9 +19,12 @@ struct ChatVariables {
   bool has_tools = false;
 };
 
+// Throws unless it is an object that leaves the chat's own variables alone.
+void check_template_variables(const Json& variables);
+
 // What a template sees of a chat. Checks the shape of the caller's input, and marks its origin.
 ChatVariables make_chat_variables(jinja::Budget& budget, const Json& messages,
-                                  const ChatRenderOptions& options,
+                                  const ChatRenderOptions& options, const Json& default_variables,
                                   const std::map<std::string, std::string>& special_tokens);
 
 }  // namespace plimsoll
