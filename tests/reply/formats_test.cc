@@ -51,7 +51,8 @@ TEST(FormatsTest, TheTemplateTellsTheFormats) {
   const auto tool_format = [](const std::string& text) {
     return detect_formats("{{ tools }}" + text).tools;
   };
-  EXPECT_EQ(tool_format("<tool_call>{function-name}<arg_key>"), ToolFormat::kGlm47);
+  EXPECT_EQ(tool_format("<tool_call>f<arg_key>k</arg_key><arg_value>"), ToolFormat::kGlm47);
+  EXPECT_EQ(tool_format("<tool_call>f\n<arg_key>k</arg_key>\n"), ToolFormat::kGlm45);
   EXPECT_EQ(tool_format(R"({{ "<tool_call>{\"name\": 1, \"arguments\": 2}" }})"),
             ToolFormat::kHermes);
   EXPECT_EQ(tool_format(R"([TOOL_CALLS]{"name": 1, "arguments": 2})"), ToolFormat::kNone);
@@ -72,6 +73,24 @@ TEST(ToolsTest, AFaultyToolIsRefusedByItsField) {
   for (const auto& [tool, field] : cases) {
     const Json tools = parse_json(R"([{"function": {"name": "ok"}}, )" + tool + "]", "tools");
     EXPECT_THAT([&] { ToolSet{tools}; }, ThrowsMessage<Error>(HasSubstr(field)));
+  }
+}
+
+TEST(ToolsTest, TheParserReadsWhatATagSpells) {
+  const std::pair<ToolFormat, std::string> cases[] = {
+      {ToolFormat::kHermes, R"({"count": 1})"},
+      {ToolFormat::kLlama3Json, R"({"count": 1})"},
+      {ToolFormat::kQwenXml, "<parameter=count>1</parameter>"},
+      {ToolFormat::kGlm45, "<arg_key>count</arg_key><arg_value>1</arg_value>"},
+      {ToolFormat::kGlm47, "<arg_key>count</arg_key><arg_value>1</arg_value>"},
+  };
+  for (const auto& [format, arguments] : cases) {
+    Json tag = parse_json(required_calls_tag(format, example_tools(), true), "the tag");
+    Json& calls = tag["format"]["elements"][1];
+    const std::string call = calls["tags"][1].value("begin", "") + arguments +
+                             calls["tags"][1].value("end", "") + calls.value("separator", "");
+    const std::string read = R"(f{"count": 1})";
+    EXPECT_EQ(parse(format, "\n" + call + call), (Parsed{.calls = {read, read}})) << call;
   }
 }
 

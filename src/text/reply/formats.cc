@@ -96,7 +96,8 @@ ToolFormat detect_tool_format(std::string_view source) {
   };
   if (has(kCallStart)) {
     if (has(kKeyStart)) {
-      return has("{function-name}<arg_key>") ? ToolFormat::kGlm47 : ToolFormat::kGlm45;
+      const bool breaks_lines = has("</arg_key>\n") || has("</arg_key>\\n");
+      return breaks_lines ? ToolFormat::kGlm45 : ToolFormat::kGlm47;
     }
     if (has(kFunctionStart) && has(kParameterStart)) return ToolFormat::kQwenXml;
     return has_key("name") && has_key("arguments") ? ToolFormat::kHermes : ToolFormat::kNone;
