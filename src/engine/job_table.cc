@@ -2,10 +2,11 @@
 
 namespace plimsoll {
 
-void JobTable::hold(std::shared_ptr<Job> job) {
+void JobTable::hold(std::shared_ptr<Job> job, Arrival arrival) {
   const SequenceId first_id = job->first_id();
   held_sequences_ += job->choice_count();
-  entries_.emplace(first_id, Entry{std::move(job)});
+  RequestMeter meter(stats_, arrival, job->prompt_tokens(), job->choice_count());
+  entries_.emplace(first_id, Entry{std::move(job), std::move(meter)});
   ++held_count_;
 }
 
@@ -17,26 +18,35 @@ void JobTable::start_held() {
   held_sequences_ = 0;
 }
 
-void JobTable::accept(const Outcome& outcome) {
+void JobTable::accept(const Outcome& outcome, const StepTimes& times) {
   const auto entry = find(outcome.id);
   if (entry == entries_.end()) return;  // an earlier outcome of this step failed the whole job
-  entry->second.job->accept(outcome, scheduler_);
-  if (entry->second.job->is_done()) erase(entry);
+  RequestMeter& meter = entry->second.meter;
+  const auto index = static_cast<int>(outcome.id - entry->first);
+  meter.record_step(index, outcome, times);
+  if (const std::optional<FinishReason> reason = entry->second.job->accept(outcome, scheduler_)) {
+    meter.record_finish(index,
+                        reason == FinishReason::kLength ? RequestEnd::kLength : RequestEnd::kStop);
+  }
+  if (!entry->second.job->is_done()) return;
+  meter.record_failure(RequestEnd::kError);
+  erase(entry);
 }
 
 JobTable::Clock::time_point JobTable::start_time(SequenceId id) {
   return *find(id)->second.start_time;
 }
 
-void JobTable::fail(SequenceId id, const Error& error) {
+void JobTable::fail(SequenceId id, const Error& error, RequestEnd end) {
   const auto entry = find(id);
   if (entry == entries_.end()) return;
   entry->second.job->fail(error, entry->second.start_time ? &scheduler_ : nullptr);
+  entry->second.meter.record_failure(end);
   erase(entry);
 }
 
-void JobTable::fail_all(const Error& error) {
-  while (!entries_.empty()) fail(entries_.begin()->first, error);
+void JobTable::fail_all(const Error& error, RequestEnd end) {
+  while (!entries_.empty()) fail(entries_.begin()->first, error, end);
 }
 
 JobTable::Entries::iterator JobTable::find(SequenceId id) {

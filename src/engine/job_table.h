@@ -5,34 +5,37 @@
 #include <memory>
 
 #include "engine/job.h"
+#include "engine/request_meter.h"
 
 namespace plimsoll {
 
-// The unfinished jobs of a step loop. It keeps the scheduler and the inbox's count in step with
-// them.
+// The unfinished jobs of a step loop. It keeps the scheduler, the inbox's count and the stats in
+// step with them.
 class JobTable {
  public:
   using Clock = std::chrono::steady_clock;
 
-  JobTable(Scheduler& scheduler, Inbox& inbox) : scheduler_(scheduler), inbox_(inbox) {}
+  JobTable(Scheduler& scheduler, Inbox& inbox, RequestStats& stats)
+      : scheduler_(scheduler), inbox_(inbox), stats_(stats) {}
 
   // A job is held until start_held().
-  void hold(std::shared_ptr<Job> job);
+  void hold(std::shared_ptr<Job> job, Arrival arrival);
   void start_held();
   bool empty() const { return entries_.empty(); }
   int held_sequences() const { return held_sequences_; }
   bool has_started_jobs() const { return entries_.size() > held_count_; }
 
-  void accept(const Outcome& outcome);
+  void accept(const Outcome& outcome, const StepTimes& times);
   // When the job of that sequence was started.
   Clock::time_point start_time(SequenceId id);
   // Ends the job of that sequence, if it is still there.
-  void fail(SequenceId id, const Error& error);
-  void fail_all(const Error& error);
+  void fail(SequenceId id, const Error& error, RequestEnd end = RequestEnd::kError);
+  void fail_all(const Error& error, RequestEnd end = RequestEnd::kError);
 
  private:
   struct Entry {
     std::shared_ptr<Job> job;
+    RequestMeter meter;
     std::optional<Clock::time_point> start_time;
   };
   using Entries = std::map<SequenceId, Entry>;  // by first id, so the held ones come last
@@ -42,6 +45,7 @@ class JobTable {
 
   Scheduler& scheduler_;
   Inbox& inbox_;
+  RequestStats& stats_;
   Entries entries_;
   size_t held_count_ = 0;
   int held_sequences_ = 0;

@@ -90,15 +90,17 @@ std::string model_info_json(const Engine& engine) {
 }
 
 std::string memory_json(const Runtime& runtime, const Engine& engine) {
-  Json pools = Json::array();
-  for (const PoolReport& pool : runtime.pools()) pools.push_back(to_json(pool));
+  // First, so that the pools are no older than the step that is reported.
   const EngineState state = engine.state();
   const EngineStats stats = engine.stats();
+  Json pools = Json::array();
+  for (const PoolReport& pool : runtime.pools()) pools.push_back(to_json(pool));
   return dump_json({{"pools", pools},
                     {"engine",
                      {{"state", engine_state_name(state)},
                       {"running_sequences", stats.running_sequences},
                       {"waiting_sequences", stats.waiting_sequences},
+                      {"live_cache_bytes", stats.live_cache_bytes},
                       {"steps", stats.steps},
                       {"prompt_tokens", stats.prompt_tokens},
                       {"cached_prompt_tokens", stats.cached_prompt_tokens},

@@ -24,6 +24,17 @@ std::chrono::steady_clock::duration from_seconds(double seconds) {
       std::chrono::duration<double>(std::min(seconds, kLongestSeconds)));
 }
 
+int64_t live_bytes(const CacheBook& cache) {
+  int64_t bytes = 0;
+  for (int index = 0; index < cache.group_count(); ++index) {
+    const CacheGroup& group = cache.group(index);
+    const BlockPool& pool = cache.pool(index);
+    bytes +=
+        (pool.slab_count() * group.blocks_per_slab - pool.available_blocks()) * group.block_bytes();
+  }
+  return bytes;
+}
+
 Error asleep_error() {
   return {ErrorKind::kUnavailable,
           "the engine has been put to sleep; wake it with wake_up() or POST /wake_up"};
@@ -37,7 +48,9 @@ StepLoop::StepLoop(const Runtime& runtime, Residency& residency, const EngineOpt
       residency_(residency),
       options_(options),
       scheduler_(residency.shape(), options.enable_prefix_caching),
-      jobs_(scheduler_, *inbox_) {
+      counts_{.shares_prefixes = options.enable_prefix_caching},
+      jobs_(scheduler_, *inbox_, counts_.requests),
+      published_stats_(counts_) {
   take_reserve();
   thread_ = std::thread([this] { run(); });
 }
@@ -64,6 +77,7 @@ void StepLoop::submit(std::shared_ptr<Job> job, GenerationState& state) {
            "the queue is full, with {} of {} sequences (--max-num-queued-reqs); try again shortly",
            inbox.queued_sequences, most);
     }
+    arrivals_.push_back({Clock::now(), *state.request.sampling.max_tokens});
     inbox.queued_sequences += sequences;
     state.first_id = std::exchange(inbox.next_id, inbox.next_id + sequences);
     return std::move(job);
@@ -118,7 +132,7 @@ void StepLoop::read_letters(WaitUntil wait_until) {
       receive(std::move(*job));
     } else if (const auto* const cancellation = std::get_if<Inbox::Cancellation>(&letter)) {
       jobs_.fail(cancellation->first_id,
-                 Error(ErrorKind::kUnavailable, "the request was cancelled"));
+                 Error(ErrorKind::kUnavailable, "the request was cancelled"), RequestEnd::kAbort);
     } else if (!failure) {
       try {
         std::get<Inbox::Command>(letter)();
@@ -130,10 +144,18 @@ void StepLoop::read_letters(WaitUntil wait_until) {
   if (failure) std::rethrow_exception(failure);
 }
 
+void StepLoop::hold(std::shared_ptr<Job> job) {
+  std::unique_lock lock(inbox_->mutex);
+  const Arrival arrival = arrivals_.front();
+  arrivals_.pop_front();
+  lock.unlock();
+  jobs_.hold(std::move(job), arrival);
+}
+
 void StepLoop::receive(std::shared_ptr<Job> job) {
   const SequenceId first_id = job->first_id();
   counts_.prompt_tokens += job->prompt_tokens();
-  jobs_.hold(std::move(job));
+  hold(std::move(job));
   if (order_ == Order::kRun) jobs_.start_held();
   if (order_ == Order::kSleep) jobs_.fail(first_id, asleep_error());  // behind a failed wake_up()
 }
@@ -146,10 +168,14 @@ void StepLoop::close(const Error& reason) {
     letters.swap(inbox_->letters);
   }
   for (Inbox::Letter& letter : letters) {
-    if (auto* const job = std::get_if<std::shared_ptr<Job>>(&letter)) jobs_.hold(std::move(*job));
+    if (auto* const job = std::get_if<std::shared_ptr<Job>>(&letter)) hold(std::move(*job));
   }
   jobs_.fail_all(reason);
   halting_.reset();
+  counts_.running_sequences = counts_.waiting_sequences = 0;
+  counts_.live_cache_bytes = 0;
+  const std::lock_guard lock(inbox_->mutex);
+  published_stats_ = counts_;
 }
 
 void StepLoop::publish() {
@@ -162,6 +188,7 @@ void StepLoop::publish() {
   }
   counts_.running_sequences = scheduler_.running_count();
   counts_.waiting_sequences = scheduler_.waiting_count() + jobs_.held_sequences();
+  counts_.live_cache_bytes = live_bytes(scheduler_.cache());
   counts_.preemptions = scheduler_.preemptions();
   counts_.cached_prompt_tokens = scheduler_.cached_prompt_tokens();
   const std::lock_guard lock(inbox_->mutex);
@@ -199,7 +226,10 @@ StepLoop::WaitUntil StepLoop::step() {
     return std::nullopt;
   }
   if (step.has_work()) {
+    launch_times_.push_back(now);
     residency_.runner().launch(step);
+    const auto tokens = static_cast<double>(step.batch.tokens.size());
+    if (tokens > 0) counts_.requests.step_tokens.observe(tokens);
     // While mappings are refused, each request that is too large must not start the wait afresh.
     if (now > no_growth_until_ + kShortageEndsAfter) starved_since_.reset();
     if (scheduler_.steps_in_flight() < traits_.steps_in_flight) return std::nullopt;
@@ -220,6 +250,7 @@ void StepLoop::abandon_steps(const Error& cause) {
   log_warning("{}", message);
   jobs_.fail_all(Error(ErrorKind::kUnavailable, message));
   scheduler_.abandon_steps();
+  launch_times_.clear();
   fall_asleep();
 }
 
@@ -296,9 +327,11 @@ MappingReport StepLoop::change_memory(const Step& step) {
 void StepLoop::complete_step() {
   residency_.runner().wait(results_);
   ++counts_.steps;
+  const StepTimes times{launch_times_.front(), Clock::now()};
+  launch_times_.pop_front();
   for (const Outcome& outcome : scheduler_.complete_step(results_)) {
     counts_.generated_tokens += outcome.sample != nullptr ? 1 : 0;
-    jobs_.accept(outcome);
+    jobs_.accept(outcome, times);
   }
   last_work_ = Clock::now();
   has_caches_to_release_ = true;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <deque>
 #include <future>
 #include <memory>
 #include <thread>
@@ -54,6 +55,7 @@ class StepLoop {
 
   void run();
   void read_letters(WaitUntil wait_until);
+  void hold(std::shared_ptr<Job> job);
   void receive(std::shared_ptr<Job> job);
   void close(const Error& reason);
   void publish();
@@ -82,9 +84,10 @@ class StepLoop {
   const EngineOptions& options_;
   const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   Scheduler scheduler_;
-  JobTable jobs_;
-  std::vector<PickResult> results_;
   EngineStats counts_;
+  JobTable jobs_;
+  std::deque<Clock::time_point> launch_times_;  // of the steps in flight
+  std::vector<PickResult> results_;
 
   Order order_ = Order::kRun;
   std::shared_ptr<Completion> halting_;  // a sleep or a pause that waits for requests to finish
@@ -98,7 +101,8 @@ class StepLoop {
   std::atomic<bool> is_stopping_ = false;
   std::atomic<EngineState> state_ = EngineState::kIdle;
   std::atomic<Clock::time_point> step_start_ = Clock::time_point::max();
-  EngineStats published_stats_;  // under the inbox's mutex
+  std::deque<Arrival> arrivals_;  // of the jobs on their way here; under the inbox's mutex
+  EngineStats published_stats_;   // under the inbox's mutex
   std::thread thread_;
 };
 

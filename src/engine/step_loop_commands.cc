@@ -97,7 +97,8 @@ void StepLoop::halt(Order order, Unfinished unfinished, std::shared_ptr<Completi
     jobs_.fail_all(Error(ErrorKind::kUnavailable,
                          order == Order::kSleep
                              ? "the request was aborted, because the engine was put to sleep"
-                             : "the request was aborted, because the engine was paused"));
+                             : "the request was aborted, because the engine was paused"),
+                   RequestEnd::kAbort);
   }
   if (unfinished != Unfinished::kWait) {
     finish_halting();

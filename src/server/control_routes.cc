@@ -14,16 +14,24 @@
 namespace plimsoll {
 namespace {
 
-// An empty 200 once the work is done, or its error. A client that leaves does not cancel the work.
+// A 200 once the work is done, or its error. A client that leaves does not cancel the work.
 class FutureReply final : public http::Reply {
  public:
-  explicit FutureReply(std::future<void> work) : work_(std::move(work)) {}
+  // `sequel`, if there is one, is started when the work has succeeded, and is waited for too.
+  explicit FutureReply(std::future<void> work, std::string json = {},
+                       std::function<std::future<void>()> sequel = {})
+      : work_(std::move(work)), json_(std::move(json)), sequel_(std::move(sequel)) {}
 
   std::optional<http::ReplyHead> head() override {
     if (!reply_ && work_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
       try {
         work_.get();
-        reply_ = http::whole_reply({}, "");
+        if (sequel_) {
+          work_ = std::exchange(sequel_, nullptr)();
+        } else {
+          reply_ =
+              http::whole_reply({.content_type = json_.empty() ? "" : kJsonContentType}, json_);
+        }
       } catch (const std::exception& error) {
         reply_ = ApiError::from(error).reply();
       }
@@ -41,6 +49,8 @@ class FutureReply final : public http::Reply {
 
  private:
   std::future<void> work_;
+  std::string json_;
+  std::function<std::future<void>()> sequel_;
   std::unique_ptr<http::Reply> reply_;
 };
 
@@ -53,7 +63,7 @@ std::string describe(const Parameters& parameters) {
   for (const auto& [name, values] : parameters) {
     text += fmt::format("{}{}={}", text.empty() ? "?" : "&", name, fmt::join(values, "|"));
   }
-  return text;
+  return text.empty() ? "none" : text;
 }
 
 // The last value of each. Nothing is ignored: a misspelt level would give away the wrong memory.
@@ -83,14 +93,25 @@ Arguments read_query(const http::Request& request, const Parameters& parameters)
   return arguments;
 }
 
+std::vector<std::string_view> booleans() {
+  return {"true", "false", "True", "False", "1", "0"};
+}
+
+bool is_true(std::string_view value) {
+  return value == "true" || value == "True" || value == "1";
+}
+
+Unfinished unfinished_of(std::string_view mode) {
+  if (mode == "wait") return Unfinished::kWait;
+  return mode == "keep" ? Unfinished::kKeep : Unfinished::kAbort;
+}
+
 }  // namespace
 
 std::unique_ptr<http::Reply> answer_sleep(Engine& engine, const http::Request& request) {
   Arguments arguments =
       read_query(request, {{"level", {"0", "1", "2"}}, {"mode", {"abort", "wait", "keep"}}});
-  Unfinished unfinished = Unfinished::kAbort;
-  if (arguments["mode"] == "wait") unfinished = Unfinished::kWait;
-  if (arguments["mode"] == "keep") unfinished = Unfinished::kKeep;
+  const Unfinished unfinished = unfinished_of(arguments["mode"]);
   return std::make_unique<FutureReply>(arguments["level"] == "0" ? engine.pause(unfinished)
                                                                  : engine.sleep(unfinished));
 }
@@ -101,12 +122,30 @@ std::unique_ptr<http::Reply> answer_wake_up(Engine& engine, const http::Request&
   return std::make_unique<FutureReply>(engine.wake_up());
 }
 
+std::unique_ptr<http::Reply> answer_pause(Engine& engine, const http::Request& request) {
+  Arguments arguments = read_query(request, {{"mode", {"abort", "wait", "keep"}},
+                                             {"wait_for_inflight_requests", booleans()},
+                                             {"clear_cache", booleans()}});
+  if (is_true(arguments["wait_for_inflight_requests"])) arguments.emplace("mode", "wait");
+  arguments.emplace("clear_cache", "true");
+  std::function<std::future<void>()> clear_cache;
+  if (is_true(arguments["clear_cache"])) {
+    clear_cache = [&engine] { return engine.reset_prefix_cache(); };
+  }
+  return std::make_unique<FutureReply>(engine.pause(unfinished_of(arguments["mode"])),
+                                       R"({"status":"paused"})", std::move(clear_cache));
+}
+
+std::unique_ptr<http::Reply> answer_resume(Engine& engine, const http::Request& request) {
+  read_query(request, {});
+  return std::make_unique<FutureReply>(engine.wake_up(), R"({"status":"resumed"})");
+}
+
 // vLLM's switches change nothing: running requests never stand in the way, and no cache is
 // external.
 std::unique_ptr<http::Reply> answer_reset_prefix_cache(Engine& engine,
                                                        const http::Request& request) {
-  const std::vector<std::string_view> booleans = {"true", "false", "True", "False", "1", "0"};
-  read_query(request, {{"reset_running_requests", booleans}, {"reset_external", booleans}});
+  read_query(request, {{"reset_running_requests", booleans()}, {"reset_external", booleans()}});
   return std::make_unique<FutureReply>(engine.reset_prefix_cache());
 }
 

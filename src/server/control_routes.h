@@ -12,6 +12,8 @@ namespace plimsoll {
 
 std::unique_ptr<http::Reply> answer_sleep(Engine& engine, const http::Request& request);
 std::unique_ptr<http::Reply> answer_wake_up(Engine& engine, const http::Request& request);
+std::unique_ptr<http::Reply> answer_pause(Engine& engine, const http::Request& request);
+std::unique_ptr<http::Reply> answer_resume(Engine& engine, const http::Request& request);
 std::unique_ptr<http::Reply> answer_reset_prefix_cache(Engine& engine,
                                                        const http::Request& request);
 

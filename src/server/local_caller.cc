@@ -34,9 +34,10 @@ bool names_this_machine(const std::string& name, const std::string& own_host) {
 }
 
 [[noreturn]] void refuse(const http::Request& request, std::string_view reason) {
-  throw ApiError(403, fmt::format("{} changes the server's state, so only a program on the "
-                                  "server's machine may call it, at localhost; but {}",
-                                  request.path, reason));
+  throw ApiError(403,
+                 fmt::format("{} changes the server's state, so without --api-key only a program "
+                             "on the server's machine may call it, at localhost; but {}",
+                             request.path, reason));
 }
 
 }  // namespace

@@ -1,5 +1,10 @@
 #include "server/model_cards.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "server/api_error.h"
 #include "server/json_text.h"
 
 namespace plimsoll {
@@ -18,13 +23,22 @@ std::string json_array(std::span<const Item> items, ToJson to_json) {
 }  // namespace
 
 std::string models_json(std::span<const std::string> names, const Plan& plan, int64_t created) {
-  const auto card_json = [&](const std::string& name) {
-    return fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"plimsoll","root":{},)"
-                       R"("parent":null,"max_model_len":{},"decisions":{}}})",
-                       json_string(name), created, json_string(plan.model), plan.max_model_len,
-                       json_array(std::span(plan.decisions), json_string));
-  };
-  return fmt::format(R"({{"object":"list","data":{}}})", json_array(names, card_json));
+  const auto card = [&](const std::string& name) { return model_json(names, name, plan, created); };
+  return fmt::format(R"({{"object":"list","data":{}}})", json_array(names, card));
+}
+
+std::string model_json(std::span<const std::string> names, const std::string& name,
+                       const Plan& plan, int64_t created) {
+  if (std::ranges::count(names, name) == 0) {
+    throw ApiError(404,
+                   fmt::format("The model `{:.200}` does not exist; this server has: {}", name,
+                               fmt::join(names, ", ")),
+                   "model");
+  }
+  return fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"plimsoll","root":{},)"
+                     R"("parent":null,"max_model_len":{},"decisions":{}}})",
+                     json_string(name), created, json_string(plan.model), plan.max_model_len,
+                     json_array(std::span(plan.decisions), json_string));
 }
 
 }  // namespace plimsoll

@@ -39,9 +39,9 @@ class Server {
   // Stops accepting, ends open requests with an error that says so, and joins its threads.
   ~Server();
 
-  // "http://127.0.0.1:8000", with the port that was really taken.
+  // "http://127.0.0.1:8000", with the port that was really taken, or "unix:/its/path".
   std::string url() const;
-  int port() const;
+  int port() const;  // 0 for a Unix socket
 
   // Starts answering, on its own threads. The runtime and the engine must outlive the Server.
   // The first of `model_names` is the one that replies carry.

@@ -42,6 +42,8 @@ class WorkerQueue::PendingReply final : public http::Reply {
 
   http::Piece pull() override { return reply_->pull(); }
 
+  bool needs_polling() const override { return reply_ && reply_->needs_polling(); }
+
   void interrupt(const Error& reason) override {
     if (reply_) {
       reply_->interrupt(reason);

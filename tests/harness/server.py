@@ -109,7 +109,7 @@ class Server:
     def wait_until_serving(self):
         def announcement():
             assert self.process.poll() is None, f"it ended with status {self.process.returncode}"
-            return re.search(r"^Serving .* at (http://\S+)\n", self.log, re.MULTILINE)
+            return re.search(r"^Serving .* at ((?:http://|unix:)\S+)\n", self.log, re.MULTILINE)
 
         self.url = wait_until(announcement, 300, lambda: "the server is not serving")[1]
 

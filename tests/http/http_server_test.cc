@@ -97,6 +97,13 @@ TEST_F(Http, ChargesABodyBeforeAskingForIt) {
   EXPECT_TRUE(eventually([&] { return charged_bytes() == 0; }));
 }
 
+TEST_F(Http, ABodyIsNotChargedOnceItsHeadIsRefused) {
+  Client client(start());
+  EXPECT_EQ(client.ask(get("/")).status, 200);
+  EXPECT_EQ(client.ask("POST /locked HTTP/1.1\r\nContent-Length: 1048576\r\n\r\n").status, 401);
+  EXPECT_LT(ledger.report().highest_charged_bytes, standing_bytes + kMiB);
+}
+
 TEST_F(Http, RefusesAnOversizedBodyBeforeItIsSent) {
   const int port = start({.max_body_bytes = 1000});
   const Received reply = Client(port).ask(post_head(1001, "Expect: 100-continue\r\n"));
@@ -292,6 +299,10 @@ TEST_F(Http, ExplainsABusyPortAndABadHost) {
   // An empty name fails without a look-up.
   EXPECT_THAT(error_message([] { HttpServer({.host = ""}); }), HasSubstr("give --host an address"));
   EXPECT_THAT(error_message([] { HttpServer({.port = 70000}); }), HasSubstr("not 70000"));
+}
+
+TEST(HttpHead, OnlyWholeEscapesAreDecoded) {
+  EXPECT_EQ(percent_decoded("a%2Fb%20%zz%-1%4"), "a/b %zz%-1%4");
 }
 
 TEST(HttpHead, AValueCannotAddHeaders) {

@@ -10,7 +10,7 @@
 namespace plimsoll::http {
 
 // /stream sends what the test pushes, /silent never has a head, /endless always has more, /throw
-// throws, and any other path repeats the request.
+// throws, /locked is refused at its head, and any other path repeats the request.
 class TestHandler final : public Handler {
  public:
   static constexpr size_t kEndlessPieceBytes = 16384;
@@ -25,6 +25,10 @@ class TestHandler final : public Handler {
     wake_();
   }
 
+  void check_head(const Request& request) override {
+    if (request.path == "/locked") throw Refusal(401, "locked");
+  }
+
   std::unique_ptr<Reply> answer(Request request, Waker wake) override {
     if (request.path == "/throw") throw std::runtime_error("a fault in the handler");
     if (request.path == "/stream" || request.path == "/silent" || request.path == "/endless") {
@@ -37,7 +41,7 @@ class TestHandler final : public Handler {
                        request.path + request.body);
   }
 
-  std::unique_ptr<Reply> refuse(std::string_view, const Refusal& refusal) override {
+  std::unique_ptr<Reply> refuse(const Request&, const Refusal& refusal) override {
     return whole_reply({.status = refusal.status()}, refusal.what());
   }
 

@@ -104,6 +104,7 @@ def test_full_memory_gives_429_and_health_still_answers(tight):
     error_of(response, 429)
     assert response.getheader("Retry-After") == "1"
     assert ask(tight, "/health").status == 200
+    assert ask(tight, "/metrics").status == 200
     for holder in holders:
         holder.close()
     wait_until_idle(tight)

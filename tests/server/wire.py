@@ -3,18 +3,29 @@
 import contextlib
 import http.client
 import json
+import socket
 from urllib.parse import urlsplit
 
 
+class UnixConnection(http.client.HTTPConnection):
+    def __init__(self, path):
+        super().__init__("localhost")
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(120)
+        self.sock.connect(path)
+
+
 def connect(server):
+    if server.url.startswith("unix:"):
+        return UnixConnection(server.url.removeprefix("unix:"))
     return http.client.HTTPConnection(urlsplit(server.url).netloc, timeout=120)
 
 
-def begin(server, path, body=None, headers=None):
+def begin(server, path, body=None, headers=None, method=None):
     """Sends a request, and returns its connection. A body that is not bytes goes as JSON."""
     connection = connect(server)
     data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-    connection.request("GET" if body is None else "POST", path, data, headers or {})
+    connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})
     return connection
 
 
@@ -26,8 +37,8 @@ def finish(connection):
         return response
 
 
-def ask(server, path, body=None, headers=None):
-    return finish(begin(server, path, body, headers))
+def ask(server, path, body=None, headers=None, method=None):
+    return finish(begin(server, path, body, headers, method))
 
 
 def control(server, path):

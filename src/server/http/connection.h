@@ -27,7 +27,8 @@ class Connection {
 
   Task<> serve() {
     std::unique_ptr<Reply> refusal;
-    reader_.emplace(charge_, options_.max_body_bytes);
+    reader_.emplace(charge_, options_.max_body_bytes,
+                    [this](const Request& request) { handler_.check_head(request); });
     try {
       for (;;) {
         const bool has_request = co_await read_request();
@@ -37,11 +38,12 @@ class Connection {
         if (!style_.keeps_alive) break;
       }
     } catch (const Refusal& cause) {
-      refusal = handler_.refuse(reader_->path(), cause);
+      refusal = handler_.refuse(reader_->request(), cause);
     }
+    const bool wants_body = reader_->request().method != "HEAD";
     reader_.reset();
     if (refusal) {
-      style_ = Style();
+      style_ = {.wants_body = wants_body};
       co_await send_reply(std::move(refusal));
     }
     co_await linger();

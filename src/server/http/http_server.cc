@@ -41,7 +41,9 @@ struct IoThread {
 class HttpServer::Parts {
  public:
   explicit Parts(HttpOptions options)
-      : options_(std::move(options)), listener_(options_.host, options_.port) {}
+      : options_(std::move(options)),
+        listener_(options_.unix_socket.empty() ? Listener(options_.host, options_.port)
+                                               : Listener(options_.unix_socket)) {}
 
   ~Parts() {
     if (threads_.empty()) return;

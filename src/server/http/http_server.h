@@ -13,7 +13,8 @@ inline constexpr int64_t kConnectionBytes = 8 * kKiB;
 
 struct HttpOptions {
   std::string host = "127.0.0.1";
-  int port = 0;  // 0: any free port
+  int port = 0;             // 0: any free port
+  std::string unix_socket;  // if set, it is listened on instead of the host and the port
   int thread_count = 2;
   int64_t max_body_bytes = 32 * kMiB;
 

@@ -1,5 +1,6 @@
 #include "server/http/message.h"
 
+#include <charconv>
 #include <utility>
 
 namespace plimsoll::http {
@@ -42,10 +43,23 @@ std::unique_ptr<Reply> whole_reply(ReplyHead head, std::string body) {
   return std::make_unique<WholeReply>(std::move(head), std::move(body));
 }
 
+std::string percent_decoded(std::string_view text) {
+  std::string decoded;
+  while (!text.empty()) {
+    unsigned char byte = 0;
+    const bool is_escape = text.size() >= 3 && text[0] == '%' &&
+                           std::from_chars(&text[1], &text[1] + 2, byte, 16).ptr == &text[1] + 2;
+    decoded += is_escape ? static_cast<char>(byte) : text[0];
+    text.remove_prefix(is_escape ? 3 : 1);
+  }
+  return decoded;
+}
+
 std::string_view reason_phrase(int status) {
   static constexpr std::pair<int, std::string_view> kPhrases[] = {
       {200, "OK"},
       {400, "Bad Request"},
+      {401, "Unauthorized"},
       {403, "Forbidden"},
       {404, "Not Found"},
       {405, "Method Not Allowed"},

@@ -20,7 +20,8 @@ struct Request {
   std::string header_lines;  // "name:value\n" for each, with names in lower case
   Reservation body_charge;   // of 0 bytes, and not to be resized, when there is no body
   std::string body;
-  bool is_from_loopback = false;
+  bool has_body = false;          // known from the head
+  bool is_from_loopback = false;  // or through a Unix socket
 
   std::optional<std::string_view> header(std::string_view lower_case_name) const;
 };
@@ -89,10 +90,15 @@ class Handler {
  public:
   virtual ~Handler() = default;
 
+  // Sees a request before its body is charged or read, and may throw a Refusal.
+  virtual void check_head(const Request& /*request*/) {}
   virtual std::unique_ptr<Reply> answer(Request request, Waker wake) = 0;
-  // `path` is empty if the request did not get that far.
-  virtual std::unique_ptr<Reply> refuse(std::string_view path, const Refusal& refusal) = 0;
+  // `request` is as much as was read of it.
+  virtual std::unique_ptr<Reply> refuse(const Request& request, const Refusal& refusal) = 0;
 };
+
+// "a%2Fb" gives "a/b". A "%" without two hexadecimal digits stays.
+std::string percent_decoded(std::string_view text);
 
 std::string_view reason_phrase(int status);
 

@@ -70,10 +70,12 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
 
   void on_header_impl(Code&) override {
     const std::optional<std::string_view> encoding = request.header("transfer-encoding");
+    const uint64_t length = content_length().value_or(0);
+    request.has_body = encoding || length > 0;
+    if (reader_.check_head_) reader_.check_head_(request);
     if (encoding && !(chunked() && beast::iequals(*encoding, "chunked"))) {
       throw Refusal(501, "the only Transfer-Encoding that is supported is chunked");
     }
-    const uint64_t length = content_length().value_or(0);
     if (length > static_cast<uint64_t>(reader_.max_body_bytes_)) refuse_long_body("", length);
     if (length > 0) grow_body(length);
   }
@@ -120,8 +122,12 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
   RequestReader& reader_;
 };
 
-RequestReader::RequestReader(const ChargeFunction& charge, int64_t max_body_bytes)
-    : charge_(charge), max_body_bytes_(max_body_bytes), parser_(std::make_unique<Parser>(*this)) {}
+RequestReader::RequestReader(const ChargeFunction& charge, int64_t max_body_bytes,
+                             HeadCheck check_head)
+    : charge_(charge),
+      max_body_bytes_(max_body_bytes),
+      check_head_(std::move(check_head)),
+      parser_(std::make_unique<Parser>(*this)) {}
 
 RequestReader::~RequestReader() = default;
 
@@ -169,8 +175,8 @@ int64_t RequestReader::body_bytes() const {
   return std::ssize(parser_->request.body);
 }
 
-std::string_view RequestReader::path() const {
-  return parser_->request.path;
+const Request& RequestReader::request() const {
+  return parser_->request;
 }
 
 bool RequestReader::expects_continue() const {

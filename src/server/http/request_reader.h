@@ -18,8 +18,10 @@ class RequestReader {
 
   enum class Stage { kIdle, kHead, kBody, kDone };
 
-  // `charge` must outlive the reader.
-  RequestReader(const ChargeFunction& charge, int64_t max_body_bytes);
+  using HeadCheck = std::function<void(const Request&)>;
+
+  // `charge` must outlive the reader. `check_head` may refuse a request before its body.
+  RequestReader(const ChargeFunction& charge, int64_t max_body_bytes, HeadCheck check_head = {});
   ~RequestReader();
 
   // Parses what was kept and then `bytes`, up to the end of a request, and keeps the rest. Throws
@@ -28,7 +30,7 @@ class RequestReader {
 
   Stage stage() const;
   int64_t body_bytes() const;
-  std::string_view path() const;
+  const Request& request() const;  // as far as it is read
   // These hold once the head is read.
   bool expects_continue() const;
   bool keeps_alive() const;
@@ -45,6 +47,7 @@ class RequestReader {
 
   const ChargeFunction& charge_;
   const int64_t max_body_bytes_;
+  const HeadCheck check_head_;
   Reservation head_charge_;
   std::string unparsed_;
   std::unique_ptr<Parser> parser_;

@@ -6,6 +6,8 @@
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -53,6 +55,32 @@ int listen_at(const addrinfo& address) {
   fail(ErrorKind::kUnavailable, "{}: {}", what, std::generic_category().message(cause));
 }
 
+// A server that was killed leaves its socket's file behind.
+void remove_if_stale(const std::string& path, const addrinfo& address) {
+  struct stat status{};
+  if (::lstat(path.c_str(), &status) != 0) return;
+  if (!S_ISSOCK(status.st_mode)) {
+    fail_input("cannot listen on {}: it exists, and is not a socket\n  choose another --uds", path);
+  }
+  const int probe = ::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  const bool is_stale =
+      ::connect(probe, address.ai_addr, address.ai_addrlen) != 0 && errno == ECONNREFUSED;
+  ::close(probe);
+  if (!is_stale) {
+    fail_input(
+        "cannot listen on {}: the socket is already in use\n  stop the program that holds it, or "
+        "choose another --uds",
+        path);
+  }
+  ::unlink(path.c_str());
+}
+
+// 0 if there is no such file.
+ino_t inode_of(const std::string& path) {
+  struct stat status{};
+  return ::lstat(path.c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
 bool is_transient(int cause) {
   return cause == EAGAIN || cause == EINTR;
 }
@@ -78,11 +106,32 @@ Listener::Listener(const std::string& host, int port) {
   fail_to_listen(host, port, cause);
 }
 
+Listener::Listener(const std::string& path) : path_(path) {
+  sockaddr_un name{.sun_family = AF_UNIX};
+  if (path.size() >= sizeof name.sun_path) {
+    fail_input("--uds has {} bytes, but a socket's path can have at most {}", path.size(),
+               sizeof name.sun_path - 1);
+  }
+  path.copy(name.sun_path, path.size());
+  const addrinfo address{.ai_family = AF_UNIX,
+                         .ai_addrlen = sizeof name,
+                         .ai_addr = reinterpret_cast<sockaddr*>(&name)};
+  remove_if_stale(path, address);
+  descriptor_ = listen_at(address);
+  if (descriptor_ < 0) {
+    fail_input("cannot listen on {}: {}", path, std::generic_category().message(errno));
+  }
+  inode_ = inode_of(path);
+}
+
 Listener::~Listener() {
+  // Another server may have taken the path since.
+  if (!path_.empty() && inode_of(path_) == inode_) ::unlink(path_.c_str());
   ::close(descriptor_);
 }
 
 int Listener::port() const {
+  if (!path_.empty()) return 0;
   sockaddr_storage address{};
   socklen_t size = sizeof address;
   PLIMSOLL_CHECK(::getsockname(descriptor_, reinterpret_cast<sockaddr*>(&address), &size) == 0);
@@ -139,6 +188,7 @@ bool peer_is_loopback(int socket) {
   sockaddr_storage peer{};
   socklen_t size = sizeof peer;
   if (::getpeername(socket, reinterpret_cast<sockaddr*>(&peer), &size) != 0) return false;
+  if (peer.ss_family == AF_UNIX) return true;
   if (peer.ss_family == AF_INET) {
     return ntohl(reinterpret_cast<sockaddr_in*>(&peer)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
   }

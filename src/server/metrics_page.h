@@ -1,0 +1,37 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include "engine/engine.h"
+#include "server/http/message.h"
+#include "server/http_metrics.h"
+
+namespace plimsoll {
+
+// The share of the planned cache that sequences hold, from 0 to 1.
+double cache_usage(const EngineStats& stats, const Plan& plan);
+
+// GET /metrics. It reads what the step loop last published, so it never waits for a step.
+class MetricsPage {
+ public:
+  // It must outlive its replies.
+  MetricsPage(const Runtime& runtime, const Engine& engine, const HttpMetrics& http,
+              std::string_view model_name);
+
+  std::unique_ptr<http::Reply> reply();
+
+ private:
+  class PageReply;
+
+  const Runtime& runtime_;
+  const Engine& engine_;
+  const HttpMetrics& http_;
+  const std::string labels_;
+  // For one scrape at a time, since metrics matter most when the memory is full.
+  const Reservation standing_charge_;
+  std::atomic<bool> is_standing_charge_taken_ = false;
+};
+
+}  // namespace plimsoll
