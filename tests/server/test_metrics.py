@@ -1,5 +1,6 @@
 """/metrics, as Prometheus's own client reads it, after loads whose figures are known."""
 
+import shutil
 from random import Random
 
 import pytest
@@ -209,6 +210,18 @@ def test_preemptions_are_counted_and_count_no_prompt_twice(bin_dir, tiny_checkpo
         assert grown("vllm:num_preemptions_total") == server.memory()["engine"]["preemptions"] > 0
         assert grown("vllm:prompt_tokens_total") == grown("vllm:prefix_cache_queries_total") == 160
         assert grown("vllm:generation_tokens_total") == 1600
+
+
+def test_a_failure_is_counted_as_an_error(bin_dir, tiny_checkpoint, tmp_path):
+    model = shutil.copytree(tiny_checkpoint("SmolLM2-135M-Instruct", layers=1), tmp_path / "model")
+    with serve(bin_dir, model, "--device", "cpu", "--sleep-after", 0.01) as server:
+        server.wait_for_state("asleep")
+        before = Scrape(server)
+        for weights in model.glob("*.safetensors"):
+            weights.write_bytes(b"")
+        error_of(ask(server, "/v1/completions", {"prompt": "a", "n": 2}), 503)
+        grown = growth_since(before, server, 2)
+        assert grown("vllm:request_success_total", finished_reason="error") == 2
 
 
 def test_a_scrape_does_not_wait_for_the_step(bin_dir, tiny_checkpoint):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import select
 import signal
 
 import pytest
@@ -109,6 +110,29 @@ def test_full_memory_gives_429_and_health_still_answers(tight):
         holder.close()
     wait_until_idle(tight)
     assert ask(tight, "/v1/completions", {"prompt": "a"}).status == 200
+
+
+def test_huge_chats_hold_up_neither_health_nor_a_stream(bin_dir, model):
+    text = "".join(random.Random(0).choices("abcdefgh ", k=4 * MIB))
+    chat = json.dumps({"messages": [{"role": "user", "content": text}]}).encode()
+    with serve(bin_dir, model, "--device", "cpu", "--memory-limit", "2GiB") as server:
+        stream = begin(
+            server, "/v1/completions", ENDLESS | {"n": 8, "stream": True, "return_token_ids": True}
+        )
+        events = stream.getresponse()
+        chats = [begin(server, "/tokenize", chat) for _ in range(4)]  # one for each I/O thread
+        wait_until(lambda: server.request("/load")["server_load"] == 5, 60, server.memory)
+        steps = server.memory()["engine"]["steps"]
+        tokens = 0
+        while tokens < steps + 3:  # so some were sampled and sent after the chats came
+            event = json.loads(events.readline().removeprefix(b"data: "))
+            events.readline()
+            tokens += sum(len(c["token_ids"] or []) for c in event["choices"] if c["index"] == 0)
+        assert ask(server, "/health").status == 200
+        answered, _, _ = select.select([chat.sock for chat in chats], [], [], 0)
+        assert len(answered) < len(chats)
+        stream.close()
+        assert [finish(chat).status for chat in chats] == [200] * 4
 
 
 def test_template_variables_a_full_queue_and_shutdown(bin_dir, model):
