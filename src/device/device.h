@@ -43,6 +43,7 @@ class Stream {
   virtual void run(const EmbedOp& op) = 0;
   virtual void run(const LinearOp& op, std::byte* workspace) = 0;
   virtual void run(const AttentionOp& op, std::byte* workspace) = 0;
+  virtual void run(const DeltaOp& op, std::byte* workspace) = 0;
   virtual void run(const GatherOp& op) = 0;
   virtual void run(const PickOp& op, std::byte* workspace) = 0;
 
@@ -60,16 +61,43 @@ class Stream {
   virtual int64_t measured_kernels_bytes() const { return 0; }
 };
 
+// A rectangle of a coded matrix, and how it lies in a writer's buffer: row-major GroupScales, then
+// row-major codes of one byte each.
+struct CodedArea {
+  static constexpr int kColumnGranule = 128;
+
+  int first_row = 0;
+  int row_count = 0;
+  int first_column = 0;  // a multiple of kColumnGranule
+  int column_count = 0;  // too, unless the area ends with the rows
+
+  constexpr int row_groups(WeightFormat format) const {
+    return (column_count + group_columns(format) - 1) / group_columns(format);
+  }
+  constexpr int64_t codes_offset_bytes(WeightFormat format) const {
+    return (int64_t{sizeof(GroupScale)} * row_count * row_groups(format) + 15) / 16 * 16;
+  }
+  constexpr int64_t bytes(WeightFormat format) const {
+    return codes_offset_bytes(format) + int64_t{row_count} * column_count;
+  }
+};
+
 // Carries weights to the device, packing them on the way. Each loader thread has its own, and
-// several may write different rows of one matrix at once.
+// several may write different parts of one matrix at once. What they write is in place on return.
 class WeightWriter {
  public:
   virtual ~WeightWriter() = default;
 
   // Host memory of DeviceTraits::staging_bytes.
   virtual std::span<Bf16> buffer() = 0;
-  // Stores rows that lie row-major at the start of buffer(). They are in place on return.
+  // Stores rows that lie row-major at the start of buffer(). It quantises them, by
+  // quantise_math.h, for kInt4Compact, kInt8Group128 and kFp8Group128.
   virtual void write(const Matrix& matrix, int first_row, int row_count) = 0;
+  // Stores codes and scales from buffer(), with no loss. Columns are counted in their stored order.
+  virtual void write_coded(const Matrix& matrix, const CodedArea& area) = 0;
+  // For a reordered matrix. buffer() has an int32_t for each stored column: the input that it
+  // meets.
+  virtual void write_column_order(const Matrix& matrix) = 0;
 };
 
 // A CPU, a GPU, or a dry stand-in that only counts. It outlives all that it opens.
@@ -79,6 +107,8 @@ class Device {
 
   virtual const Sizing& sizing() const = 0;
   virtual PageMapper& mapper() = 0;
+  // Host memory that the device reads and writes at the same addresses, for weights.
+  virtual PageMapper& host_mapper() = 0;
 
   virtual std::unique_ptr<WeightWriter> open_writer() = 0;
   // `storage` has StreamFootprint::storage_bytes. It is mapped from a launch until no step is in

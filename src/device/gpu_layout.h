@@ -9,13 +9,42 @@
 
 namespace plimsoll {
 
-// Up to this many rows, a product is one fused kernel of ours; beyond, it is cuBLASLt's.
 inline constexpr int kSkinnyRows = 16;
+inline constexpr int kLargestTiledRows = 256;
 inline constexpr int64_t kGemmWorkspaceBytes = 32 * kMiB;
+
+enum class LinearPath {
+  kSkinny,    // one fused kernel of ours
+  kTiled,     // our kernel for coded weights, which decodes them in registers
+  kGemm,      // cuBLASLt
+  kExpanded,  // cuBLASLt, on slices of the weights that are first decoded or fetched from the host
+};
+
+LinearPath linear_path(const LinearOp& op);
+
+// A coded row is a run of spans, the last one padded. In a span, each of four lanes has its own
+// columns together: eight neighbours out of each quarter. Offsets are in bytes.
+inline constexpr int kSpanColumns = 128;
+
+struct CodedLayout {
+  int spans = 0;
+  int row_bytes = 0;
+  int row_scales_bytes = 0;
+  int64_t scales = 0;
+  int64_t column_order = 0;
+  int64_t total_bytes = 0;
+
+  explicit CodedLayout(const Matrix& matrix);
+};
 
 // Attention works on tiles of (row, query head) pairs that share one KV head.
 inline constexpr int kDecodeTilePairs = 16;
-inline constexpr int kPrefillTilePairs = 128;
+constexpr int prefill_tile_pairs(int head_size) {
+  return head_size > 128 ? 64 : 128;
+}
+
+inline constexpr int kDeltaChunkRows = 32;
+inline constexpr int kDeltaHeadSize = 128;
 
 inline constexpr int kLargestGraphRows = 512;
 
@@ -24,9 +53,12 @@ int row_bucket(int rows);
 
 // Offsets in bytes.
 struct LinearWorkspace {
-  int64_t normed = 0;
+  int64_t prepared = 0;  // the input, normed and in the weights' order of columns
   int64_t gate_up = 0;
-  int64_t gemm = 0;
+  int64_t expanded = 0;
+  int64_t gemm = 0;  // cuBLASLt's, or the tiled kernel's partial sums
+  int slice_rows = 0;
+  bool prepares_input = false;
   int64_t total_bytes = 0;
 
   explicit LinearWorkspace(const LinearOp& op);
@@ -41,6 +73,16 @@ struct AttentionWorkspace {
   int64_t total_bytes = 0;
 
   AttentionWorkspace(const GpuCard& card, const AttentionOp& op);
+};
+
+struct DeltaWorkspace {
+  int64_t convolved = 0;
+  int64_t rates = 0;
+  int64_t chunk_decays = 0;
+  int64_t chunk_matrices = 0;
+  int64_t total_bytes = 0;
+
+  explicit DeltaWorkspace(const DeltaOp& op);
 };
 
 struct StreamStorage {

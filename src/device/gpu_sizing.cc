@@ -42,6 +42,22 @@ DeviceTraits traits_of(const GpuCard& card) {
   };
 }
 
+void check_shape(const AttentionShape& shape) {
+  if (shape.head_size == 64 || shape.head_size == 128 || shape.head_size == 256) return;
+  fail_input(
+      "the model's head_dim is {}, but the GPU kernels cover 64, 128 and 256\n"
+      "  run this model with --device cpu",
+      shape.head_size);
+}
+
+void check_shape(const DeltaShape& shape) {
+  if (shape.key_size == kDeltaHeadSize && shape.value_size == kDeltaHeadSize) return;
+  fail_input(
+      "the model's linear attention has keys of {} and values of {}, but the GPU kernels cover {}\n"
+      "  run this model with --device cpu",
+      shape.key_size, shape.value_size, kDeltaHeadSize);
+}
+
 class GpuSizing final : public Sizing {
  public:
   explicit GpuSizing(const GpuCard& card) : card_(card), traits_(traits_of(card)) {}
@@ -49,23 +65,19 @@ class GpuSizing final : public Sizing {
   const DeviceTraits& traits() const override { return traits_; }
 
   int64_t matrix_bytes(const Matrix& matrix) const override {
-    if (matrix.format == WeightFormat::kPackedBf16 && matrix.columns % kVectorElements != 0) {
+    if (matrix.format != WeightFormat::kPlainBf16 && matrix.columns % kVectorElements != 0) {
       fail_input(
           "a layer's width is {}, but on a GPU it must be a multiple of {}\n"
           "  run this model with --device cpu",
           matrix.columns, kVectorElements);
     }
+    if (is_coded(matrix.format)) return CodedLayout(matrix).total_bytes;
     return int64_t{matrix.rows} * matrix.columns * int64_t{sizeof(Bf16)};
   }
 
   StreamFootprint stream_footprint(const StreamSpec& spec) const override {
-    for (const AttentionShape& shape : spec.cache_groups) {
-      if (shape.head_size != 64 && shape.head_size != 128) {
-        fail_input(
-            "the model's head_dim is {}, but the GPU kernels cover 64 and 128\n"
-            "  run this model with --device cpu",
-            shape.head_size);
-      }
+    for (const CacheShape& cache : spec.cache_groups) {
+      std::visit([](const auto& shape) { check_shape(shape); }, cache);
     }
     const int largest_rows = std::min({spec.limits.rows, spec.limits.segments, kLargestGraphRows});
     int graphs = 0;
@@ -85,6 +97,9 @@ class GpuSizing final : public Sizing {
   }
   int64_t workspace_bytes(const AttentionOp& op) const override {
     return AttentionWorkspace(card_, op).total_bytes;
+  }
+  int64_t workspace_bytes(const DeltaOp& op) const override {
+    return DeltaWorkspace(op).total_bytes;
   }
   int64_t workspace_bytes(const PickOp& /*op*/) const override { return 0; }
 

@@ -8,13 +8,9 @@
 
 #include "base/bf16.h"
 #include "device/batch.h"
+#include "device/weight_format.h"
 
 namespace plimsoll {
-
-enum class WeightFormat {
-  kPlainBf16,   // row-major, for vectors
-  kPackedBf16,  // in the order that the device's products read; only the device can index it
-};
 
 // [outputs, inputs], as checkpoints store it. A plain vector may be one row or one column.
 struct Matrix {
@@ -22,12 +18,16 @@ struct Matrix {
   int rows = 0;
   int columns = 0;
   WeightFormat format = WeightFormat::kPackedBf16;
+  // For a coded one: its columns are stored in an order of their own, which it holds too.
+  bool is_reordered = false;
+  bool is_on_host = false;  // in memory from Device::host_mapper()
 };
 
-// x * weight / sqrt(mean(x^2) + epsilon). Without a weight, it is skipped.
+// x * (offset + weight) / sqrt(mean(x^2) + epsilon). Without a weight, it is skipped.
 struct RmsNorm {
   const Bf16* weight = nullptr;
   float epsilon = 0;
+  float offset = 0;  // 0 or 1
 };
 
 // output[row] = table[the batch's token in that row].
@@ -55,18 +55,28 @@ struct LinearOp {
   void* output = nullptr;
 };
 
+enum class CacheFormat {
+  kBf16,
+  kFp8,  // keys and values are rounded by to_fp8(), with no scale
+};
+
 struct AttentionShape {
   int heads = 0;
   int kv_heads = 0;
   int head_size = 0;
   int window_tokens = 0;  // a row sees this many tokens, itself included; 0: all before it
+  // Each q head is followed by a gate of its size, whose sigmoid multiplies the head's output.
+  bool is_gated = false;
+  CacheFormat cache_format = CacheFormat::kBf16;
 
   bool operator==(const AttentionShape&) const = default;
 
-  int qkv_width() const { return (heads + 2 * kv_heads) * head_size; }
+  constexpr int q_stride() const { return is_gated ? 2 * head_size : head_size; }
+  constexpr int qkv_width() const { return heads * q_stride() + 2 * kv_heads * head_size; }
   // One block's keys and values in one layer. Their order inside a page is the device's own.
   int64_t page_bytes() const {
-    return int64_t{2} * kBlockTokens * kv_heads * head_size * int64_t{sizeof(Bf16)};
+    return int64_t{2} * kBlockTokens * kv_heads * head_size *
+           (cache_format == CacheFormat::kFp8 ? 1 : 2);
   }
 };
 
@@ -94,6 +104,49 @@ struct AttentionOp {
   int cache_group = 0;         // which of the batch's page tables
   std::byte* pages = nullptr;  // this layer's page p is at pages + p * shape.page_bytes()
   Bf16* output = nullptr;      // [rows, heads * head_size]
+};
+
+struct DeltaShape {
+  static constexpr int kTaps = 4;
+
+  int key_heads = 0;
+  int value_heads = 0;  // head j uses key head j / (value_heads / key_heads)
+  int key_size = 0;
+  int value_size = 0;
+
+  bool operator==(const DeltaShape&) const = default;
+
+  constexpr int key_width() const { return key_heads * key_size; }
+  constexpr int value_width() const { return value_heads * value_size; }
+  constexpr int convolved_width() const { return 2 * key_width() + value_width(); }
+  // One sequence's state in one layer: a float matrix for each value head, and the convolution's
+  // last inputs. Their order inside a page is the device's own.
+  constexpr int64_t page_bytes() const {
+    return int64_t{sizeof(float)} * value_width() * key_size +
+           int64_t{sizeof(Bf16)} * (kTaps - 1) * convolved_width();
+  }
+};
+
+// Gated DeltaNet, between its projections. For each token and value head, with the state S:
+//   q, k, v = silu(a causal convolution of each channel), then q and k are divided by
+//             sqrt(sum of squares + 1e-6), and q by sqrt(key_size)
+//   S = S * exp(-exp(decay_log) * softplus(a + decay_bias))
+//   S = S + sigmoid(b) * k (v - S^T k)^T
+//   output = norm(S^T q) * silu(z)
+// A segment has one or two pages in the group's table. It starts from the first, or from zeros if
+// it has no cached tokens, and leaves its state in the last.
+struct DeltaOp {
+  const Bf16* qkvz = nullptr;    // [rows, convolved_width() + value_width()]
+  const float* gates = nullptr;  // [rows, 2 * value_heads]: every b, then every a
+  int rows = 0;
+  DeltaShape shape;
+  const Bf16* taps = nullptr;           // [convolved_width(), kTaps], the oldest input's first
+  const float* decay_logs = nullptr;    // one a value head
+  const float* decay_biases = nullptr;  // one a value head
+  RmsNorm norm;                         // of each value head
+  int cache_group = 0;
+  std::byte* pages = nullptr;  // this layer's page p is at pages + p * shape.page_bytes()
+  Bf16* output = nullptr;      // [rows, value_width()]
 };
 
 // output[i] = input[the row of pick first_pick + i].

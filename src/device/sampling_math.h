@@ -5,13 +5,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "base/any_device.h"
 #include "device/batch.h"
-
-#ifdef __CUDACC__
-#define PLIMSOLL_ANY_DEVICE __host__ __device__
-#else
-#define PLIMSOLL_ANY_DEVICE
-#endif
 
 namespace plimsoll {
 

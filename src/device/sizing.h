@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "device/operations.h"
@@ -27,9 +28,11 @@ struct DeviceTraits {
   int64_t host_program_bytes = 0;     // libraries and thread stacks in the resident set
 };
 
+using CacheShape = std::variant<AttentionShape, DeltaShape>;
+
 struct StreamSpec {
   BatchLimits limits;
-  std::vector<AttentionShape> cache_groups;  // the layers of a group share one shape
+  std::vector<CacheShape> cache_groups;  // the layers of a group share one shape
   int layer_count = 0;
   bool use_graphs = true;
 };
@@ -55,6 +58,7 @@ class Sizing {
 
   virtual int64_t workspace_bytes(const LinearOp& op) const = 0;
   virtual int64_t workspace_bytes(const AttentionOp& op) const = 0;
+  virtual int64_t workspace_bytes(const DeltaOp& op) const = 0;
   virtual int64_t workspace_bytes(const PickOp& op) const = 0;
 };
 

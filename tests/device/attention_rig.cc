@@ -13,9 +13,9 @@ constexpr float kKeyEpsilon = 0.75F;
 // Queries, keys and values are uniform within this, so scores spread by about 1.3.
 constexpr float kBound = 2;
 
-std::vector<AttentionShape> shapes_of(const std::vector<LayerSpec>& specs) {
-  std::vector<AttentionShape> shapes;
-  for (const LayerSpec& spec : specs) shapes.push_back(spec.shape);
+std::vector<CacheShape> shapes_of(const std::vector<LayerSpec>& specs) {
+  std::vector<CacheShape> shapes;
+  for (const LayerSpec& spec : specs) shapes.emplace_back(spec.shape);
   return shapes;
 }
 

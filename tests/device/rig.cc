@@ -128,7 +128,8 @@ std::vector<Bf16> random_bf16(int64_t count, uint64_t seed, float low, float hig
 
 std::vector<double> to_doubles(std::span<const Bf16> values) {
   std::vector<double> doubles(values.size());
-  std::transform(values.data(), values.data() + values.size(), doubles.data(), to_float);
+  std::transform(values.data(), values.data() + values.size(), doubles.data(),
+                 [](Bf16 value) { return to_float(value); });
   return doubles;
 }
 
@@ -175,7 +176,7 @@ Batch picks_batch(std::vector<Pick> picks) {
   return batch;
 }
 
-Rig::Rig(Device& device, std::vector<AttentionShape> cache_groups)
+Rig::Rig(Device& device, std::vector<CacheShape> cache_groups)
     : device_(device),
       ledger_("test", 2 * kGiB),
       claim_(ledger_.open_claim()),

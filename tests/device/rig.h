@@ -81,7 +81,7 @@ class Rig {
     const size_t canaries_;
   };
 
-  explicit Rig(Device& device, std::vector<AttentionShape> cache_groups = {{2, 1, 64}});
+  explicit Rig(Device& device, std::vector<CacheShape> cache_groups = {AttentionShape{2, 1, 64}});
 
   const Sizing& sizing() const { return device_.sizing(); }
   Stream& stream() { return *stream_; }

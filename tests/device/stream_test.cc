@@ -144,7 +144,7 @@ TEST_P(DeviceTest, WorkspacesNeverFallAsRowsRise) {
 TEST_P(DeviceTest, AHeadSizeWithoutAKernelIsRefused) {
   for (const int head_size : {12, 520}) {
     try {
-      device().sizing().stream_footprint({Rig::kLimits, {{4, 2, head_size}}, 1});
+      device().sizing().stream_footprint({Rig::kLimits, {AttentionShape{4, 2, head_size}}, 1});
       ADD_FAILURE() << "a head size of " << head_size << " was accepted";
     } catch (const Error& error) {
       EXPECT_EQ(error.kind(), ErrorKind::kInvalidInput);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "device/cpu/attention.h"
 #include "device/cpu/cpu_stream.h"
+#include "device/cpu/delta.h"
 #include "device/cpu/linear.h"
 #include "device/cpu/picks.h"
 #include "memory/host_memory.h"
@@ -95,7 +96,13 @@ class CpuSizing final : public Sizing {
   }
 
   StreamFootprint stream_footprint(const StreamSpec& spec) const override {
-    for (const AttentionShape& shape : spec.cache_groups) cpu::check_attention_shape(shape);
+    for (const CacheShape& shape : spec.cache_groups) {
+      if (const auto* attention = std::get_if<AttentionShape>(&shape)) {
+        cpu::check_attention_shape(*attention);
+      } else {
+        cpu::check_delta_shape(std::get<DeltaShape>(shape));
+      }
+    }
     return {.storage_bytes = cpu::stream_storage_bytes(spec.limits)};
   }
 
@@ -104,6 +111,9 @@ class CpuSizing final : public Sizing {
   }
   int64_t workspace_bytes(const AttentionOp& op) const override {
     return cpu::attention_workspace_bytes(op, thread_count_);
+  }
+  int64_t workspace_bytes(const DeltaOp& op) const override {
+    return cpu::delta_workspace_bytes(op, thread_count_);
   }
   int64_t workspace_bytes(const PickOp& op) const override {
     return cpu::pick_workspace_bytes(op, thread_count_);
@@ -125,6 +135,13 @@ class CpuWeightWriter final : public WeightWriter {
     cpu::store_rows(matrix, first_row, row_count, buffer_.data());
   }
 
+  void write_coded(const Matrix& /*matrix*/, const CodedArea& /*area*/) override {
+    fail_input("the CPU has no kernels for quantised weights");
+  }
+  void write_column_order(const Matrix& /*matrix*/) override {
+    fail_input("the CPU has no kernels for quantised weights");
+  }
+
  private:
   std::vector<Bf16> buffer_ = std::vector<Bf16>(kStagingBytes / sizeof(Bf16));
 };
@@ -136,6 +153,7 @@ class CpuDevice final : public Device {
 
   const Sizing& sizing() const override { return sizing_; }
   PageMapper& mapper() override { return mapper_; }
+  PageMapper& host_mapper() override { return mapper_; }
 
   std::unique_ptr<WeightWriter> open_writer() override {
     return std::make_unique<CpuWeightWriter>();

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "device/cpu/attention.h"
+#include "device/cpu/delta.h"
 #include "device/cpu/linear.h"
 #include "device/cpu/picks.h"
 
@@ -95,6 +96,10 @@ class CpuStream final : public Stream {
 
   void run(const AttentionOp& op, std::byte* workspace) override {
     run_attention(processor_, batch(), op, workspace);
+  }
+
+  void run(const DeltaOp& op, std::byte* workspace) override {
+    run_delta(processor_, batch(), op, workspace);
   }
 
   void run(const GatherOp& op) override {

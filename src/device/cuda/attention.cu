@@ -13,31 +13,31 @@ namespace plimsoll::gpu {
 namespace {
 
 using Element = __nv_bfloat16;
-using Params = flashinfer::BatchPrefillPagedParams<Element, Element, Element, int32_t>;
+template <typename Cached>
+using Params = flashinfer::BatchPrefillPagedParams<Element, Cached, Element, int32_t>;
 // Without a window, the sliding variant sees everything.
 using Variant = flashinfer::DefaultAttention<false, true, false, false>;
 
 constexpr int kMmaSize = 16;
 constexpr size_t kGeForceSharedBytes = 99 * 1024;
 
-template <int kHeadSize, int kTilePairs, int kRowWarps, int kTokenWarps, int kTokenMmas>
+template <typename Cached, int kHeadSize, int kTilePairs, int kRowWarps, int kTokenWarps,
+          int kTokenMmas>
 struct Kernel {
   using Traits = flashinfer::KernelTraits<
       flashinfer::MaskMode::kCausal, kTilePairs, kTilePairs / kRowWarps / kMmaSize, kTokenMmas,
       kHeadSize / kMmaSize, kHeadSize / kMmaSize, kRowWarps, kTokenWarps,
-      flashinfer::PosEncodingMode::kNone, Element, Element, Element, float, int32_t, Variant>;
+      flashinfer::PosEncodingMode::kNone, Element, Cached, Element, float, int32_t, Variant>;
   static constexpr size_t kSharedBytes = sizeof(typename Traits::SharedStoragePaged);
   static_assert(!Traits::IsInvalid() && kSharedBytes <= kGeForceSharedBytes);
 
-  static auto function() { return flashinfer::BatchPrefillWithPagedKVCacheKernel<Traits, Params>; }
-
-  static void prepare() {
-    check(
-        cudaFuncSetAttribute(function(), cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes),
-        "loading the attention kernel");
+  static auto function() {
+    return flashinfer::BatchPrefillWithPagedKVCacheKernel<Traits, Params<Cached>>;
   }
 
-  static void run(const Queue& queue, Params params, const AttentionTiles& tiles) {
+  static void prepare() { allow_shared_bytes(function(), kSharedBytes); }
+
+  static void run(const Queue& queue, Params<Cached> params, const AttentionTiles& tiles) {
     params.request_indices = const_cast<int32_t*>(tiles.segments);
     params.qo_tile_indices = const_cast<int32_t*>(tiles.row_tiles);
     params.kv_tile_indices = const_cast<int32_t*>(tiles.chunks);
@@ -47,11 +47,12 @@ struct Kernel {
   }
 };
 
-template <int kHeadSize>
-using DecodeKernel = Kernel<kHeadSize, kDecodeTilePairs, 1, 4, 2>;
-// For heads of 128, a longer round of tokens spills registers to a stack.
-template <int kHeadSize>
-using PrefillKernel = Kernel<kHeadSize, kPrefillTilePairs, 4, 1, kHeadSize == 64 ? 4 : 2>;
+template <typename Cached, int kHeadSize>
+using DecodeKernel = Kernel<Cached, kHeadSize, kDecodeTilePairs, 1, 4, kHeadSize == 256 ? 1 : 2>;
+// For larger heads, a longer round of tokens spills registers to a stack.
+template <typename Cached, int kHeadSize>
+using PrefillKernel =
+    Kernel<Cached, kHeadSize, prefill_tile_pairs(kHeadSize), 4, 1, kHeadSize == 64 ? 4 : 2>;
 
 constexpr int kMergeWarps = 4;
 
@@ -97,26 +98,28 @@ __global__ void merge_kernel(const Bf16* partial_outputs, const float* partial_l
   if (threadIdx.x == 0) warp_weights[threadIdx.y] = weights;
   __syncthreads();
 
-  const int channel = threadIdx.y * kWarpThreads + threadIdx.x;
-  if (channel >= kHeadSize) return;
-  float sum = 0;
-  float total_weight = 0;
-  for (int warp = 0; warp < kMergeWarps; ++warp) {
-    sum += warp_sums[warp][channel];
-    total_weight += warp_weights[warp];
+  for (int channel = threadIdx.y * kWarpThreads + threadIdx.x; channel < kHeadSize;
+       channel += kMergeWarps * kWarpThreads) {
+    float sum = 0;
+    float total_weight = 0;
+    for (int warp = 0; warp < kMergeWarps; ++warp) {
+      sum += warp_sums[warp][channel];
+      total_weight += warp_weights[warp];
+    }
+    output[(int64_t{row} * heads + head) * kHeadSize + channel] = narrow(sum / total_weight);
   }
-  output[(int64_t{row} * heads + head) * kHeadSize + channel] = narrow(sum / total_weight);
 }
 
-Params params_of(const DeviceBatch& batch, const AttentionOp& op) {
+template <typename Cached>
+Params<Cached> params_of(const DeviceBatch& batch, const AttentionOp& op) {
   const AttentionShape& shape = op.shape;
   const DeviceCacheGroup& group = batch.groups[op.cache_group];
   const int64_t head_elements = kBlockTokens * shape.head_size;
   const int64_t strides[] = {2 * shape.kv_heads * head_elements, head_elements, shape.head_size};
-  auto* const keys = reinterpret_cast<Element*>(op.pages);
+  auto* const keys = reinterpret_cast<Cached*>(op.pages);
 
-  Params params;
-  params.paged_kv = flashinfer::paged_kv_t<Element, int32_t>(
+  Params<Cached> params;
+  params.paged_kv = flashinfer::paged_kv_t<Cached, int32_t>(
       shape.kv_heads, kBlockTokens, shape.head_size, batch.segment_count,
       flashinfer::QKVLayout::kHND, keys, keys + shape.kv_heads * head_elements, strides,
       const_cast<int32_t*>(batch.pages), const_cast<int32_t*>(group.page_offsets),
@@ -124,7 +127,7 @@ Params params_of(const DeviceBatch& batch, const AttentionOp& op) {
   params.q = reinterpret_cast<Element*>(op.qkv);
   params.q_indptr = const_cast<int32_t*>(batch.row_offsets);
   params.q_stride_n = shape.qkv_width();
-  params.q_stride_h = shape.head_size;
+  params.q_stride_h = shape.q_stride();
   params.num_qo_heads = shape.heads;
   params.group_size = flashinfer::uint_fastdiv(shape.heads / shape.kv_heads);
   params.window_left = shape.window_tokens - 1;  // -1 means none
@@ -133,45 +136,61 @@ Params params_of(const DeviceBatch& batch, const AttentionOp& op) {
   return params;
 }
 
-template <int kHeadSize>
+template <typename Cached, int kHeadSize>
 void attend(const Queue& queue, const DeviceBatch& batch, const AttentionOp& op,
             Bf16* partial_outputs, float* partial_log_sums) {
   const DeviceCacheGroup& group = batch.groups[op.cache_group];
-  Params params = params_of(batch, op);
+  Params<Cached> params = params_of<Cached>(batch, op);
   if (group.prefill.count > 0) {
     params.partition_kv = false;
     params.o = reinterpret_cast<Element*>(op.output);
     params.o_indptr = params.q_indptr;
-    PrefillKernel<kHeadSize>::run(queue, params, group.prefill);
+    PrefillKernel<Cached, kHeadSize>::run(queue, params, group.prefill);
   }
   if (group.decode.count > 0) {
     params.partition_kv = true;
     params.o = reinterpret_cast<Element*>(partial_outputs);
     params.o_indptr = const_cast<int32_t*>(group.chunk_offsets);
     params.lse = partial_log_sums;
-    DecodeKernel<kHeadSize>::run(queue, params, group.decode);
+    DecodeKernel<Cached, kHeadSize>::run(queue, params, group.decode);
     launch(queue, merge_kernel<kHeadSize>, dim3(batch.segment_count, op.shape.heads),
            dim3(kWarpThreads, kMergeWarps), 0, partial_outputs, partial_log_sums,
            group.chunk_offsets, batch.row_offsets, op.output);
   }
 }
 
-template <int kHeadSize>
+template <typename Cached, int kHeadSize>
 void prepare() {
-  DecodeKernel<kHeadSize>::prepare();
-  PrefillKernel<kHeadSize>::prepare();
+  DecodeKernel<Cached, kHeadSize>::prepare();
+  PrefillKernel<Cached, kHeadSize>::prepare();
+}
+
+struct Entries {
+  decltype(&gpu::prepare<Element, 64>) prepare;
+  decltype(&gpu::attend<Element, 64>) attend;
+};
+
+template <typename Cached>
+Entries entries_for(int head_size) {
+  if (head_size == 64) return {prepare<Cached, 64>, attend<Cached, 64>};
+  if (head_size == 128) return {prepare<Cached, 128>, attend<Cached, 128>};
+  return {prepare<Cached, 256>, attend<Cached, 256>};
+}
+
+Entries entries_for(const AttentionShape& shape) {
+  return shape.cache_format == CacheFormat::kFp8 ? entries_for<__nv_fp8_e4m3>(shape.head_size)
+                                                 : entries_for<Element>(shape.head_size);
 }
 
 }  // namespace
 
-void prepare_attention(int head_size) {
-  head_size == 64 ? prepare<64>() : prepare<128>();
+void prepare_attention(const AttentionShape& shape) {
+  entries_for(shape).prepare();
 }
 
 void launch_attention(const Queue& queue, const DeviceBatch& batch, const AttentionOp& op,
                       Bf16* partial_outputs, float* partial_log_sums) {
-  const auto run = op.shape.head_size == 64 ? attend<64> : attend<128>;
-  run(queue, batch, op, partial_outputs, partial_log_sums);
+  entries_for(op.shape).attend(queue, batch, op, partial_outputs, partial_log_sums);
 }
 
 }  // namespace plimsoll::gpu

@@ -2,6 +2,9 @@
 
 #include "base/error.h"
 #include "device/cuda/cuda_stream.h"
+#include "device/cuda/kernels.h"
+#include "device/gpu_layout.h"
+#include "memory/host_memory.h"
 
 namespace plimsoll::gpu {
 namespace {
@@ -67,7 +70,50 @@ class CudaMapper final : public PageMapper {
   CUmemAllocationProp properties_{};
 };
 
-// Both formats are row-major here. While one thread's copy runs, the others read their files.
+// Host pages that are pinned, so that kernels read them over the bus.
+class PinningMapper final : public PageMapper {
+ public:
+  explicit PinningMapper(const Context& context) : context_(context) {}
+
+  std::byte* reserve_addresses(int64_t bytes) override {
+    int shares_addresses = 0;
+    check(cuDeviceGetAttribute(&shares_addresses,
+                               CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
+                               context_.device()),
+          "describing itself");
+    if (shares_addresses == 0) {
+      fail_input(
+          "this driver cannot let the GPU read weights in host memory\n"
+          "  raise the GPU's limit, or choose a smaller --quantization");
+    }
+    return host_.reserve_addresses(bytes);
+  }
+  void release_addresses(std::byte* base, int64_t bytes) override {
+    host_.release_addresses(base, bytes);
+  }
+
+  bool map(std::byte* address, int64_t bytes) override {
+    if (!host_.map(address, bytes)) return false;
+    const Context::Current current(context_);
+    const CUresult status = cuMemHostRegister(address, bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (status != CUDA_SUCCESS) host_.unmap(address, bytes);
+    if (status == CUDA_ERROR_OUT_OF_MEMORY) return false;
+    check(status, "pinning host memory");
+    return true;
+  }
+
+  void unmap(std::byte* address, int64_t bytes) override {
+    const Context::Current current(context_);
+    cuMemHostUnregister(address);
+    host_.unmap(address, bytes);
+  }
+
+ private:
+  const Context& context_;
+  HostMapper host_;
+};
+
+// Both bf16 formats are row-major here. While one thread's copy runs, the others read their files.
 class CudaWriter final : public WeightWriter {
  public:
   CudaWriter(const Context& context, int64_t staging_bytes)
@@ -83,13 +129,35 @@ class CudaWriter final : public WeightWriter {
   void write(const Matrix& matrix, int first_row, int row_count) override {
     const Context::Current current(context_);
     const int64_t row_bytes = matrix.columns * int64_t{sizeof(Bf16)};
-    check(cudaMemcpyAsync(matrix.data + first_row * row_bytes, staging_.data(),
-                          row_count * row_bytes, cudaMemcpyHostToDevice, stream_.get()),
-          "receiving weights");
-    check(cudaStreamSynchronize(stream_.get()), "receiving weights");
+    if (is_coded(matrix.format)) {
+      PLIMSOLL_CHECK(matrix.format == WeightFormat::kInt4Compact ||
+                     group_columns(matrix.format) == kSpanColumns);
+      launch_quantise(stream_.get(), matrix, first_row, row_count, buffer().data());
+    } else {
+      send(matrix.data + first_row * row_bytes, row_count * row_bytes);
+    }
+    wait();
+  }
+
+  void write_coded(const Matrix& matrix, const CodedArea& area) override {
+    const Context::Current current(context_);
+    launch_pack(stream_.get(), matrix, area, staging_.data());
+    wait();
+  }
+
+  void write_column_order(const Matrix& matrix) override {
+    const Context::Current current(context_);
+    send(matrix.data + CodedLayout(matrix).column_order, matrix.columns * int64_t{sizeof(int32_t)});
+    wait();
   }
 
  private:
+  void send(std::byte* to, int64_t bytes) const {
+    check(cudaMemcpyAsync(to, staging_.data(), bytes, cudaMemcpyDefault, stream_.get()), kDoing);
+  }
+  void wait() const { check(cudaStreamSynchronize(stream_.get()), kDoing); }
+
+  static constexpr const char* kDoing = "receiving weights";
   const Context& context_;
   const int64_t staging_bytes_;
   PinnedBuffer staging_;
@@ -101,10 +169,12 @@ class CudaDevice final : public Device {
   explicit CudaDevice(std::shared_ptr<Context> context)
       : context_(std::move(context)),
         sizing_(make_gpu_sizing(context_->gpu().card())),
-        mapper_(*context_) {}
+        mapper_(*context_),
+        host_mapper_(*context_) {}
 
   const Sizing& sizing() const override { return *sizing_; }
   PageMapper& mapper() override { return mapper_; }
+  PageMapper& host_mapper() override { return host_mapper_; }
 
   std::unique_ptr<WeightWriter> open_writer() override {
     return std::make_unique<CudaWriter>(*context_, sizing_->traits().staging_bytes);
@@ -117,6 +187,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<Context> context_;
   std::unique_ptr<Sizing> sizing_;
   CudaMapper mapper_;
+  PinningMapper host_mapper_;
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "device/cuda/hardware_limits.h"
+#include "device/cuda/linear.h"
 #include "device/gpu_layout.h"
 
 namespace plimsoll::gpu {
@@ -45,7 +46,10 @@ class CudaStream final : public Stream {
     meter_.around([&] {
       queue_ = {stream_.emplace(context).get(), context.uses_hopper_features()};
       for (int index = 0; index < steps_in_flight; ++index) flights_.emplace_back(context, layout_);
-      for (const AttentionShape& shape : spec.cache_groups) prepare_attention(shape.head_size);
+      for (const CacheShape& cache : spec.cache_groups) {
+        const auto* const shape = std::get_if<AttentionShape>(&cache);
+        shape != nullptr ? prepare_attention(*shape) : prepare_delta_chunks();
+      }
     });
     batch_.slots = reinterpret_cast<TokenId*>(storage + layout_.slots);
     batch_.results = reinterpret_cast<PickResult*>(storage + layout_.results);
@@ -86,36 +90,15 @@ class CudaStream final : public Stream {
     results.assign(staged, staged + flight.pick_count);
   }
 
-  void run(const EmbedOp& op) override { launch_embed(queue_, batch_, op); }
+  void run(const EmbedOp& op) override {
+    PLIMSOLL_CHECK(!op.table.is_reordered);
+    (is_coded(op.table.format) ? launch_coded_embed : launch_embed)(queue_, batch_, op);
+  }
   void run(const GatherOp& op) override { launch_gather(queue_, batch_, op); }
   void run(const PickOp& op, std::byte* /*workspace*/) override { launch_pick(queue_, batch_, op); }
 
   void run(const LinearOp& op, std::byte* workspace) override {
-    if (op.rows <= kSkinnyRows) {
-      launch_skinny_linear(queue_, op);
-      return;
-    }
-    const LinearWorkspace layout(op);
-    auto* const normed = reinterpret_cast<Bf16*>(workspace + layout.normed);
-    auto* const gate_up = reinterpret_cast<Bf16*>(workspace + layout.gate_up);
-    const bool stores_floats = op.epilogue == Epilogue::kStoreFloat;
-    LinearOp product = op;
-    if (op.norm.weight != nullptr) {
-      launch_rms_norm(queue_, op.input, op.rows, op.weight.columns, op.norm, normed);
-      product.input = normed;
-    }
-    if (op.epilogue == Epilogue::kSwiGlu) {
-      product.epilogue = Epilogue::kStore;
-      product.output = gate_up;
-    }
-    if (stores_floats) product.bias = nullptr;
-    gemm_.run(queue_.stream, product, {workspace + layout.gemm, kGemmWorkspaceBytes});
-    if (op.epilogue == Epilogue::kSwiGlu) {
-      launch_swiglu(queue_, gate_up, op.rows, op.weight.rows / 2, static_cast<Bf16*>(op.output));
-    }
-    if (stores_floats && op.bias != nullptr) {
-      launch_add_bias(queue_, static_cast<float*>(op.output), op.rows, op.weight.rows, op.bias);
-    }
+    run_linear(queue_, gemm_, context_.gpu().card(), op, workspace);
   }
 
   void run(const AttentionOp& op, std::byte* workspace) override {
@@ -124,6 +107,16 @@ class CudaStream final : public Stream {
     launch_attention(queue_, batch_, op,
                      reinterpret_cast<Bf16*>(workspace + layout.partial_outputs),
                      reinterpret_cast<float*>(workspace + layout.partial_log_sums));
+    if (op.shape.is_gated) launch_attention_gate(queue_, op);
+  }
+
+  void run(const DeltaOp& op, std::byte* workspace) override {
+    const DeltaWorkspace layout(op);
+    launch_delta(queue_, batch_, op,
+                 {.convolved = reinterpret_cast<Bf16*>(workspace + layout.convolved),
+                  .rates = reinterpret_cast<float2*>(workspace + layout.rates),
+                  .chunk_decays = reinterpret_cast<float*>(workspace + layout.chunk_decays),
+                  .chunk_matrices = reinterpret_cast<Bf16*>(workspace + layout.chunk_matrices)});
   }
 
   void copy(std::byte* to, const std::byte* from, int64_t bytes) override {

@@ -49,9 +49,18 @@ class Packer {
     int32_t page_count = 0;
     for (size_t group = 0; group < batch_.page_tables.size(); ++group) {
       const PageTable& table = batch_.page_tables[group];
-      pack_pages(table, page_count, result.groups[group]);
-      pack_decode(table, spec.cache_groups[group], result.groups[group]);
-      pack_prefill(spec.cache_groups[group], result.groups[group]);
+      DeviceCacheGroup& packed = result.groups[group];
+      std::ranges::transform(
+          table.offsets,
+          take(segments_ + 1, packed.page_offsets, page_count + table.offsets.back()).begin(),
+          [&](int32_t offset) { return page_count + offset; });
+      if (const auto* shape = std::get_if<AttentionShape>(&spec.cache_groups[group])) {
+        pack_pages(table, packed);
+        pack_decode(table, *shape, packed);
+        pack_prefill(*shape, packed);
+      } else {
+        pack_states(packed);
+      }
       page_count += static_cast<int32_t>(table.pages.size());
     }
 
@@ -99,14 +108,30 @@ class Packer {
     return segment.cached_tokens + segment.row_count - table.first_blocks[index] * kBlockTokens;
   }
 
-  void pack_pages(const PageTable& table, int32_t first_page, DeviceCacheGroup& group) {
+  void pack_states(DeviceCacheGroup& group) {
+    const auto row_segments = take(rows_, group.row_segments, -1);
+    std::ranges::transform(batch_.segments, take(segments_, group.cached_tokens, 0).begin(),
+                           &Segment::cached_tokens);
+    const auto long_segments = take(segments_, group.long_segments, 0);
+    group.long_segment_count = 0;
+    std::vector<Tile> chunks;
+    for (int index = 0; index < std::ssize(batch_.segments); ++index) {
+      const Segment& segment = batch_.segments[index];
+      std::ranges::fill(row_segments.subspan(segment.first_row, segment.row_count), index);
+      if (segment.row_count == 1) continue;
+      long_segments[group.long_segment_count++] = index;
+      for (int chunk = 0; chunk * kDeltaChunkRows < segment.row_count; ++chunk)
+        chunks.push_back({index, chunk, 0});
+    }
+    pack_tiles(chunks, static_cast<int>(chunks.size()), group.prefill);
+  }
+
+  void pack_pages(const PageTable& table, DeviceCacheGroup& group) {
     const auto places = take(rows_, group.row_places, -1);
-    const auto offsets = take(segments_ + 1, group.page_offsets, first_page + table.offsets.back());
     const auto last_page_tokens = take(segments_, group.last_page_tokens, 0);
     for (size_t index = 0; index < batch_.segments.size(); ++index) {
       const Segment& segment = batch_.segments[index];
       const int tokens = paged_tokens(table, index);
-      offsets[index] = first_page + table.offsets[index];
       last_page_tokens[index] = (tokens - 1) % kBlockTokens + 1;
       for (int row = 0; row < segment.row_count; ++row) {
         const int token = tokens - segment.row_count + row;
@@ -168,7 +193,8 @@ class Packer {
       const int rows = batch_.segments[index].row_count;
       if (rows == 1) continue;
       // Later rows see more tokens, and starting those first leaves no long tile for the end.
-      const int count = ceil_div(rows * (shape.heads / shape.kv_heads), kPrefillTilePairs);
+      const int count =
+          ceil_div(rows * (shape.heads / shape.kv_heads), prefill_tile_pairs(shape.head_size));
       for (int tile = count - 1; tile >= 0; --tile) tiles.push_back({index, tile, 0});
     }
     pack_tiles(tiles, static_cast<int>(tiles.size()), group.prefill);

@@ -31,6 +31,12 @@ struct DeviceCacheGroup {
   const int32_t* chunk_offsets = nullptr;
   AttentionTiles decode;
   AttentionTiles prefill;
+
+  // For a group of states, instead of all that but the offsets. Its prefill tiles are chunks.
+  const int32_t* row_segments = nullptr;  // -1 for padding
+  const int32_t* cached_tokens = nullptr;
+  const int32_t* long_segments = nullptr;  // those of several rows
+  int long_segment_count = 0;
 };
 
 struct DeviceBatch {

@@ -19,7 +19,7 @@ void check_blas(cublasStatus_t status, const char* doing) {
 
 // cuBLASLt is column-major, so it computes the transpose: weight * input^T.
 struct Problem {
-  Problem(const LinearOp& op, int rows) {
+  Problem(const LinearOp& op, int rows, int output_stride) {
     check_blas(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F), kDoing);
     set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
     if (op.bias != nullptr) {
@@ -31,7 +31,7 @@ struct Problem {
     const cudaDataType type = op.epilogue == Epilogue::kStoreFloat ? CUDA_R_32F : CUDA_R_16BF;
     check_blas(cublasLtMatrixLayoutInit(&weight, CUDA_R_16BF, inputs, outputs, inputs), kDoing);
     check_blas(cublasLtMatrixLayoutInit(&input, CUDA_R_16BF, inputs, rows, inputs), kDoing);
-    check_blas(cublasLtMatrixLayoutInit(&output, type, outputs, rows, outputs), kDoing);
+    check_blas(cublasLtMatrixLayoutInit(&output, type, outputs, rows, output_stride), kDoing);
   }
 
   template <typename Value>
@@ -52,7 +52,8 @@ struct Gemm::Parts {
   Parts(const Context& context, ForeignMeter& foreign_meter)
       : handle(context), meter(foreign_meter) {}
 
-  cublasLtMatmulAlgo_t choose(const LinearOp& op, int rows, size_t workspace_bytes) const {
+  cublasLtMatmulAlgo_t choose(const LinearOp& op, int rows, int output_stride,
+                              size_t workspace_bytes) const {
     cublasLtMatmulPreferenceOpaque_t preference{};
     check_blas(cublasLtMatmulPreferenceInit(&preference), "choosing a kernel");
     // Partial sums must not be rounded to bf16 on their way.
@@ -65,7 +66,7 @@ struct Gemm::Parts {
         cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                                              &workspace_bytes, sizeof workspace_bytes),
         "choosing a kernel");
-    Problem problem(op, rows);
+    Problem problem(op, rows, output_stride);
     cublasLtMatmulHeuristicResult_t best{};
     int count = 0;
     check_blas(cublasLtMatmulAlgoGetHeuristic(handle.get(), &problem.product, &problem.weight,
@@ -76,10 +77,10 @@ struct Gemm::Parts {
     return best.algo;
   }
 
-  cublasStatus_t multiply(cudaStream_t stream, const LinearOp& op,
+  cublasStatus_t multiply(cudaStream_t stream, const LinearOp& op, int output_stride,
                           const cublasLtMatmulAlgo_t& kernel,
                           std::span<std::byte> workspace) const {
-    Problem problem(op, op.rows);
+    Problem problem(op, op.rows, output_stride);
     const float product_scale = 1;
     const float output_scale = op.epilogue == Epilogue::kAdd ? 1 : 0;
     return cublasLtMatmul(handle.get(), &problem.product, &product_scale, op.weight.data,
@@ -90,7 +91,7 @@ struct Gemm::Parts {
 
   Owned<cublasLtHandle_t, cublasLtDestroy> handle;
   ForeignMeter& meter;
-  std::map<std::tuple<int, int, int, Epilogue, bool>, cublasLtMatmulAlgo_t> kernels;
+  std::map<std::tuple<int, int, int, int, Epilogue, bool>, cublasLtMatmulAlgo_t> kernels;
 };
 
 Gemm::Gemm(const Context& context, ForeignMeter& meter)
@@ -101,21 +102,25 @@ Gemm::Gemm(const Context& context, ForeignMeter& meter)
 
 Gemm::~Gemm() = default;
 
-void Gemm::run(cudaStream_t stream, const LinearOp& op, std::span<std::byte> workspace) {
+void Gemm::run(cudaStream_t stream, const LinearOp& op, int output_stride,
+               std::span<std::byte> workspace) {
   Parts& parts = *parts_;
   const int bucket = row_bucket(op.rows);
-  const std::tuple key(bucket, op.weight.rows, op.weight.columns, op.epilogue, op.bias != nullptr);
+  const std::tuple key(bucket, op.weight.rows, op.weight.columns, output_stride, op.epilogue,
+                       op.bias != nullptr);
   const auto known = parts.kernels.find(key);
-  if (known != parts.kernels.end() &&
-      parts.multiply(stream, op, known->second, workspace) == CUBLAS_STATUS_SUCCESS) {
+  if (known != parts.kernels.end() && parts.multiply(stream, op, output_stride, known->second,
+                                                     workspace) == CUBLAS_STATUS_SUCCESS) {
     return;
   }
   // A kernel's module is loaded at its first launch. A few kernels refuse part of their bucket.
   parts.meter.around([&] {
-    cublasLtMatmulAlgo_t& kernel = parts.kernels[key] = parts.choose(op, bucket, workspace.size());
-    if (parts.multiply(stream, op, kernel, workspace) == CUBLAS_STATUS_SUCCESS) return;
-    kernel = parts.choose(op, op.rows, workspace.size());
-    check_blas(parts.multiply(stream, op, kernel, workspace), "multiplying");
+    cublasLtMatmulAlgo_t& kernel = parts.kernels[key] =
+        parts.choose(op, bucket, output_stride, workspace.size());
+    if (parts.multiply(stream, op, output_stride, kernel, workspace) == CUBLAS_STATUS_SUCCESS)
+      return;
+    kernel = parts.choose(op, op.rows, output_stride, workspace.size());
+    check_blas(parts.multiply(stream, op, output_stride, kernel, workspace), "multiplying");
   });
 }
 

@@ -15,8 +15,10 @@ class Gemm {
   Gemm(const Context& context, ForeignMeter& meter);
   ~Gemm();
 
-  // The op has no norm and no SwiGLU, and no bias if it stores floats. The context is current.
-  void run(cudaStream_t stream, const LinearOp& op, std::span<std::byte> workspace);
+  // The op has no norm and no SwiGLU, and no bias if it stores floats. Its output rows are
+  // `output_stride` values apart. The context is current.
+  void run(cudaStream_t stream, const LinearOp& op, int output_stride,
+           std::span<std::byte> workspace);
 
  private:
   struct Parts;

@@ -2,6 +2,9 @@
 
 #include <cuda_bf16.h>
 
+#include <bit>
+
+#include "device/cuda/instructions.cuh"
 #include "device/cuda/kernels.h"
 #include "device/cuda/status.h"
 
@@ -21,14 +24,13 @@ void launch(const Queue& queue, void (*kernel)(Parameters...), dim3 grid, dim3 b
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 
-// Every kernel calls this before it reads what another kernel wrote, or writes anything. Until
-// then it may read only weights and the batch. Activations are never marked __restrict__, since
-// the compiler could then move their loads above this.
-__device__ inline void wait_for_earlier_kernels() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
+// In the current context.
+template <typename... Parameters>
+void allow_shared_bytes(void (*kernel)(Parameters...), int bytes) {
+  cudaFunction_t function = nullptr;
+  check(cudaGetFuncBySymbol(&function, reinterpret_cast<const void*>(kernel)), "loading a kernel");
+  check(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes),
+        "loading a kernel");
 }
 
 __device__ inline float widen(Bf16 value) {
@@ -37,6 +39,39 @@ __device__ inline float widen(Bf16 value) {
 
 __device__ inline Bf16 narrow(float value) {
   return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
+}
+
+__device__ inline __nv_bfloat162 as_pair(uint32_t bits) {
+  return reinterpret_cast<const __nv_bfloat162&>(bits);
+}
+
+__device__ inline uint32_t bits_of(__nv_bfloat162 pair) {
+  return reinterpret_cast<const uint32_t&>(pair);
+}
+
+__device__ inline uint32_t narrow_pair(float first, float second) {
+  return bits_of(__floats2bfloat162_rn(first, second));
+}
+
+// A thread's place in the operands of multiply_add(). A sum does not care about the order of its
+// terms, so a lane may feed it 8 neighbouring columns of both, straight from row-major memory.
+inline constexpr int kLanesPerRow = 4;
+inline constexpr int kTileRows = 8;
+inline constexpr int kStepColumns = 32;
+
+struct Lane {
+  int warp = threadIdx.x / kWarpThreads;
+  int row = threadIdx.x % kWarpThreads / kLanesPerRow;
+  int column = threadIdx.x % kLanesPerRow;
+};
+
+__device__ inline void multiply_add(float (&sums)[4], uint4 low, uint4 high, uint4 b) {
+  multiply_add(sums, low.x, high.x, low.y, high.y, b.x, b.y);
+  multiply_add(sums, low.z, high.z, low.w, high.w, b.z, b.w);
+}
+
+__device__ inline uint4 load_words(const void* address) {
+  return *static_cast<const uint4*>(address);
 }
 
 // Values that are loaded and stored with one instruction.
@@ -57,14 +92,23 @@ __device__ void store_vector(Bf16* address, const Bf16Vector<kCount>& vector) {
   *reinterpret_cast<Bf16Vector<kCount>*>(address) = vector;
 }
 
+__device__ inline float sigmoid(float value) {
+  return __fdividef(1, 1 + __expf(-value));
+}
+
 __device__ inline float silu(float value) {
   return __fdividef(value, 1 + __expf(-value));
 }
 
-template <typename Value>
+__device__ inline TokenId token_of(TokenId token_or_slot, const TokenId* slots) {
+  return token_or_slot < 0 ? slots[~token_or_slot] : token_or_slot;
+}
+
+// Within each run of kLanes lanes.
+template <int kLanes = kWarpThreads, typename Value>
 __device__ Value warp_sum(Value value) {
 #pragma unroll
-  for (int distance = kWarpThreads / 2; distance > 0; distance /= 2) {
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
     value += __shfl_xor_sync(kAllLanes, value, distance);
   }
   return value;

@@ -15,22 +15,51 @@ struct Queue {
 };
 
 void launch_embed(const Queue& queue, const DeviceBatch& batch, const EmbedOp& op);
+void launch_coded_embed(const Queue& queue, const DeviceBatch& batch, const EmbedOp& op);
 void launch_gather(const Queue& queue, const DeviceBatch& batch, const GatherOp& op);
 
-// The whole of a LinearOp of up to kSkinnyRows rows.
+// The whole of a LinearOp of up to kSkinnyRows rows. The input of a reordered matrix is prepared.
 void launch_skinny_linear(const Queue& queue, const LinearOp& op);
-// The parts of a larger one that are not the product.
-void launch_rms_norm(const Queue& queue, const Bf16* input, int rows, int width, RmsNorm norm,
-                     Bf16* output);
+void launch_coded_skinny_linear(const Queue& queue, const LinearOp& op);
+// All but the norm of a larger one.
+void launch_coded_tiled_linear(const Queue& queue, const LinearOp& op, int multiprocessors,
+                               std::span<std::byte> workspace);
+// What goes around cuBLASLt's product. Preparing applies the norm and the order of the columns.
+void launch_prepare_input(const Queue& queue, const LinearOp& op, Bf16* output);
+void launch_expand(const Queue& queue, const Matrix& matrix, int first_row, int row_count,
+                   Bf16* output);
 void launch_swiglu(const Queue& queue, const Bf16* gate_up, int rows, int width, Bf16* output);
 void launch_add_bias(const Queue& queue, float* values, int rows, int width, const Bf16* bias);
 
 // Normalises and turns q in place, and puts k and v in the cache.
 void launch_rope_and_cache(const Queue& queue, const DeviceBatch& batch, const AttentionOp& op);
 // Once in each context.
-void prepare_attention(int head_size);
+void prepare_attention(const AttentionShape& shape);
 void launch_attention(const Queue& queue, const DeviceBatch& batch, const AttentionOp& op,
                       Bf16* partial_outputs, float* partial_log_sums);
+void launch_attention_gate(const Queue& queue, const AttentionOp& op);
+
+// What the kernels of a DeltaOp hand on.
+struct DeltaBuffers {
+  Bf16* convolved = nullptr;       // [rows, convolved_width()], with q and k normalised
+  float2* rates = nullptr;         // [rows, value_heads]: the decay's logarithm, and sigmoid(b)
+  float* chunk_decays = nullptr;   // [rows, value_heads]: that logarithm, summed through the chunk
+  Bf16* chunk_matrices = nullptr;  // [rows, value_heads, 2, kDeltaChunkRows]
+};
+
+// The whole of a DeltaOp.
+void launch_delta(const Queue& queue, const DeviceBatch& batch, const DeltaOp& op,
+                  const DeltaBuffers& buffers);
+// The recurrence of its segments of several rows. Preparing is once in each context.
+void prepare_delta_chunks();
+void launch_delta_chunks(const Queue& queue, const DeviceBatch& batch, const DeltaOp& op,
+                         const DeltaBuffers& buffers);
+
+// From pinned memory, as WeightWriter says.
+void launch_pack(cudaStream_t stream, const Matrix& matrix, const CodedArea& area,
+                 const std::byte* buffer);
+void launch_quantise(cudaStream_t stream, const Matrix& matrix, int first_row, int row_count,
+                     const Bf16* buffer);
 
 void launch_pick(const Queue& queue, const DeviceBatch& batch, const PickOp& op);
 

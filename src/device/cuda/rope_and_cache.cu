@@ -53,7 +53,7 @@ __device__ void normalise_and_turn(Bf16Vector<kPerLane>& vector, RmsNorm norm,
     const float scale = rsqrtf(warp_sum(squares) / (kPerLane * kWarpThreads) + norm.epsilon);
 #pragma unroll
     for (int at = 0; at < kPerLane; ++at)
-      values[at] *= scale * widen(norm.weight[first_channel + at]);
+      values[at] *= scale * (norm.offset + widen(norm.weight[first_channel + at]));
   }
   __syncwarp();
 #pragma unroll
@@ -64,6 +64,16 @@ __device__ void normalise_and_turn(Bf16Vector<kPerLane>& vector, RmsNorm norm,
     vector.values[at] =
         narrow(turns[at].own * values[at] + turns[at].other * shared[turns[at].partner]);
   }
+}
+
+template <int kCount>
+__device__ void store_as_fp8(std::byte* address, const Bf16Vector<kCount>& vector) {
+  struct alignas(kCount) Fp8Vector {
+    Fp8 values[kCount];
+  } rounded;
+#pragma unroll
+  for (int at = 0; at < kCount; ++at) rounded.values[at] = to_fp8(widen(vector.values[at]));
+  *reinterpret_cast<Fp8Vector*>(address) = rounded;
 }
 
 template <int kHeadSize>
@@ -84,18 +94,28 @@ __global__ void rope_and_cache_kernel(const AttentionOp op, const Position* posi
   const int heads = op.shape.heads;
   const int kv_heads = op.shape.kv_heads;
   const int all_heads = heads + 2 * kv_heads;
-  Bf16* const page = reinterpret_cast<Bf16*>(op.pages) +
-                     int64_t{place / kBlockTokens} * 2 * kv_heads * kBlockTokens * kHeadSize;
+  const int64_t page_start =
+      int64_t{place / kBlockTokens} * 2 * kv_heads * kBlockTokens * kHeadSize;
+  Bf16* const row_values = op.qkv + int64_t{row} * op.shape.qkv_width() + first_channel;
   for (int head = blockIdx.y * kWarps + threadIdx.y; head < all_heads; head += gridDim.y * kWarps) {
-    Bf16* const source = op.qkv + (int64_t{row} * all_heads + head) * kHeadSize + first_channel;
+    const int earlier_gates = op.shape.is_gated ? min(head, heads) : 0;
+    Bf16* const source = row_values + (head + earlier_gates) * kHeadSize;
     Bf16Vector<kPerLane> vector = load_vector<kPerLane>(source);
     if (head < heads + kv_heads) {
       const RmsNorm norm{head < heads ? op.q_norm.weight : op.k_norm.weight,
-                         head < heads ? op.q_norm.epsilon : op.k_norm.epsilon};
+                         head < heads ? op.q_norm.epsilon : op.k_norm.epsilon,
+                         head < heads ? op.q_norm.offset : op.k_norm.offset};
       normalise_and_turn(vector, norm, turns, shared[threadIdx.y]);
     }
     const int cached_row = (head - heads) * kBlockTokens + place % kBlockTokens;
-    store_vector(head < heads ? source : page + cached_row * kHeadSize + first_channel, vector);
+    const int64_t cached = page_start + cached_row * kHeadSize + first_channel;
+    if (head < heads) {
+      store_vector(source, vector);
+    } else if (op.shape.cache_format == CacheFormat::kFp8) {
+      store_as_fp8(op.pages + cached, vector);
+    } else {
+      store_vector(reinterpret_cast<Bf16*>(op.pages) + cached, vector);
+    }
   }
 }
 
@@ -107,8 +127,10 @@ void launch_rope_and_cache(const Queue& queue, const DeviceBatch& batch, const A
   const int heads_per_warp = op.rows > kManyRows ? 4 : 1;
   const dim3 grid(op.rows,
                   ceil_div(op.shape.heads + 2 * op.shape.kv_heads, kWarps * heads_per_warp));
-  launch(queue, op.shape.head_size == 64 ? rope_and_cache_kernel<64> : rope_and_cache_kernel<128>,
-         grid, dim3(kWarpThreads, kWarps), 0, op, batch.positions,
+  auto kernel = rope_and_cache_kernel<256>;
+  if (op.shape.head_size == 64) kernel = rope_and_cache_kernel<64>;
+  if (op.shape.head_size == 128) kernel = rope_and_cache_kernel<128>;
+  launch(queue, kernel, grid, dim3(kWarpThreads, kWarps), 0, op, batch.positions,
          batch.groups[op.cache_group].row_places);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "device/cuda/kernel_tools.cuh"
+#include "device/gpu_layout.h"
 
 namespace plimsoll::gpu {
 namespace {
@@ -18,7 +19,7 @@ __device__ void copy_row(Bf16* to, const Bf16* from, int width) {
 __global__ void embed_kernel(const TokenId* tokens, const TokenId* slots, EmbedOp op) {
   wait_for_earlier_kernels();
   const int64_t width = op.table.columns;
-  const TokenId token = tokens[blockIdx.x] < 0 ? slots[~tokens[blockIdx.x]] : tokens[blockIdx.x];
+  const TokenId token = token_of(tokens[blockIdx.x], slots);
   copy_row(op.output + blockIdx.x * width,
            reinterpret_cast<const Bf16*>(op.table.data) + token * width, op.table.columns);
 }
@@ -30,25 +31,63 @@ __global__ void gather_kernel(const Pick* picks, GatherOp op) {
   copy_row(op.output + blockIdx.x * width, op.input + row * width, op.width);
 }
 
+// For every thread of a block.
+__device__ float norm_scale(const Bf16* row, int width, float epsilon) {
+  float squares = 0;
+  for (int column = threadIdx.x * kVectorValues; column < width;
+       column += kThreads * kVectorValues) {
+    const Bf16x8 vector = load_vector(row + column);
+#pragma unroll
+    for (const Bf16 value : vector.values) squares += widen(value) * widen(value);
+  }
+  return rsqrtf(block_sum(squares) / static_cast<float>(width) + epsilon);
+}
+
 __global__ void rms_norm_kernel(const Bf16* input, int width, RmsNorm norm, Bf16* output) {
   wait_for_earlier_kernels();
   input += int64_t{blockIdx.x} * width;
   output += int64_t{blockIdx.x} * width;
-  float squares = 0;
-  for (int column = threadIdx.x * kVectorValues; column < width;
-       column += kThreads * kVectorValues) {
-    const Bf16x8 vector = load_vector(input + column);
-#pragma unroll
-    for (const Bf16 value : vector.values) squares += widen(value) * widen(value);
-  }
-  const float scale = rsqrtf(block_sum(squares) / static_cast<float>(width) + norm.epsilon);
+  const float scale = norm_scale(input, width, norm.epsilon);
   for (int column = threadIdx.x * kVectorValues; column < width;
        column += kThreads * kVectorValues) {
     Bf16x8 vector = load_vector(input + column);
     const Bf16x8 weights = load_vector(norm.weight + column);
 #pragma unroll
     for (int at = 0; at < kVectorValues; ++at) {
-      vector.values[at] = narrow(widen(vector.values[at]) * scale * widen(weights.values[at]));
+      vector.values[at] =
+          narrow(widen(vector.values[at]) * scale * (norm.offset + widen(weights.values[at])));
+    }
+    store_vector(output + column, vector);
+  }
+}
+
+__global__ void reorder_kernel(const Bf16* input, int width, RmsNorm norm, const int32_t* order,
+                               Bf16* output) {
+  wait_for_earlier_kernels();
+  input += int64_t{blockIdx.x} * width;
+  output += int64_t{blockIdx.x} * width;
+  const float scale = norm.weight != nullptr ? norm_scale(input, width, norm.epsilon) : 1;
+#pragma unroll 4
+  for (int column = threadIdx.x; column < width; column += kThreads) {
+    const int source = order[column];
+    const float weight = norm.weight != nullptr ? norm.offset + widen(norm.weight[source]) : 1;
+    output[column] = narrow(widen(input[source]) * scale * weight);
+  }
+}
+
+__global__ void attention_gate_kernel(const AttentionOp op) {
+  wait_for_earlier_kernels();
+  const int head_size = op.shape.head_size;
+  const int width = op.shape.heads * head_size;
+  const Bf16* const gates = op.qkv + int64_t{blockIdx.x} * op.shape.qkv_width() + head_size;
+  Bf16* const output = op.output + int64_t{blockIdx.x} * width;
+  for (int column = threadIdx.x * kVectorValues; column < width;
+       column += kThreads * kVectorValues) {
+    Bf16x8 vector = load_vector(output + column);
+    const Bf16x8 gate = load_vector(gates + column + column / head_size * head_size);
+#pragma unroll
+    for (int at = 0; at < kVectorValues; ++at) {
+      vector.values[at] = narrow(widen(vector.values[at]) * sigmoid(widen(gate.values[at])));
     }
     store_vector(output + column, vector);
   }
@@ -99,9 +138,20 @@ void launch_gather(const Queue& queue, const DeviceBatch& batch, const GatherOp&
   launch(queue, gather_kernel, op.pick_count, kThreads, 0, batch.picks, op);
 }
 
-void launch_rms_norm(const Queue& queue, const Bf16* input, int rows, int width, RmsNorm norm,
-                     Bf16* output) {
-  launch(queue, rms_norm_kernel, rows, kThreads, 0, input, width, norm, output);
+void launch_prepare_input(const Queue& queue, const LinearOp& op, Bf16* output) {
+  const Matrix& weight = op.weight;
+  if (!weight.is_reordered) {
+    launch(queue, rms_norm_kernel, op.rows, kThreads, 0, op.input, weight.columns, op.norm, output);
+    return;
+  }
+  const auto* const order =
+      reinterpret_cast<const int32_t*>(weight.data + CodedLayout(weight).column_order);
+  launch(queue, reorder_kernel, op.rows, kThreads, 0, op.input, weight.columns, op.norm, order,
+         output);
+}
+
+void launch_attention_gate(const Queue& queue, const AttentionOp& op) {
+  launch(queue, attention_gate_kernel, op.rows, kThreads, 0, op);
 }
 
 void launch_swiglu(const Queue& queue, const Bf16* gate_up, int rows, int width, Bf16* output) {

@@ -28,6 +28,7 @@ class DryStream final : public Stream {
   void run(const EmbedOp& /*op*/) override {}
   void run(const LinearOp& /*op*/, std::byte* /*workspace*/) override {}
   void run(const AttentionOp& /*op*/, std::byte* /*workspace*/) override {}
+  void run(const DeltaOp& /*op*/, std::byte* /*workspace*/) override {}
   void run(const GatherOp& /*op*/) override {}
   void run(const PickOp& /*op*/, std::byte* /*workspace*/) override {}
 
@@ -47,6 +48,7 @@ class DryDevice final : public Device {
 
   const Sizing& sizing() const override { return sizing_; }
   PageMapper& mapper() override { return mapper_; }
+  PageMapper& host_mapper() override { return mapper_; }
 
   std::unique_ptr<WeightWriter> open_writer() override {
     fail(ErrorKind::kInternal, "a dry run reads no weights");

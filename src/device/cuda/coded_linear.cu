@@ -1,0 +1,229 @@
+// Products with coded weights, which are decoded in registers: one kernel for a few rows, and one
+// for up to kLargestTiledRows.
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "device/cuda/coded_span.cuh"
+#include "device/cuda/product_tools.cuh"
+
+namespace plimsoll::gpu {
+namespace {
+
+// A lane's two rows of a band.
+struct BandRows {
+  __device__ BandRows(const LinearOp& op, const CodedLayout& layout, int band, Lane lane)
+      : low(op.weight, layout, Bands(op).weight_row(band, lane.row), lane.column),
+        high(op.weight, layout, Bands(op).weight_row(band, lane.row + kTileRows), lane.column) {}
+
+  CodedRow low;
+  CodedRow high;
+};
+
+template <WeightFormat kFormat>
+struct BandSpan {
+  __device__ void load(const BandRows& rows, int span) {
+    low.load(rows.low, span);
+    high.load(rows.high, span);
+  }
+
+  // input_of(tile, quarter) gives the lane's eight columns of its token.
+  template <int kTiles, typename Input>
+  __device__ void multiply_into(float (&sums)[kTiles][4], const Input& input_of) const {
+#pragma unroll
+    for (int quarter = 0; quarter < kQuarters; ++quarter) {
+      const uint4 low_codes = low.centred(quarter);
+      const uint4 high_codes = high.centred(quarter);
+      const float scales[] = {low.scale(quarter), high.scale(quarter)};
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile) {
+        float unscaled[4] = {};
+        multiply_add(unscaled, low_codes, high_codes, input_of(tile, quarter));
+#pragma unroll
+        for (int at = 0; at < 4; ++at)
+          sums[tile][at] = fmaf(unscaled[at], scales[at / 2], sums[tile][at]);
+      }
+    }
+  }
+
+  CodedSpan<kFormat> low;
+  CodedSpan<kFormat> high;
+};
+
+constexpr int kSpansInFlight = 2;
+
+template <WeightFormat kFormat, int kTiles, bool kHasNorm>
+__global__ __launch_bounds__(kProductThreads,
+                             kTiles == 1 && code_bits(kFormat) == 4
+                                 ? 3
+                                 : 2) void coded_skinny_kernel(const __grid_constant__ LinearOp op,
+                                                               const CodedLayout layout) {
+  const Lane lane;
+  const BandRows rows(op, layout, blockIdx.x, lane);
+  BandSpan<kFormat> weights[kSpansInFlight];
+#pragma unroll
+  for (int step = 0; step < kSpansInFlight; ++step) {
+    const int span = lane.warp + step * kProductWarps;
+    if (span < layout.spans) weights[step].load(rows, span);
+  }
+  wait_for_earlier_kernels();
+
+  constexpr int kRoundSpans = kSpansInFlight * kProductWarps;
+  SkinnySums<kTiles, kHasNorm> sums(op);
+#pragma unroll 1
+  for (int first_span = lane.warp; first_span < layout.spans; first_span += kRoundSpans) {
+#pragma unroll
+    for (int step = 0; step < kSpansInFlight; ++step) {
+      const int span = first_span + step * kProductWarps;
+      if (span >= layout.spans) break;
+      const int column = span * kSpanColumns + lane.column * kVectorValues;
+      weights[step].multiply_into(sums.products, [&](int tile, int quarter) {
+        return sums.take_input(tile, column + quarter * kStepColumns);
+      });
+      if (span + kRoundSpans < layout.spans) weights[step].load(rows, span + kRoundSpans);
+    }
+  }
+  sums.store(Bands(op));
+}
+
+// A span of a block's tokens. The padding keeps two tokens' loads on different banks.
+template <int kTiles>
+struct alignas(16) StagedInput {
+  __device__ void start_loading(const LinearOp& op, int first_token, int span) {
+    constexpr int kRowVectors = kSpanColumns / kVectorValues;
+#pragma unroll
+    for (int round = 0; round < kTiles * kTileRows * kRowVectors / kProductThreads; ++round) {
+      const int index = round * kProductThreads + threadIdx.x;
+      const int token = first_token + index / kRowVectors;
+      const int column = span * kSpanColumns + index % kRowVectors * kVectorValues;
+      const bool exists = token < op.rows && column < op.weight.columns;
+      start_copy(&values[index / kRowVectors][index % kRowVectors * kVectorValues],
+                 op.input + (exists ? token * op.weight.columns + column : 0), exists);
+    }
+  }
+
+  Bf16 values[kTiles * kTileRows][kSpanColumns + kStepColumns];
+};
+
+// Partial sums are [gridDim.z][tokens][weight rows].
+__device__ int64_t partial_index(const LinearOp& op, int split, int token, int weight_row) {
+  return (int64_t{split} * op.rows + token) * op.weight.rows + weight_row;
+}
+
+// A block has kTiles tiles of tokens (x), a band for each warp (y), and a run of spans (z). Blocks
+// that share weights are neighbours, so that all but one find them in the L2 cache.
+template <WeightFormat kFormat, int kTiles>
+__global__ __launch_bounds__(kProductThreads,
+                             2) void coded_tiled_kernel(const __grid_constant__ LinearOp op,
+                                                        const CodedLayout layout,
+                                                        float* partial_sums) {
+  __shared__ StagedInput<kTiles> inputs[2];
+  const Lane lane;
+  const int band = blockIdx.y * kProductWarps + lane.warp;
+  const int first_token = blockIdx.x * kTiles * kTileRows;
+  const int first_span = layout.spans * blockIdx.z / gridDim.z;
+  const int end_span = layout.spans * (blockIdx.z + 1) / gridDim.z;
+  const BandRows rows(op, layout, band, lane);
+  BandSpan<kFormat> next;
+  next.load(rows, first_span);
+  wait_for_earlier_kernels();
+  inputs[first_span % 2].start_loading(op, first_token, first_span);
+
+  float sums[kTiles][4] = {};
+#pragma unroll 1
+  for (int span = first_span; span < end_span; ++span) {
+    wait_for_copies();
+    __syncthreads();
+    const BandSpan<kFormat> weights = next;
+    if (span + 1 < end_span) {
+      inputs[(span + 1) % 2].start_loading(op, first_token, span + 1);
+      next.load(rows, span + 1);
+    }
+    const Bf16* const input = &inputs[span % 2].values[lane.row][lane.column * kVectorValues];
+    weights.multiply_into(sums, [&](int tile, int quarter) {
+      return load_words(input + tile * kTileRows * (kSpanColumns + kStepColumns) +
+                        quarter * kStepColumns);
+    });
+  }
+
+  const Bands bands(op);
+#pragma unroll
+  for (int tile = 0; tile < kTiles; ++tile) {
+#pragma unroll
+    for (int at = 0; at < 4; ++at) {
+      const int token = first_token + tile * kTileRows + 2 * lane.column + at % 2;
+      const int row = lane.row + at / 2 * kTileRows;
+      const int output = bands.output(band, row);
+      if (token >= op.rows || output >= bands.outputs) continue;
+      if (gridDim.z > 1) {
+        partial_sums[partial_index(op, blockIdx.z, token, bands.weight_row(band, row))] =
+            sums[tile][at];
+      } else if (row < bands.band_outputs) {
+        store_output(op, bands, token, output, sums[tile][at], sums[tile][at | 2]);
+      }
+    }
+  }
+}
+
+__global__ void join_splits_kernel(const __grid_constant__ LinearOp op, const float* partial_sums,
+                                   int splits) {
+  wait_for_earlier_kernels();
+  const Bands bands(op);
+  const int output = blockIdx.x * kProductThreads + threadIdx.x;
+  const int token = blockIdx.y;
+  if (output >= bands.outputs) return;
+  float value = 0;
+  float up = 0;
+  for (int split = 0; split < splits; ++split) {
+    value += partial_sums[partial_index(op, split, token, output)];
+    if (bands.is_gated) up += partial_sums[partial_index(op, split, token, output + bands.outputs)];
+  }
+  store_output(op, bands, token, output, value, up);
+}
+
+template <WeightFormat kFormat, int kTiles>
+auto skinny_kernel_for(const LinearOp& op) {
+  return op.norm.weight != nullptr ? coded_skinny_kernel<kFormat, kTiles, true>
+                                   : coded_skinny_kernel<kFormat, kTiles, false>;
+}
+
+}  // namespace
+
+void launch_coded_skinny_linear(const Queue& queue, const LinearOp& op) {
+  with_coded_format(op.weight.format, [&](auto format) {
+    constexpr WeightFormat kFormat = decltype(format)::value;
+    launch(queue,
+           op.rows <= kTileRows ? skinny_kernel_for<kFormat, 1>(op)
+                                : skinny_kernel_for<kFormat, 2>(op),
+           Bands(op).count(), kProductThreads, 0, op, CodedLayout(op.weight));
+  });
+}
+
+void launch_coded_tiled_linear(const Queue& queue, const LinearOp& op, int multiprocessors,
+                               std::span<std::byte> workspace) {
+  constexpr int kBlocksPerMultiprocessor = 2;
+  constexpr int kFewestSplitSpans = 2;
+  const CodedLayout layout(op.weight);
+  const Bands bands(op);
+  const int tiles = op.rows <= 4 * kTileRows ? 4 : 8;
+  const int token_blocks = ceil_div(op.rows, tiles * kTileRows);
+  const int row_blocks = ceil_div(bands.count(), kProductWarps);
+  // The columns are split only as far as it takes to fill the GPU.
+  const size_t split_bytes = sizeof(float) * op.rows * op.weight.rows;
+  const int splits =
+      std::max(std::min({kBlocksPerMultiprocessor * multiprocessors / (token_blocks * row_blocks),
+                         layout.spans / kFewestSplitSpans,
+                         static_cast<int>(workspace.size() / split_bytes)}),
+               1);
+  auto* const partial_sums = reinterpret_cast<float*>(workspace.data());
+  with_coded_format(op.weight.format, [&](auto format) {
+    constexpr WeightFormat kFormat = decltype(format)::value;
+    launch(queue, tiles == 4 ? coded_tiled_kernel<kFormat, 4> : coded_tiled_kernel<kFormat, 8>,
+           dim3(token_blocks, row_blocks, splits), kProductThreads, 0, op, layout, partial_sums);
+  });
+  if (splits == 1) return;
+  launch(queue, join_splits_kernel, dim3(ceil_div(bands.outputs, kProductThreads), op.rows),
+         kProductThreads, 0, op, partial_sums, splits);
+}
+
+}  // namespace plimsoll::gpu

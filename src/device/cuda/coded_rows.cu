@@ -1,0 +1,70 @@
+// Coded rows as bf16: a slice of a matrix for cuBLASLt, or the rows of a batch's tokens.
+
+#include "base/arithmetic.h"
+#include "device/cuda/coded_span.cuh"
+
+namespace plimsoll::gpu {
+namespace {
+
+constexpr int kThreads = 256;
+
+// The rows that are wanted: those of the tokens, or else a run.
+struct RowChoice {
+  int count = 0;
+  int first = 0;
+  const TokenId* tokens = nullptr;
+  const TokenId* slots = nullptr;
+};
+
+__device__ uint32_t scaled(uint32_t pair, float scale) {
+  return narrow_pair(__uint_as_float(pair << 16) * scale,
+                     __uint_as_float(pair & 0xffff0000U) * scale);
+}
+
+template <WeightFormat kFormat>
+__global__ void decode_rows_kernel(const Matrix matrix, const CodedLayout layout,
+                                   const RowChoice choice, Bf16* output) {
+  wait_for_earlier_kernels();
+  const int lane_column = threadIdx.x % kLanesPerRow;
+  const int index = blockIdx.x * (kThreads / kLanesPerRow) + threadIdx.x / kLanesPerRow;
+  const int output_row = index / layout.spans;
+  const int span = index % layout.spans;
+  if (output_row >= choice.count) return;
+  const int row = choice.tokens != nullptr ? token_of(choice.tokens[output_row], choice.slots)
+                                           : choice.first + output_row;
+  CodedSpan<kFormat> weights;
+  weights.load(CodedRow(matrix, layout, row, lane_column), span);
+#pragma unroll
+  for (int quarter = 0; quarter < kQuarters; ++quarter) {
+    const int column = span * kSpanColumns + quarter * kStepColumns + lane_column * kVectorValues;
+    if (column >= matrix.columns) return;
+    const uint4 codes = weights.centred(quarter);
+    const float scale = weights.scale(quarter);
+    *reinterpret_cast<uint4*>(output + int64_t{output_row} * matrix.columns + column) = {
+        scaled(codes.x, scale), scaled(codes.y, scale), scaled(codes.z, scale),
+        scaled(codes.w, scale)};
+  }
+}
+
+void decode_rows(const Queue& queue, const Matrix& matrix, const RowChoice& choice, Bf16* output) {
+  const CodedLayout layout(matrix);
+  with_coded_format(matrix.format, [&](auto format) {
+    launch(queue, decode_rows_kernel<decltype(format)::value>,
+           ceil_div(choice.count * layout.spans, kThreads / kLanesPerRow), kThreads, 0, matrix,
+           layout, choice, output);
+  });
+}
+
+}  // namespace
+
+void launch_expand(const Queue& queue, const Matrix& matrix, int first_row, int row_count,
+                   Bf16* output) {
+  decode_rows(queue, matrix, {.count = row_count, .first = first_row}, output);
+}
+
+void launch_coded_embed(const Queue& queue, const DeviceBatch& batch, const EmbedOp& op) {
+  decode_rows(queue, op.table, {.count = op.rows, .tokens = batch.tokens, .slots = batch.slots},
+              op.output);
+}
+
+}  // namespace plimsoll::gpu

@@ -1,0 +1,125 @@
+#pragma once
+
+// Reading coded weights. Code minus zero is exact in bf16 in every format, so that is what the
+// tensor cores get, and the scale multiplies their sums in fp32.
+
+#include <type_traits>
+
+#include "device/cuda/kernel_tools.cuh"
+#include "device/gpu_layout.h"
+
+namespace plimsoll::gpu {
+
+inline constexpr int kQuarters = kSpanColumns / kStepColumns;
+// A lane's 16 bytes lie beside those of its three neighbours. With 8-bit codes, a span has two such
+// runs.
+inline constexpr int kSpanRunBytes = kLanesPerRow * sizeof(uint4);
+
+// Where each of a lane's eight columns of a quarter goes in a word of 4-bit codes: a pair is 16
+// bits apart.
+__device__ inline int nibble_shift(int column) {
+  return column / 2 * 4 + column % 2 * 16;
+}
+
+struct CodedRow {
+  __device__ CodedRow(const Matrix& matrix, const CodedLayout& layout, int row, int lane_column)
+      : codes(matrix.data + int64_t{row} * layout.row_bytes + lane_column * sizeof(uint4)),
+        scales(matrix.data + layout.scales + int64_t{row} * layout.row_scales_bytes) {}
+
+  std::byte* codes;  // the lane's own
+  std::byte* scales;
+};
+
+// One lane's share of one span of one row.
+template <WeightFormat kFormat>
+class CodedSpan {
+ public:
+  __device__ void load(const CodedRow& row, int span) {
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      const uint4 words = stream_weights(row.codes + (span * kRuns + run) * kSpanRunBytes);
+      codes_[4 * run] = words.x;
+      codes_[4 * run + 1] = words.y;
+      codes_[4 * run + 2] = words.z;
+      codes_[4 * run + 3] = words.w;
+    }
+    scales_ = reinterpret_cast<const Scales*>(row.scales)[span];
+  }
+
+  __device__ float scale(int quarter) const { return group(quarter).scale(kFormat); }
+
+  // Eight columns' code minus zero.
+  __device__ uint4 centred(int quarter) const {
+    const uint32_t zero = group(quarter).bits & 0xffU;
+    if constexpr (code_bits(kFormat) == 4) {
+      // Between 32 and 64, bf16 counts in quarters.
+      constexpr uint32_t kThirtyTwos = 0x42004200U;
+      const __nv_bfloat162 zeros = as_pair(zero * 0x10001U + kThirtyTwos);
+      const auto pair = [&](uint32_t bits) {
+        return bits_of(__hsub2(as_pair((bits & 0x003c003cU) | kThirtyTwos), zeros));
+      };
+      const uint32_t word = codes_[quarter];
+      return {pair(word << 2), pair(word >> 2), pair(word >> 6), pair(word >> 10)};
+    } else {
+      const uint32_t first = codes_[2 * quarter];
+      const uint32_t second = codes_[2 * quarter + 1];
+      return {byte_pair(first, 0, zero), byte_pair(first, 2, zero), byte_pair(second, 0, zero),
+              byte_pair(second, 2, zero)};
+    }
+  }
+
+ private:
+  static constexpr int kRuns = code_bits(kFormat) / 4;
+  static constexpr int kScaleWords =
+      kSpanColumns / group_columns(kFormat) * group_scale_bytes(kFormat) / 4;
+
+  struct alignas(4 * kScaleWords) Scales {
+    uint32_t words[kScaleWords];
+  };
+
+  __device__ GroupScale group(int quarter) const {
+    if constexpr (kFormat == WeightFormat::kInt4Compact) {
+      return widen_group_scale(
+          static_cast<uint16_t>(scales_.words[quarter / 2] >> (quarter % 2 * 16)));
+    } else {
+      return {scales_.words[quarter % kScaleWords]};
+    }
+  }
+
+  __device__ static uint32_t byte_pair(uint32_t word, int first_byte, uint32_t zero) {
+    if constexpr (kFormat == WeightFormat::kFp8Group128) {
+      // The same fields in bf16 are too small by 2^120, subnormals included.
+      const uint32_t spread = __byte_perm(word, 0, 0x1404 + first_byte * 0x1010);
+      const uint32_t small = (spread & 0x80008000U) | ((spread & 0x7f007f00U) >> 4);
+      return bits_of(__hmul2(as_pair(small), as_pair(0x7b807b80U)));
+    } else {
+      // From 2^23 on, a float counts in ones.
+      constexpr uint32_t kBase = 0x4b000000U;
+      const auto value = [&](int byte) {
+        return __float_as_uint(__uint_as_float(__byte_perm(word, kBase, 0x7540 + byte)) -
+                               __uint_as_float(kBase | zero));
+      };
+      return __byte_perm(value(first_byte), value(first_byte + 1), 0x7632);
+    }
+  }
+
+  uint32_t codes_[4 * kRuns];
+  Scales scales_;
+};
+
+template <WeightFormat kFormat>
+using FormatConstant = std::integral_constant<WeightFormat, kFormat>;
+
+// Calls `use` with the FormatConstant of a coded format.
+template <typename Use>
+void with_coded_format(WeightFormat format, const Use& use) {
+  using enum WeightFormat;
+  if (format == kInt4Compact) use(FormatConstant<kInt4Compact>());
+  if (format == kInt4Group32) use(FormatConstant<kInt4Group32>());
+  if (format == kInt4Group128) use(FormatConstant<kInt4Group128>());
+  if (format == kInt8Group32) use(FormatConstant<kInt8Group32>());
+  if (format == kInt8Group128) use(FormatConstant<kInt8Group128>());
+  if (format == kFp8Group128) use(FormatConstant<kFp8Group128>());
+}
+
+}  // namespace plimsoll::gpu

@@ -1,0 +1,81 @@
+#include "device/cuda/linear.h"
+
+#include <algorithm>
+
+#include "device/gpu_layout.h"
+
+namespace plimsoll::gpu {
+namespace {
+
+void multiply_in_slices(const Queue& queue, Gemm& gemm, const LinearOp& op,
+                        const LinearWorkspace& layout, std::byte* workspace) {
+  const Matrix& weight = op.weight;
+  const int64_t row_bytes = weight.columns * int64_t{sizeof(Bf16)};
+  const int64_t value_bytes = op.epilogue == Epilogue::kStoreFloat ? sizeof(float) : sizeof(Bf16);
+  for (int first = 0; first < weight.rows; first += layout.slice_rows) {
+    LinearOp slice = op;
+    slice.weight = {workspace + layout.expanded, std::min(layout.slice_rows, weight.rows - first),
+                    weight.columns};
+    slice.output = static_cast<std::byte*>(op.output) + first * value_bytes;
+    if (op.bias != nullptr) slice.bias += first;
+    if (is_coded(weight.format)) {
+      launch_expand(queue, weight, first, slice.weight.rows,
+                    reinterpret_cast<Bf16*>(slice.weight.data));
+    } else {
+      check(cudaMemcpyAsync(slice.weight.data, weight.data + first * row_bytes,
+                            slice.weight.rows * row_bytes, cudaMemcpyDefault, queue.stream),
+            "fetching weights from the host");
+    }
+    gemm.run(queue.stream, slice, weight.rows, {workspace + layout.gemm, kGemmWorkspaceBytes});
+  }
+}
+
+void multiply_with_library(const Queue& queue, Gemm& gemm, const LinearOp& op,
+                           const LinearWorkspace& layout, std::byte* workspace) {
+  auto* const gate_up = reinterpret_cast<Bf16*>(workspace + layout.gate_up);
+  const bool stores_floats = op.epilogue == Epilogue::kStoreFloat;
+  LinearOp product = op;
+  if (op.epilogue == Epilogue::kSwiGlu) {
+    product.epilogue = Epilogue::kStore;
+    product.output = gate_up;
+  }
+  if (stores_floats) product.bias = nullptr;
+  if (linear_path(op) == LinearPath::kExpanded) {
+    multiply_in_slices(queue, gemm, product, layout, workspace);
+  } else {
+    gemm.run(queue.stream, product, op.weight.rows, {workspace + layout.gemm, kGemmWorkspaceBytes});
+  }
+  if (op.epilogue == Epilogue::kSwiGlu) {
+    launch_swiglu(queue, gate_up, op.rows, op.weight.rows / 2, static_cast<Bf16*>(op.output));
+  }
+  if (stores_floats && op.bias != nullptr) {
+    launch_add_bias(queue, static_cast<float*>(op.output), op.rows, op.weight.rows, op.bias);
+  }
+}
+
+}  // namespace
+
+void run_linear(const Queue& queue, Gemm& gemm, const GpuCard& card, const LinearOp& op,
+                std::byte* workspace) {
+  const LinearWorkspace layout(op);
+  LinearOp rest = op;
+  if (layout.prepares_input) {
+    auto* const prepared = reinterpret_cast<Bf16*>(workspace + layout.prepared);
+    launch_prepare_input(queue, op, prepared);
+    rest.input = prepared;
+    rest.norm = {};
+  }
+  const LinearPath path = linear_path(op);
+  if (path == LinearPath::kTiled) {
+    launch_coded_tiled_linear(queue, rest, card.multiprocessors,
+                              {workspace + layout.gemm, kGemmWorkspaceBytes});
+  } else if (path != LinearPath::kSkinny) {
+    multiply_with_library(queue, gemm, rest, layout, workspace);
+  } else if (is_coded(op.weight.format)) {
+    launch_coded_skinny_linear(queue, rest);
+  } else {
+    launch_skinny_linear(queue, rest);
+  }
+}
+
+}  // namespace plimsoll::gpu
