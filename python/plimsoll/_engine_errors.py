@@ -8,7 +8,8 @@ from ._backend import Failure
 _FLAG = re.compile(
     r"--(device (?:cpu|cuda)|fit (?:auto|off)|(?:host-)?memory-limit|gpu-memory-utilization"
     r"|max-model-len|max-num-(?:batched-tokens|seqs|queued-reqs)|chat-template|reserve"
-    r"|stall-timeout|memory-wait|kv-slab-size|download-dir|revision)\b"
+    r"|stall-timeout|memory-wait|kv-slab-size|download-dir|revision"
+    r"|kv-cache-memory-bytes|tokenizer|hf-(?:token|overrides)|(?:override-)?generation-config)\b"
 )
 _HOLDER = re.compile(r"\bpid \d+")
 

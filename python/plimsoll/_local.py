@@ -61,15 +61,16 @@ def _tokenizer_config(folder: str, template_source: str | None) -> dict[str, Any
 class _Templates:
     """Parsed chat templates of one model. Only the latest is kept."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, default_variables: str | None = None) -> None:
         self._folder = folder
+        self._default_variables = default_variables
         self._latest: tuple[str | None, _native.ChatTemplate] | None = None
 
     def get(self, source: str | None) -> "_native.ChatTemplate | None":
         latest = self._latest
         if latest and latest[0] == source:
             return latest[1]
-        if template := _native.ChatTemplate.load(self._folder, source):
+        if template := _native.ChatTemplate.load(self._folder, source, self._default_variables):
             self._latest = source, template
         return template
 
@@ -192,7 +193,7 @@ class LocalBackend:
         try:
             wait_for(self._engine.loading())
             self._folder = str(Path(self._engine.model_folder()).absolute())
-            self._templates = _Templates(self._folder)
+            self._templates = _Templates(self._folder, settings["default_chat_template_kwargs"])
             for decision in self.plan()["decisions"]:
                 if decision.startswith("The context is"):
                     warn(_engine_errors.with_keywords(decision))

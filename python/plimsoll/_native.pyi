@@ -9,12 +9,18 @@ Logprobs: TypeAlias = list[tuple[float, int, list[tuple[int, float]]]]
 Choice: TypeAlias = tuple[int, list[int], str, Logprobs, str | None, int | str | None]
 # Key, choices, finished, the prompt's log-probabilities, cached tokens, an error's class and text.
 News: TypeAlias = tuple[int, list[Choice], bool, Logprobs | None, int, tuple[str, str] | None]
-# Every key that src/python/conversions.cc reads. None leaves the engine's default.
+# Every key that src/python/settings.cc reads. None leaves the engine's default.
 Settings: TypeAlias = dict[str, Any]
 
 version: str
 
 def parse_byte_size(text: str, /) -> int: ...
+def vllm_option_names() -> list[str]: ...
+def judge_vllm_option(name: str, value: str, /) -> tuple[str, str]:
+    """The verdict (honoured, harmless, no effect or refused), and its reason."""
+
+def option_of_structured_outputs_key(key: str, /) -> str: ...
+def judge_vllm_environment(model: str, /) -> list[str]: ...
 
 class Unfinished(enum.Enum):
     abort = 0
@@ -69,5 +75,7 @@ class Tokenizer:
 
 class ChatTemplate:
     @staticmethod
-    def load(folder: str, source: str | None) -> ChatTemplate | None: ...
+    def load(
+        folder: str, source: str | None, default_variables: str | None
+    ) -> ChatTemplate | None: ...
     def render(self, chat_json: str, /) -> str: ...

@@ -14,6 +14,6 @@ using Command =
 
 // `arguments` are those after the program's name. Nothing is returned once help or the version
 // has been printed. Throws an Error that names the flag for anything wrong.
-std::optional<Command> parse_command_line(std::vector<std::string> arguments);
+std::optional<Command> parse_command_line(const std::vector<std::string>& arguments);
 
 }  // namespace plimsoll

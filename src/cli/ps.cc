@@ -80,10 +80,9 @@ Row engine_row(const Neighbour& engine, const std::vector<GpuUsage>& gpus) {
   const EngineListing& listing = engine.listing;
   const std::string pid = listing.pid > 0 ? std::to_string(listing.pid) : "-";
   if (!is_answering(engine)) return {pid, "-", "-", listing.state, "-", "-", "-"};
-  const std::optional<int> port = port_of(listing);
   return {pid,
           listing.model,
-          port ? std::to_string(*port) : "-",
+          address_of(listing).value_or("-"),
           listing.state,
           device_name(listing, gpus),
           listing.device_id == kCpuDeviceId ? "-" : format_byte_size(listing.device_bytes),

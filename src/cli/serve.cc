@@ -28,7 +28,7 @@ std::unique_ptr<Server> take_port(const ServerOptions& options) {
   try {
     return std::make_unique<Server>(options);
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kUnavailable) throw;
+    if (error.kind() != ErrorKind::kUnavailable || !options.unix_socket.empty()) throw;
     for (const Neighbour& neighbour : list_neighbours()) {
       if (port_of(neighbour.listing) != options.port) continue;
       fail(ErrorKind::kUnavailable,
@@ -41,17 +41,28 @@ std::unique_ptr<Server> take_port(const ServerOptions& options) {
   }
 }
 
-void announce(const std::string& name, const Server& server) {
-  const std::string text = fmt::format(
+void announce(const std::string& name, const Server& server, const ServerOptions& options) {
+  const bool has_key = !options.api_keys.empty();
+  const bool has_port = options.unix_socket.empty();
+  const std::string url = has_port ? server.url() : "http://localhost";
+  const std::string curl = fmt::format(
+      "curl {}{}", has_port ? "" : fmt::format("--unix-socket {} ", options.unix_socket),
+      has_key ? "-H \"Authorization: Bearer $KEY\" " : "");
+  std::string text = fmt::format(
       "Serving {0} at {1}\n"
       "It keeps running, and keeps the model loaded, until you stop it. From another terminal:\n"
-      "  curl {1}/v1/chat/completions -H 'Content-Type: application/json' \\\n"
-      "    -d '{{\"messages\": [{{\"role\": \"user\", \"content\": \"Hello\"}}]}}'\n"
-      "  OpenAI clients: base_url=\"{1}/v1\", with any API key\n"
-      "  Python: llm = plimsoll.LLM.connect(\"{1}\")\n"
-      "  Memory: `plimsoll ps` shows it, and `curl -X POST {1}/sleep` gives it back\n"
-      "To stop it, press Ctrl+C here or run `plimsoll stop {2}`.\n",
-      name, server.url(), server.port());
+      "  {2}{3}/v1/chat/completions -H 'Content-Type: application/json' \\\n"
+      "    -d '{{\"messages\": [{{\"role\": \"user\", \"content\": \"Hello\"}}]}}'\n",
+      name, server.url(), curl, url);
+  if (has_port) {
+    text += fmt::format("  OpenAI clients: base_url=\"{}/v1\", with {} API key\n", url,
+                        has_key ? "your" : "any");
+    if (!has_key) text += fmt::format("  Python: llm = plimsoll.LLM.connect(\"{}\")\n", url);
+  }
+  text += fmt::format(
+      "  Memory: `plimsoll ps` shows it, and `{}-X POST {}/sleep` gives it back\n"
+      "To stop it, press Ctrl+C here or run `plimsoll stop {}`.\n",
+      curl, url, has_port ? std::to_string(server.port()) : server.url());
   std::fputs(text.c_str(), stdout);
   std::fflush(stdout);
 }
@@ -91,10 +102,11 @@ int execute(ServeOptions options) {
 
   if (!interrupts.pending()) {
     server->start(*runtime, *engine, options.served_names);
-    if (is_loopback(options.server.host) && is_in_container()) {
+    if (options.server.unix_socket.empty() && is_loopback(options.server.host) &&
+        is_in_container()) {
       log_warning("this is a container: a published port reaches it only with --host 0.0.0.0");
     }
-    announce(options.served_names[0], *server);
+    announce(options.served_names[0], *server, options.server);
     interrupts.wait();
     if (!interrupts.is_ctrl_c()) drain(*server, options.shutdown_timeout_seconds);
   }

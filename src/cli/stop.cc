@@ -19,8 +19,10 @@ using Engines = std::vector<Neighbour>;
 
 std::string name_of(const Neighbour& engine) {
   const EngineListing& listing = engine.listing;
-  const std::optional<int> port = port_of(listing);
-  if (port) return fmt::format("{} on port {} (pid {})", listing.model, *port, listing.pid);
+  if (const std::optional<std::string> address = address_of(listing)) {
+    return fmt::format("{} on {}{} (pid {})", listing.model, port_of(listing) ? "port " : "",
+                       *address, listing.pid);
+  }
   const std::string process =
       fmt::format("pid {} ({})", listing.pid, describe_command(listing.pid));
   return is_answering(engine) ? fmt::format("{} in {}", listing.model, process) : process;
@@ -44,24 +46,28 @@ std::string why_not_stopped(const Neighbour& engine) {
 std::string choices(const Engines& engines) {
   std::string text;
   for (const Neighbour& engine : engines) {
-    const std::optional<int> port = port_of(engine.listing);
+    const std::optional<std::string> address = address_of(engine.listing);
     text += "\n  ";
-    text += engine.can_be_stopped && port
-                ? fmt::format("`plimsoll stop {}` ends {}", *port, name_of(engine))
+    text += engine.can_be_stopped && address
+                ? fmt::format("`plimsoll stop {}` ends {}", *address, name_of(engine))
                 : why_not_stopped(engine);
   }
   return text;
 }
 
 bool is_named(const EngineListing& listing, const std::string& target) {
-  const std::optional<int> port = port_of(listing);
-  if (port && std::to_string(*port) == target) return true;
+  if (address_of(listing) == target) return true;
+  std::error_code no_such_file;
+  if (listing.url.starts_with(kUnixScheme) &&
+      listing.url.substr(kUnixScheme.size()) ==
+          std::filesystem::absolute(target, no_such_file).lexically_normal()) {
+    return true;
+  }
   if (listing.model.empty()) return false;
   // A folder may be spelled in another way; a relative one depends on where its server started.
-  std::error_code no_such_folder;
   return listing.model == target ||
          (listing.model.starts_with('/') &&
-          std::filesystem::equivalent(listing.model, target, no_such_folder));
+          std::filesystem::equivalent(listing.model, target, no_such_file));
 }
 
 // Those that are servers, or that may be for all that one can tell.

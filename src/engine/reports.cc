@@ -76,13 +76,14 @@ std::string model_info_json(const Engine& engine) {
   for (TokenId token = 0; token < tokenizer.size(); ++token) {
     if (tokenizer.is_special(token)) special_tokens.push_back(token);
   }
+  Json defaults = {{"temperature", tidy(sampling.temperature)},
+                   {"top_p", tidy(sampling.top_p)},
+                   {"top_k", sampling.top_k},
+                   {"min_p", tidy(sampling.min_p)},
+                   {"repetition_penalty", tidy(sampling.repetition_penalty)}};
+  if (const std::optional<int> tokens = engine.max_reply_tokens()) defaults["max_tokens"] = *tokens;
   return dump_json({{"plan", to_json(engine.plan())},
-                    {"default_sampling",
-                     {{"temperature", tidy(sampling.temperature)},
-                      {"top_p", tidy(sampling.top_p)},
-                      {"top_k", sampling.top_k},
-                      {"min_p", tidy(sampling.min_p)},
-                      {"repetition_penalty", tidy(sampling.repetition_penalty)}}},
+                    {"default_sampling", defaults},
                     {"tokenizer",
                      {{"size", tokenizer.size()},
                       {"special_token_ids", special_tokens},

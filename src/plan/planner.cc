@@ -154,8 +154,9 @@ class Planner {
       block_bytes += int64_t{group.max_slabs} * group.blocks_per_slab * group.block_bytes();
     }
     if (!plan.fits) return;
-    // Less the ends of slabs, which hold no whole block.
-    const int64_t usable_bytes = cache_bytes - (most_bytes - block_bytes);
+    // Less the ends of slabs, which hold no whole block. On the CPU the account has bookkeeping
+    // too.
+    const int64_t usable_bytes = std::min(cache_bytes, most_bytes) - (most_bytes - block_bytes);
     plan.kv_capacity_tokens = usable_bytes / std::max<int64_t>(plan.kv_bytes_per_token, 1);
     plan.concurrent_longest_requests =
         static_cast<int>(std::clamp<int64_t>(usable_bytes / longest_bytes, 1, plan.max_num_seqs));

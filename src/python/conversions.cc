@@ -3,15 +3,6 @@
 namespace plimsoll {
 namespace {
 
-// Leaves the default where the setting is None.
-template <typename T>
-void read_setting(const nb::dict& settings, const char* name, T& target) {
-  const nb::object value = settings[name];
-  if (!value.is_none() && !nb::try_cast(value, target)) {
-    fail_input("{} cannot be {}: its type or its size is wrong", name, nb::repr(value).c_str());
-  }
-}
-
 template <typename T>
 void read_field(nb::handle params, const char* name, T& target) {
   target = nb::cast<T>(params.attr(name));
@@ -90,45 +81,6 @@ std::string_view text_from_python(nb::handle text) {
   const char* bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
   if (bytes == nullptr) throw nb::python_error();
   return {bytes, static_cast<size_t>(size)};
-}
-
-RuntimeOptions runtime_options_from(const nb::dict& settings) {
-  RuntimeOptions options;
-  std::string device;
-  read_setting(settings, "device", device);
-  if (device == "cpu") options.device = DeviceChoice::kCpu;
-  if (device == "cuda") options.device = DeviceChoice::kCuda;
-  read_setting(settings, "memory_limit", options.memory_limit_bytes);
-  read_setting(settings, "host_memory_limit", options.host_memory_limit_bytes);
-  read_setting(settings, "gpu_memory_utilization", options.gpu_memory_utilization);
-  read_setting(settings, "threads", options.cpu_threads);
-  return options;
-}
-
-EngineOptions engine_options_from(const nb::dict& settings) {
-  EngineOptions options;
-  std::optional<std::string> download_dir;
-  read_setting(settings, "download_dir", download_dir);
-  options.source.download_dir = download_dir;
-  read_setting(settings, "model", options.model);
-  read_setting(settings, "revision", options.source.revision);
-  read_setting(settings, "fit", options.fit.adapt);
-  read_setting(settings, "max_model_len", options.fit.max_model_len);
-  read_setting(settings, "max_num_batched_tokens", options.fit.max_num_batched_tokens);
-  read_setting(settings, "max_num_seqs", options.fit.max_num_seqs);
-  read_setting(settings, "kv_slab_size", options.fit.kv_slab_bytes);
-  read_setting(settings, "enforce_eager", options.fit.enforce_eager);
-  read_setting(settings, "chat_template", options.chat_template);
-  read_setting(settings, "trust_special_tokens", options.trust_special_tokens);
-  read_setting(settings, "enable_prefix_caching", options.enable_prefix_caching);
-  read_setting(settings, "reserve", options.reserve);
-  read_setting(settings, "idle_release", options.idle_release_seconds);
-  read_setting(settings, "sleep_after", options.sleep_after_seconds);
-  read_setting(settings, "stall_timeout", options.stall_seconds);
-  read_setting(settings, "memory_wait", options.memory_wait_seconds);
-  read_setting(settings, "max_num_queued_reqs", options.max_queued_sequences);
-  read_setting(settings, "seed", options.seed);
-  return options;
 }
 
 Request request_from(nb::handle request) {

@@ -20,9 +20,7 @@ nb::str text_to_python(std::string_view text);
 // Raises UnicodeEncodeError for a lone surrogate. The view lasts as long as the string.
 std::string_view text_from_python(nb::handle text);
 
-// `settings` is a _native.Settings, and `request` a _backend.Request.
-RuntimeOptions runtime_options_from(const nb::dict& settings);
-EngineOptions engine_options_from(const nb::dict& settings);
+// `request` is a _backend.Request.
 Request request_from(nb::handle request);
 
 const char* error_kind_name(ErrorKind kind);

@@ -7,6 +7,7 @@
 #include "engine/reports.h"
 #include "python/conversions.h"
 #include "python/hosted_engine.h"
+#include "python/settings.h"
 
 namespace plimsoll {
 namespace {
@@ -209,10 +210,11 @@ void bind_text(nb::module_& module) {
   nb::class_<ChatTemplate>(module, "ChatTemplate")
       .def_static(
           "load",
-          [](const std::string& folder, const std::optional<std::string>& source) {
-            return ChatTemplate::load(folder, source);
+          [](const std::string& folder, const std::optional<std::string>& source,
+             const std::optional<std::string>& default_variables) {
+            return ChatTemplate::load(folder, source, default_variables);
           },
-          "folder"_a, "source"_a.none())
+          "folder"_a, "source"_a.none(), "default_variables"_a.none())
       .def("render", [](const ChatTemplate& self, std::string_view chat_json) {
         return join(without_gil([&] {
           return render_with(chat_json,
@@ -232,6 +234,7 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(&translate);
   module.attr("version") = PLIMSOLL_VERSION;
   module.def("parse_byte_size", &parse_byte_size);
+  bind_vllm_options(module);
   bind_engine(module);
   bind_channel(module);
   bind_text(module);

@@ -105,11 +105,11 @@ def test_sources_that_were_never_built_say_so(package):
 
 
 def test_a_build_names_every_missing_package_at_once(tmp_path):
-    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("CLI11", "CURL")]
+    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("CURL", "fmt")]
     no_modules = os.environ | {"PKG_CONFIG_LIBDIR": str(tmp_path), "PKG_CONFIG_PATH": ""}
     result = run("cmake", "-S", ROOT, "-B", tmp_path, "-G", "Ninja", *hidden, env=no_modules)
     assert result.returncode != 0
-    packages = "libcli11-dev libcurl4-openssl-dev libpcre2-dev libutf8proc-dev"
+    packages = "libcurl4-openssl-dev libfmt-dev libpcre2-dev libutf8proc-dev libyaml-dev"
     assert f"sudo apt-get install {packages}\n" in result.stderr
     assert result.stderr.count("CMake Error") == 1
     assert "Call Stack" not in result.stderr

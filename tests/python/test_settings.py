@@ -84,7 +84,7 @@ def test_an_unknown_keyword_gets_a_suggestion():
         {"quantization": "awq"},
         {"tensor_parallel_size": 2},
         {"enable_lora": True},
-        {"tokenizer": "c"},
+        {"kv_cache_dtype": "fp8"},
     ],
     ids=lambda setting: next(iter(setting)),
 )

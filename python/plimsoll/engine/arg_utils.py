@@ -1,21 +1,22 @@
 """An engine's settings: the command line's flags as keywords, and vLLM's other keywords."""
 
+import json
 import numbers
 import os
 import re
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from .._keywords import describe_unknown, warn
 from .._loader import load_native
 from .._prompts import read_template
-from .._vllm_keywords import VLLM_KEYWORDS, judge_keyword
+from .._vllm_keywords import judge_keyword, vllm_keywords
 from ..errors import InvalidInputError, UnsupportedError
 
 __all__ = ["AsyncEngineArgs", "EngineArgs"]
 
 _ALIASES = {"torch_dtype": "dtype", "cache_dir": "download_dir", "device_map": "device"}
-_DTYPES = ("auto", "bfloat16", "half", "float16", "float", "float32")
 _TOKEN_COUNT = re.compile(r"(\d+(?:\.\d+)?)([kKmM]?)")
 _TOKEN_FACTORS = {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
 _MOST_TOKENS = 2**26
@@ -41,12 +42,12 @@ def _count(name: str, value: Any, lowest: int, highest: int) -> int | None:
     return int(value)
 
 
-def _tokens(name: str, value: Any, lowest: int) -> int | None:
+def _tokens(name: str, value: Any) -> int | None:
     if value in ("auto", -1):
         return None
     if isinstance(value, str) and (match := _TOKEN_COUNT.fullmatch(value)):
         value = round(float(match[1]) * _TOKEN_FACTORS[match[2]])
-    return _count(name, value, lowest, _MOST_TOKENS)
+    return _count(name, value, 1, _MOST_TOKENS)
 
 
 def _size(name: str, value: Any) -> int | None:
@@ -56,6 +57,24 @@ def _size(name: str, value: Any) -> int | None:
     if not isinstance(size, numbers.Real) or not 2**16 <= float(size) <= 2**60:
         raise InvalidInputError(f'{name} is {value!r}; give bytes, or a size such as "7.5GiB"')
     return int(float(size))
+
+
+def _path(value: str | os.PathLike[str] | None) -> str | None:
+    return os.fspath(value) if value else None
+
+
+def _fields(name: str, value: Any) -> dict[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise UnsupportedError(f"{name} must be a dict, not {type(value).__name__}")
+    return dict(value or {})
+
+
+def _json(name: str, value: Any) -> str | None:
+    given = _fields(name, value)
+    try:
+        return json.dumps(given, allow_nan=False) if given else None
+    except (TypeError, ValueError) as error:
+        raise InvalidInputError(f"{name} must hold only what JSON can: {error}") from None
 
 
 def _choice(name: str, value: str, choices: tuple[str, ...]) -> str:
@@ -71,6 +90,14 @@ class EngineArgs:
     model: str | os.PathLike[str] = ""
     revision: str | None = None
     download_dir: str | os.PathLike[str] | None = None
+    hf_token: str | bool | None = field(default=None, repr=False)  # True: the saved one
+    hf_overrides: Mapping[str, Any] | None = None
+    rope_scaling: Mapping[str, Any] | None = None
+    rope_theta: float | None = None
+    tokenizer: str | os.PathLike[str] | None = None
+    tokenizer_revision: str | None = None
+    generation_config: str | os.PathLike[str] | None = "auto"
+    override_generation_config: Mapping[str, Any] | None = None
     device: Any = "auto"  # "auto", "cpu", "cuda" or a torch.device
     dtype: Any = "auto"  # a name or a torch.dtype
     memory_limit: int | str | None = None
@@ -82,11 +109,13 @@ class EngineArgs:
     max_num_batched_tokens: int | str | None = None
     max_num_seqs: int | None = None
     max_num_queued_reqs: int | None = None
+    kv_cache_memory_bytes: int | str | None = None
     kv_slab_size: int | str | None = None
     enforce_eager: bool | None = False
     enable_prefix_caching: bool | None = True
     reserve: bool | None = False
     chat_template: str | os.PathLike[str] | None = None
+    default_chat_template_kwargs: Mapping[str, Any] | None = None
     trust_special_tokens: bool = False
     idle_release: float | None = None
     sleep_after: float | None = None
@@ -96,16 +125,15 @@ class EngineArgs:
 
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
         self.model = model
-        # vLLM's keywords come last, as some are judged against ours.
-        for name in sorted(settings, key=lambda name: name in VLLM_KEYWORDS):
-            setattr(self, name, settings[name])
+        for name, value in settings.items():
+            setattr(self, name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in VLLM_KEYWORDS:
-            judge_keyword(name, value, self)
-        elif name not in self.__dataclass_fields__:
-            known = [*(field.name for field in fields(self)), *VLLM_KEYWORDS]
-            raise TypeError(describe_unknown("a setting of the engine", name, known, _ALIASES))
+        if name not in self.__dataclass_fields__:
+            if name not in vllm_keywords():
+                known = {*self.__dataclass_fields__, *vllm_keywords()}
+                raise TypeError(describe_unknown("a setting of the engine", name, known, _ALIASES))
+            judge_keyword(name, value)
         object.__setattr__(self, name, value)
 
     def _device_name(self) -> str:
@@ -114,25 +142,36 @@ class EngineArgs:
             raise UnsupportedError(f"device is {name!r}; choose a GPU with CUDA_VISIBLE_DEVICES")
         return _choice("device", name, ("auto", "cpu", "cuda"))
 
-    def _check_dtype(self) -> None:
-        name = _choice("dtype", str(self.dtype or "auto").removeprefix("torch."), _DTYPES)
-        if name not in ("auto", "bfloat16"):
-            warn(f"dtype {name} has no effect: Plimsoll computes in bfloat16, with float32 sums")
+    def _config_overrides(self) -> str | None:
+        overrides = _fields("hf_overrides", self.hf_overrides)
+        if self.rope_scaling:
+            overrides["rope_scaling"] = _fields("rope_scaling", self.rope_scaling)
+        if self.rope_theta is not None:
+            overrides["rope_theta"] = _number("rope_theta", self.rope_theta, 1, 1e15)
+        return _json("hf_overrides", overrides)
 
     def _settings(self) -> dict[str, Any]:
         """Checked, and in the form that the compiled module reads."""
         if not isinstance(self.model, str | os.PathLike) or not os.fspath(self.model):
             raise InvalidInputError(f"model is {self.model!r}, but it must be a hub id or a folder")
-        self._check_dtype()
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        for name in ("memory_limit", "host_memory_limit", "kv_slab_size"):
+        judge_keyword("dtype", str(self.dtype or "auto").removeprefix("torch."))
+        for notice in load_native().judge_vllm_environment(os.fspath(self.model)):
+            warn(notice)
+        values = {one.name: getattr(self, one.name) for one in fields(self)}
+        for name in ("download_dir", "tokenizer", "generation_config"):
+            values[name] = _path(values[name])
+        for name in ("override_generation_config", "default_chat_template_kwargs"):
+            values[name] = _json(name, values[name])
+        if isinstance(size := self.kv_cache_memory_bytes, str) and size.endswith(tuple("kmgt")):
+            values["kv_cache_memory_bytes"] = size + "b"  # to vLLM, 8g is 8GB and 8G is 8GiB
+        for name in ("memory_limit", "host_memory_limit", "kv_cache_memory_bytes", "kv_slab_size"):
             values[name] = _size(name, values[name])
         for name in _DURATIONS:
             values[name] = _number(name, values[name], 0, _MOST_SECONDS)
         for name in _SWITCHES:
             values[name] = None if values[name] is None else bool(values[name])
-        for name, lowest in (("max_model_len", 2), ("max_num_batched_tokens", 1)):
-            values[name] = _tokens(name, values[name], lowest)
+        for name in ("max_model_len", "max_num_batched_tokens"):
+            values[name] = _tokens(name, values[name])
         for name, highest in (
             ("max_num_seqs", _MOST_SEQUENCES),
             ("max_num_queued_reqs", _MOST_SEQUENCES),
@@ -141,7 +180,8 @@ class EngineArgs:
             values[name] = _count(name, values[name], 1, highest)
         return values | {
             "model": os.fspath(self.model),
-            "download_dir": os.fspath(self.download_dir) if self.download_dir else None,
+            "hf_token": self.hf_token if isinstance(self.hf_token, str) else None,
+            "hf_overrides": self._config_overrides(),
             "device": self._device_name(),
             "fit": _choice("fit", self.fit, ("auto", "off")) == "auto",
             "gpu_memory_utilization": _number(

@@ -1,5 +1,6 @@
-#include "cli/flag_values.h"
+#include "cli/flags/flag_values.h"
 
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <filesystem>
@@ -8,6 +9,7 @@
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/json.h"
 
 namespace plimsoll {
 namespace {
@@ -27,6 +29,20 @@ double suffix_factor(std::string_view text) {
   if (text.ends_with('K')) return kKiB;
   if (text.ends_with('M')) return kMiB;
   return 1;
+}
+
+std::optional<bool> read_switch(std::string_view text) {
+  std::string word;
+  for (const unsigned char letter : text) word += static_cast<char>(std::tolower(letter));
+  if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
+  if (word == "false" || word == "no" || word == "off" || word == "0") return false;
+  return std::nullopt;
+}
+
+Json read_object(std::string_view text) {
+  Json object = parse_json(text, "the value");
+  if (!object.is_object()) fail_input(R"(the value must be a JSON object, such as '{{"key": 1}}')");
+  return object;
 }
 
 }  // namespace
@@ -72,6 +88,55 @@ uint64_t parse_seed(std::string_view text) {
   const std::optional<uint64_t> seed = read_whole_text<uint64_t>(text);
   if (!seed) fail_input("'{}' is not a whole number from 0 to {}", text, UINT64_MAX);
   return *seed;
+}
+
+std::string with_vllms_unit(const std::string& size) {
+  const bool is_decimal = !size.empty() && size.find_last_of("kmgt") == size.size() - 1;
+  return is_decimal ? size + "b" : size;
+}
+
+std::string parse_name(const std::string& text) {
+  if (text.empty()) fail_input("the value is empty");
+  return text;
+}
+
+bool is_switch_word(std::string_view text) {
+  return read_switch(text).has_value();
+}
+
+bool parse_switch(std::string_view text) {
+  const std::optional<bool> is_on = read_switch(text);
+  if (!is_on) fail_input("'{}' is not true or false", text);
+  return *is_on;
+}
+
+std::string parse_json_object(std::string_view text) {
+  return dump_json(read_object(text));
+}
+
+std::vector<std::pair<std::string, std::string>> parse_json_fields(std::string_view text) {
+  const Json object = read_object(text);
+  std::vector<std::pair<std::string, std::string>> fields;
+  for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
+    if (value.is_null()) continue;
+    fields.emplace_back(key, value.is_string() ? value.get<std::string>() : dump_json(value));
+  }
+  return fields;
+}
+
+std::vector<std::string> parse_string_list(const std::vector<std::string>& words) {
+  std::vector<std::string> items;
+  for (const std::string& word : words) {
+    if (!word.starts_with('[')) {
+      items.push_back(parse_name(word));
+      continue;
+    }
+    for (const Json& item : parse_json(word, "the value")) {
+      if (!item.is_string()) fail_input("{} is not a string", dump_json(item));
+      items.push_back(item.get<std::string>());
+    }
+  }
+  return items;
 }
 
 std::string parse_chat_template(const std::string& text) {

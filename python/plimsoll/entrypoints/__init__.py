@@ -1,0 +1,1 @@
+"""The paths by which vLLM's server is started."""

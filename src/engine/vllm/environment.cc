@@ -1,0 +1,104 @@
+#include "engine/vllm/environment.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/spelling.h"
+
+namespace plimsoll {
+namespace {
+
+using std::string_view;
+
+constexpr string_view kApiKey = "VLLM_API_KEY";
+constexpr string_view kOneProcess = "the engine is one process, on one device";
+constexpr string_view kOwnKernels = "Plimsoll chooses its own kernels and graphs";
+constexpr string_view kNoReports = "Plimsoll never reports its use";
+constexpr string_view kOnlyText = "only text is read";
+constexpr string_view kOwnLog = "PLIMSOLL_LOG says what is logged";
+
+// A name that ends in '_' stands for all that begin with it.
+constexpr auto kReasons = std::to_array<std::pair<string_view, string_view>>({
+    {"VLLM_ALLOW_LONG_MAX_MODEL_LEN", "--hf-overrides can raise max_position_embeddings"},
+    {"VLLM_ALLOW_RUNTIME_LORA_UPDATING", "there is no LoRA"},
+    {"VLLM_ATTENTION_BACKEND", kOwnKernels},
+    {"VLLM_AUDIO_", kOnlyText},
+    {"VLLM_CACHE_ROOT", "nothing is compiled at run time"},
+    {"VLLM_CONFIGURE_LOGGING", kOwnLog},
+    {"VLLM_CPU_KVCACHE_SPACE", "--kv-cache-memory-bytes bounds the KV cache"},
+    {"VLLM_CPU_OMP_THREADS_BIND", "--threads and taskset choose the cores"},
+    {"VLLM_DISABLE_COMPILE_CACHE", "nothing is compiled at run time"},
+    {"VLLM_DO_NOT_TRACK", kNoReports},
+    {"VLLM_ENABLE_V1_MULTIPROCESSING", kOneProcess},
+    {"VLLM_ENGINE_ITERATION_TIMEOUT_S", "--stall-timeout bounds a step"},
+    {"VLLM_ENGINE_READY_TIMEOUT_S", "loading has no deadline"},
+    {"VLLM_FLASH_ATTN_VERSION", kOwnKernels},
+    {"VLLM_FLASHINFER_", kOwnKernels},
+    {"VLLM_HOST_IP", kOneProcess},
+    {"VLLM_IMAGE_", kOnlyText},
+    {"VLLM_LOG_STATS_INTERVAL", kOwnLog},
+    {"VLLM_LOGGING_", kOwnLog},
+    {"VLLM_MEDIA_", kOnlyText},
+    {"VLLM_NCCL_SO_PATH", kOneProcess},
+    {"VLLM_NO_USAGE_STATS", kNoReports},
+    {"VLLM_PORT", "--port chooses the server's port"},
+    {"VLLM_RPC_TIMEOUT", kOneProcess},
+    {"VLLM_SERVER_DEV_MODE",
+     "/sleep and its like are always there, for local callers or with a key"},
+    {"VLLM_SKIP_P2P_CHECK", kOneProcess},
+    {"VLLM_TARGET_DEVICE", "--device chooses the device"},
+    {"VLLM_USAGE_SOURCE", kNoReports},
+    {"VLLM_USE_DEEP_GEMM", kOwnKernels},
+    {"VLLM_USE_FLASHINFER_", kOwnKernels},
+    {"VLLM_USE_MODELSCOPE", "models come from a folder or from the Hugging Face hub"},
+    {"VLLM_USE_V1", "Plimsoll has one engine, which keeps to its memory limit"},
+    {"VLLM_VIDEO_", kOnlyText},
+    {"VLLM_WORKER_MULTIPROC_METHOD", kOneProcess},
+});
+
+std::string describe(string_view name) {
+  std::vector<string_view> names = {kApiKey};
+  for (const auto& [known, reason] : kReasons) {
+    if (known.ends_with('_') ? name.starts_with(known) : name == known) {
+      return fmt::format("{} has no effect: {}", name, reason);
+    }
+    if (!known.ends_with('_')) names.push_back(known);
+  }
+  const std::optional<string_view> meant = near_miss(name, names);
+  return fmt::format("{} is not known, and has no effect{}", name,
+                     meant ? fmt::format("; did you mean {}?", *meant) : "");
+}
+
+// The same id can be another model there.
+void refuse_other_hub(string_view value, const std::string& model) {
+  std::error_code ignored;
+  const bool is_on = value == "1" || value == "true" || value == "True" || value == "TRUE";
+  if (!is_on || std::filesystem::is_directory(model, ignored)) return;
+  fail_input(
+      "VLLM_USE_MODELSCOPE is not supported: give the folder of the downloaded model, or unset it "
+      "to fetch {} from the Hugging Face hub",
+      model);
+}
+
+}  // namespace
+
+std::vector<std::string> judge_vllm_environment(const std::string& model) {
+  std::vector<std::string> notices;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const string_view assignment = *entry;
+    const size_t equals = assignment.find('=');
+    const string_view name = assignment.substr(0, equals);
+    if (!name.starts_with("VLLM_") || name == kApiKey) continue;
+    if (name == "VLLM_USE_MODELSCOPE") refuse_other_hub(assignment.substr(equals + 1), model);
+    notices.push_back(describe(name));
+  }
+  std::ranges::sort(notices);
+  return notices;
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,98 @@
+#include "python/settings.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/vllm/environment.h"
+#include "engine/vllm/options.h"
+
+namespace plimsoll {
+namespace {
+
+// Leaves the default where the setting is None.
+template <typename T>
+void read_setting(const nb::dict& settings, const char* name, T& target) {
+  const nb::object value = settings[name];
+  if (!value.is_none() && !nb::try_cast(value, target)) {
+    fail_input("{} cannot be {}: its type or its size is wrong", name, nb::repr(value).c_str());
+  }
+}
+
+std::optional<Config> read_config(const nb::dict& settings, const char* name) {
+  std::optional<std::string> json;
+  read_setting(settings, name, json);
+  return json ? std::optional(Config::parse(*json, name)) : std::nullopt;
+}
+
+std::vector<std::string_view> vllm_option_names() {
+  std::vector<std::string_view> names;
+  for (const VllmOption& option : vllm_options()) names.push_back(option.name);
+  return names;
+}
+
+std::pair<std::string_view, std::string_view> judge_vllm_option(std::string_view name,
+                                                                std::string_view value) {
+  constexpr std::array<std::string_view, 4> kVerdicts = {"honoured", "harmless", "no effect",
+                                                         "refused"};
+  const auto option = std::ranges::find(vllm_options(), name, &VllmOption::name);
+  if (option == vllm_options().end()) fail_input("{} is not an option of vLLM's", name);
+  return {kVerdicts[static_cast<size_t>(option->judge(value))], option->reason};
+}
+
+}  // namespace
+
+RuntimeOptions runtime_options_from(const nb::dict& settings) {
+  RuntimeOptions options;
+  std::string device;
+  read_setting(settings, "device", device);
+  if (device == "cpu") options.device = DeviceChoice::kCpu;
+  if (device == "cuda") options.device = DeviceChoice::kCuda;
+  read_setting(settings, "memory_limit", options.memory_limit_bytes);
+  read_setting(settings, "host_memory_limit", options.host_memory_limit_bytes);
+  read_setting(settings, "gpu_memory_utilization", options.gpu_memory_utilization);
+  read_setting(settings, "threads", options.cpu_threads);
+  return options;
+}
+
+EngineOptions engine_options_from(const nb::dict& settings) {
+  EngineOptions options;
+  std::optional<std::string> download_dir;
+  read_setting(settings, "download_dir", download_dir);
+  options.source.download_dir = download_dir;
+  read_setting(settings, "model", options.model);
+  read_setting(settings, "revision", options.source.revision);
+  read_setting(settings, "hf_token", options.source.token);
+  options.source.config_overrides = read_config(settings, "hf_overrides");
+  read_setting(settings, "tokenizer", options.tokenizer);
+  read_setting(settings, "tokenizer_revision", options.tokenizer_revision);
+  read_setting(settings, "generation_config", options.generation.source);
+  options.generation.overrides = read_config(settings, "override_generation_config");
+  read_setting(settings, "default_chat_template_kwargs", options.default_chat_template_kwargs);
+  read_setting(settings, "kv_cache_memory_bytes", options.fit.kv_cache_limit_bytes);
+  read_setting(settings, "fit", options.fit.adapt);
+  read_setting(settings, "max_model_len", options.fit.max_model_len);
+  read_setting(settings, "max_num_batched_tokens", options.fit.max_num_batched_tokens);
+  read_setting(settings, "max_num_seqs", options.fit.max_num_seqs);
+  read_setting(settings, "kv_slab_size", options.fit.kv_slab_bytes);
+  read_setting(settings, "enforce_eager", options.fit.enforce_eager);
+  read_setting(settings, "chat_template", options.chat_template);
+  read_setting(settings, "trust_special_tokens", options.trust_special_tokens);
+  read_setting(settings, "enable_prefix_caching", options.enable_prefix_caching);
+  read_setting(settings, "reserve", options.reserve);
+  read_setting(settings, "idle_release", options.idle_release_seconds);
+  read_setting(settings, "sleep_after", options.sleep_after_seconds);
+  read_setting(settings, "stall_timeout", options.stall_seconds);
+  read_setting(settings, "memory_wait", options.memory_wait_seconds);
+  read_setting(settings, "max_num_queued_reqs", options.max_queued_sequences);
+  read_setting(settings, "seed", options.seed);
+  return options;
+}
+
+void bind_vllm_options(nb::module_& module) {
+  module.def("vllm_option_names", &vllm_option_names);
+  module.def("judge_vllm_option", &judge_vllm_option);
+  module.def("option_of_structured_outputs_key", &option_of_structured_outputs_key);
+  module.def("judge_vllm_environment", &judge_vllm_environment);
+}
+
+}  // namespace plimsoll
