@@ -104,11 +104,10 @@ def measure(port: int, streams: int, seconds: float) -> None:
 
     print_table(times_ms)
     engine, host = memory["engine"], memory["pools"][0]
-    print(
-        f"\n{engine['running_sequences']} running, {engine['waiting_sequences']} waiting, "
-        f"{engine['generated_tokens']} tokens sampled. VmHWM {host['highest_measured_bytes'] >> 20} "
-        f"MiB of {host['limit_bytes'] >> 20}. Load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores."
-    )
+    print(f"\n{engine['running_sequences']} running, {engine['waiting_sequences']} waiting")
+    print(f"{engine['generated_tokens']} tokens sampled")
+    print(f"VmHWM {host['highest_measured_bytes'] >> 20} MiB of {host['limit_bytes'] >> 20} MiB")
+    print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
 
 
 def main() -> None:

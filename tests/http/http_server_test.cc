@@ -272,6 +272,62 @@ TEST_F(Http, HoldsManyStreamsForTheirChargeAlone) {
   EXPECT_TRUE(eventually([&] { return handler.open_replies == 0 && charged_bytes() == 0; }));
 }
 
+// Holds its I/O thread inside /gate, so that a test can line up what the thread finds next.
+class TurnCounter final : public Handler {
+ public:
+  std::unique_ptr<Reply> answer(Request request, Waker wake) override {
+    if (request.path == "/stream") {
+      wakers.push_back(std::move(wake));
+      return std::make_unique<CountedReply>(pulls);
+    }
+    if (request.path == "/gate") {
+      is_at_gate = true;
+      is_at_gate.wait(true);
+      pulls = 0;
+    }
+    return whole_reply({}, std::to_string(pulls));
+  }
+
+  std::unique_ptr<Reply> refuse(const Request&, const Refusal&) override { return nullptr; }
+
+  std::vector<Waker> wakers;
+  std::atomic<int> pulls = 0;
+  std::atomic<bool> is_at_gate = false;
+
+ private:
+  struct CountedReply final : Reply {
+    explicit CountedReply(std::atomic<int>& count) : pulls(count) {}
+    std::optional<ReplyHead> head() override { return ReplyHead{}; }
+    Piece pull() override {
+      ++pulls;
+      return {"", Flow::kWait};
+    }
+    std::atomic<int>& pulls;
+  };
+};
+
+TEST_F(Http, ANewRequestDoesNotWaitForEveryWokenStream) {
+  constexpr int kStreams = 400;
+  TurnCounter counter;
+  HttpServer single({.thread_count = 1});
+  single.start(counter, charge);
+  std::deque<Client> streams;
+  for (int count = 0; count < kStreams; ++count) {
+    streams.emplace_back(single.port()).send(get("/stream"));
+    ASSERT_EQ(streams.back().receive_head().status, 200);
+  }
+  Client gate(single.port());
+  gate.send(get("/gate"));
+  ASSERT_TRUE(eventually([&] { return counter.is_at_gate.load(); }));
+  for (const Waker& wake : counter.wakers) wake();
+  Client probe(single.port());
+  probe.send(get("/pulls"));
+  counter.is_at_gate = false;
+  counter.is_at_gate.notify_one();
+  EXPECT_LT(std::stoi(probe.receive().body), kStreams / 2);
+  EXPECT_TRUE(eventually([&] { return counter.pulls >= kStreams; }));
+}
+
 TEST_F(Http, WaitsWithoutSpinningWhenDescriptorsRunOut) {
   const int port = start();
   Client(port).ask(get("/"));

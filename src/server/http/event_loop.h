@@ -13,6 +13,7 @@
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <unordered_set>
@@ -31,11 +32,44 @@ using Task = asio::awaitable<Result>;
 
 class Waiter;
 
-// What one I/O thread owns. Only that thread touches it, apart from posting to `context`.
+// The part of a Waiter that outlives it. Only its loop's thread changes `waiter`.
+struct WakeLink {
+  std::mutex mutex;
+  Waiter* waiter = nullptr;
+  bool is_queued = false;
+};
+
+// Delivers other threads' wakes a few at a time. One step can wake thousands of streams, and a
+// health check must not queue behind them all.
+class WakeQueue {
+ public:
+  explicit WakeQueue(asio::io_context& context) : context_(context) {}
+
+  void push(std::shared_ptr<WakeLink> link) {
+    const std::lock_guard lock(mutex_);
+    links_.push_back(std::move(link));
+    if (!std::exchange(is_delivering_, true)) asio::post(context_, [this] { deliver_some(); });
+  }
+
+ private:
+  static constexpr int kWakesPerTurn = 16;
+
+  void deliver_some();
+  // Null once it is empty, which ends the delivering.
+  std::shared_ptr<WakeLink> pop();
+
+  asio::io_context& context_;
+  std::mutex mutex_;
+  std::deque<std::shared_ptr<WakeLink>> links_;
+  bool is_delivering_ = false;
+};
+
+// What one I/O thread owns. Other threads only post to `context` and push to `wakes`.
 struct EventLoop {
   static constexpr int64_t kReadBufferBytes = 64 * kKiB;
 
   asio::io_context context{1};
+  WakeQueue wakes{context};
   std::vector<char> read_buffer = std::vector<char>(kReadBufferBytes);  // shared by its connections
   std::unordered_set<Waiter*> waiters;
   std::optional<Clock::time_point> stop_deadline;  // set once the server is stopping
@@ -77,24 +111,13 @@ class Waiter {
   Waker waker() const {
     return [link = link_] {
       const std::lock_guard lock(link->mutex);
-      if (link->waiter == nullptr || std::exchange(link->is_posted, true)) return;
-      asio::post(link->waiter->loop_.context, [link] {
-        const std::lock_guard posted_lock(link->mutex);
-        link->is_posted = false;
-        if (link->waiter != nullptr) link->waiter->wake();
-      });
+      if (link->waiter == nullptr || std::exchange(link->is_queued, true)) return;
+      link->waiter->loop_.wakes.push(link);
     };
   }
 
  private:
   using Socket = asio::posix::stream_descriptor;
-
-  // The part that outlives the Waiter. Only the loop's thread changes `waiter`.
-  struct Link {
-    std::mutex mutex;
-    Waiter* waiter = nullptr;
-    bool is_posted = false;
-  };
 
   void watch(Socket::wait_type event, bool Waiter::* is_watching) {
     if (std::exchange(this->*is_watching, true)) return;
@@ -108,9 +131,29 @@ class Waiter {
   EventLoop& loop_;
   Socket socket_;
   asio::steady_timer alarm_;
-  std::shared_ptr<Link> link_ = std::make_shared<Link>();
+  std::shared_ptr<WakeLink> link_ = std::make_shared<WakeLink>();
   bool watches_reading_ = false;
   bool watches_writing_ = false;
 };
+
+inline void WakeQueue::deliver_some() {
+  for (int count = 0; count < kWakesPerTurn; ++count) {
+    const std::shared_ptr<WakeLink> link = pop();
+    if (!link) return;
+    const std::lock_guard lock(link->mutex);
+    link->is_queued = false;
+    if (link->waiter != nullptr) link->waiter->wake();
+  }
+  asio::post(context_, [this] { deliver_some(); });
+}
+
+inline std::shared_ptr<WakeLink> WakeQueue::pop() {
+  const std::lock_guard lock(mutex_);
+  is_delivering_ = !links_.empty();
+  if (links_.empty()) return nullptr;
+  std::shared_ptr<WakeLink> link = std::move(links_.front());
+  links_.pop_front();
+  return link;
+}
 
 }  // namespace plimsoll::http
