@@ -5,6 +5,8 @@
 
 #include "base/json.h"
 #include "server/api_error.h"
+#include "server/call_plan.h"
+#include "server/chat_fields.h"
 #include "server/fields.h"
 #include "server/format_fields.h"
 #include "server/prompt_fields.h"
@@ -62,6 +64,35 @@ void read_max_tokens(Fields& fields, const ReplyOptions& reply, SamplingParams& 
   }
 }
 
+void read_truncation(Fields& fields, ApiRequest& request) {
+  const std::optional<int> count = fields.integer("truncate_prompt_tokens", -1);
+  const bool keeps_start = fields.one_of("truncation_side", {"left", "right"}) == "right";
+  if (!count) return;
+  if (*count == 0) refuse_field("truncate_prompt_tokens", "must be -1 or at least 1, not 0");
+  request.truncation = Truncation{*count > 0 ? count : std::nullopt, keeps_start};
+}
+
+void read_request_id(Fields& fields, ReplyOptions& reply) {
+  reply.request_id = fields.string("request_id").value_or("");
+  if (reply.request_id.size() > kMaxRequestIdBytes) {
+    refuse_field("request_id", fmt::format("is longer than {} bytes", kMaxRequestIdBytes));
+  }
+}
+
+void drop_idle_thinking_budget(Reading& reading, ApiRequest& request) {
+  const Chat* chat = std::get_if<Chat>(&request.prompts.front());
+  const ReasoningFormat format = chat ? chat->reasoning_format : reading.style.reasoning_format();
+  if (format != ReasoningFormat::kNone || !request.sampling.thinking_token_budget) return;
+  request.sampling.thinking_token_budget.reset();
+  reading.ignored.add("thinking_token_budget", "has no effect: there is no reasoning parser");
+}
+
+void refuse_chat_inputs(Fields& fields) {
+  for (const std::string_view name : {"tools", "functions", "documents", "chat_template"}) {
+    refuse_unless_harmless(fields, name, "[[]]", "it goes with 'messages', not with 'prompt'");
+  }
+}
+
 void read_generation(Fields& fields, Reading& reading, ApiRequest& request) {
   ReplyOptions& reply = request.reply;
   set_if_given(reply.echo, fields.boolean("echo"));
@@ -71,9 +102,15 @@ void read_generation(Fields& fields, Reading& reading, ApiRequest& request) {
   request.cache_salt = fields.string("cache_salt").value_or("");
   read_streaming(fields, reading, reply);
   read_sampling(fields, reading.vocabulary_size, request.sampling);
-  if (std::optional<NamedFormat> named = read_format(fields, reading)) {
-    request.sampling.format = std::move(named->format);
+  request.sampling.format = read_format(fields, reading);
+  read_truncation(fields, request);
+  read_request_id(fields, reply);
+  if (const Chat* chat = std::get_if<Chat>(&request.prompts.front())) {
+    reply.parsing.reasoning = chat->reasoning_format;
+    set_if_given(reply.includes_reasoning, fields.boolean("include_reasoning"));
+    plan_calls(*chat, reading, request.sampling.format, reply);
   }
+  drop_idle_thinking_budget(reading, request);
   read_logprobs(fields, reading.options.max_logprobs, reply, request.sampling);
   read_max_tokens(fields, reply, request.sampling);
   if (std::ssize(request.prompts) * request.sampling.n > kMaxChoices) {
@@ -85,16 +122,17 @@ void read_generation(Fields& fields, Reading& reading, ApiRequest& request) {
 
 }  // namespace
 
+void ReplyOptions::add_notice(std::string_view notice) {
+  if (notices.find(notice) != std::string::npos) return;
+  notices.append(notices.empty() ? "" : "; ").append(notice);
+}
+
 ApiRequest parse_api_request(Api api, std::string_view body, const SamplingParams& defaults,
                              Reading& reading) {
   const int vocabulary_size = reading.vocabulary_size;
   Json tree = parse_json(body, "the request body");
   Fields fields(tree, "");
   screen_fields(fields);
-  for (const std::string_view name :
-       {"tools", "functions", "documents", "chat_template", "truncate_prompt_tokens"}) {
-    refuse_unless_harmless(fields, name, "[[]]", "leave it out");
-  }
 
   ApiRequest request{.model = fields.string("model"), .sampling = defaults, .reply = {.api = api}};
   if (api == Api::kDetokenize) {
@@ -106,12 +144,13 @@ ApiRequest parse_api_request(Api api, std::string_view body, const SamplingParam
   const bool is_chat =
       api == Api::kChat || (api == Api::kTokenize && fields.find("messages") != nullptr);
   if (is_chat) {
-    request.prompts.emplace_back(read_chat(fields));
+    request.prompts.emplace_back(read_chat(fields, reading, request.reply));
   } else if (api == Api::kTokenize) {
     request.prompts.emplace_back(take_string(fields.require("prompt"), "prompt"));
   } else {
     request.prompts = read_prompts(fields, vocabulary_size);
   }
+  if (!is_chat) refuse_chat_inputs(fields);
   request.add_special_tokens = fields.boolean("add_special_tokens").value_or(!is_chat);
 
   if (api == Api::kTokenize) {

@@ -1,7 +1,6 @@
 #include "server/completion_writer.h"
 
 #include <ctime>
-#include <random>
 
 #include "server/json_text.h"
 #include "server/written_reply.h"
@@ -10,19 +9,29 @@ namespace plimsoll {
 namespace {
 
 constexpr std::string_view kStreamEnd = "data: [DONE]\n\n";
+constexpr std::string_view kUnfinishedChoiceEnd = R"(,"logprobs":null,"finish_reason":null}])";
 
 std::string make_opening(const ReplyOptions& options, std::string_view model) {
   const bool is_chat = options.api == Api::kChat;
   const char* chat_object = options.stream ? "chat.completion.chunk" : "chat.completion";
-  std::random_device random;
-  return fmt::format(
-      R"({}{{"id":"{}-{:08x}{:08x}{:08x}","object":"{}","created":{},"model":{},"choices":[)",
-      options.stream ? "data: " : "", is_chat ? "chatcmpl" : "cmpl", random(), random(), random(),
-      is_chat ? chat_object : "text_completion", std::time(nullptr), json_string(model));
+  const std::string id = fmt::format("{}-{}", is_chat ? "chatcmpl" : "cmpl",
+                                     options.request_id.empty() ? random_id() : options.request_id);
+  return fmt::format(R"({}{{"id":{},"object":"{}","created":{},"model":{},"choices":[)",
+                     options.stream ? "data: " : "", json_string(id),
+                     is_chat ? chat_object : "text_completion", std::time(nullptr),
+                     json_string(model));
 }
 
-bool has_news(const ChoiceOutput& output) {
-  return !output.tokens.empty() || !output.text.empty() || output.finish_reason;
+MessageView message_of(const PromptRun& run, const ChoiceProgress& choice) {
+  MessageView message{.choice_index = choice.output.index, .content = choice.output.text};
+  if (!choice.has_begun) message.echo = run.echo_text;
+  if (choice.splitter) {
+    const ReplyDelta& parts = choice.splitter->parts();
+    message.content = parts.content;
+    message.reasoning = parts.reasoning;
+    message.calls = parts.tool_calls;
+  }
+  return message;
 }
 
 }  // namespace
@@ -32,8 +41,17 @@ CompletionWriter::CompletionWriter(const ReplyOptions& options, const Tokenizer&
     : options_(options),
       out_(out),
       logprobs_(tokenizer, options.return_tokens_as_token_ids, out),
-      opening_(make_opening(options, model)),
-      role_(json_string(role)) {}
+      messages_(options, role, out),
+      opening_(make_opening(options, model)) {}
+
+bool CompletionWriter::has_news(const ChoiceProgress& choice) const {
+  const ChoiceOutput& output = choice.output;
+  if (output.finish_reason || !output.text.empty()) return true;
+  if (choice.splitter && !choice.splitter->parts().empty()) return true;
+  // Tokens whose text the splitter holds back or hides are news only to those who list them.
+  const bool is_listed = options_.logprobs || options_.return_token_ids;
+  return !output.tokens.empty() && (!choice.splitter || !choice.has_begun || is_listed);
+}
 
 Writing CompletionWriter::write_whole(std::span<PromptRun> runs) {
   out_ += opening_;
@@ -52,13 +70,14 @@ Writing CompletionWriter::write_whole(std::span<PromptRun> runs) {
 
 Writing CompletionWriter::write_events(PromptRun& run) {
   for (ChoiceProgress& choice : run.choices) {
-    if (has_news(choice.output)) co_yield write_event(run, choice);
+    if (has_news(choice)) co_yield write_event(run, choice);
   }
 }
 
 Writing CompletionWriter::write_event(PromptRun& run, ChoiceProgress& choice) {
   // The role waits for the first token, because clients time that by the first event.
   if (is_chat() && !choice.has_begun) co_yield write_role_event(run, choice);
+  if (choice.splitter) co_yield write_early_calls(run, choice);
   choice.token_count += std::ssize(choice.output.tokens);
   out_ += opening_;
   co_yield write_choice(run, choice);
@@ -66,15 +85,34 @@ Writing CompletionWriter::write_event(PromptRun& run, ChoiceProgress& choice) {
   append_event_end(run, choice);
   choice.has_begun = true;
   choice.output = ChoiceOutput{.index = choice.output.index};
+  if (choice.splitter) choice.splitter->parts() = {};
+}
+
+// Some clients read only the first call of an event, so all but the last get events of their own.
+Writing CompletionWriter::write_early_calls(PromptRun& run, ChoiceProgress& choice) {
+  ReplyDelta& parts = choice.splitter->parts();
+  if (parts.tool_calls.size() < 2) co_return;
+  for (size_t at = 0; at + 1 < parts.tool_calls.size(); ++at) {
+    MessageView message = at == 0 ? message_of(run, choice) : MessageView{choice.output.index};
+    message.calls = std::span(parts.tool_calls).subspan(at, 1);
+    out_.append(opening_).append(R"({"index":)");
+    append_integer(choice.output.index, out_);
+    co_yield messages_.write(message);
+    out_ += kUnfinishedChoiceEnd;
+    append_event_end(run, choice);
+  }
+  choice.has_begun = true;
+  parts.reasoning.clear();
+  parts.content.clear();
+  parts.tool_calls.erase(parts.tool_calls.begin(), parts.tool_calls.end() - 1);
 }
 
 Writing CompletionWriter::write_role_event(PromptRun& run, ChoiceProgress& choice) {
   out_ += opening_;
   out_ += R"({"index":)";
   append_integer(choice.output.index, out_);
-  out_ += R"(,"delta":{"role":)";
-  out_ += role_;
-  out_ += R"(,"content":""},"logprobs":null,"finish_reason":null}])";
+  messages_.append_role();
+  out_ += kUnfinishedChoiceEnd;
   co_yield write_prompt_members(run);
   append_event_end(run, choice);
 }
@@ -104,35 +142,28 @@ Writing CompletionWriter::write_stream_error(std::string error_body) {
 
 Writing CompletionWriter::write_choice(PromptRun& run, ChoiceProgress& choice) {
   const ChoiceOutput& output = choice.output;
-  const std::string_view echo = choice.has_begun ? std::string_view() : run.echo_text;
+  const MessageView message = message_of(run, choice);
   out_ += R"({"index":)";
   append_integer(run.first_choice_index + output.index, out_);
-  co_yield write_text(echo, output.text);
+  if (is_chat()) {
+    co_yield messages_.write(message);
+  } else {
+    out_ += R"(,"text":)";
+    co_yield write_string(message.echo, message.content, out_);
+  }
   out_ += R"(,"logprobs":)";
   if (options_.logprobs) {
     co_yield write_logprobs(run, choice);
   } else {
     out_ += "null";
   }
-  co_yield write_ending(output);
+  co_yield write_ending(choice);
   if (options_.return_token_ids) {
     out_ += R"(,"token_ids":)";
     co_yield write_token_ids(output.tokens, out_);
   }
   if (!is_chat() && !choice.has_begun) co_yield write_prompt_members(run);
   out_ += '}';
-}
-
-Writing CompletionWriter::write_text(std::string_view echo, std::string_view text) {
-  if (!is_chat()) {
-    out_ += R"(,"text":)";
-  } else if (options_.stream) {
-    out_ += R"(,"delta":{"content":)";
-  } else {
-    out_.append(R"(,"message":{"role":)").append(role_).append(R"(,"refusal":null,"content":)");
-  }
-  co_yield write_string(echo, text, out_);
-  if (is_chat()) out_ += '}';
 }
 
 Writing CompletionWriter::write_logprobs(PromptRun& run, ChoiceProgress& choice) {
@@ -147,13 +178,16 @@ Writing CompletionWriter::write_logprobs(PromptRun& run, ChoiceProgress& choice)
   return logprobs_.write_for_completion(tokens, choice.text_offset);
 }
 
-Writing CompletionWriter::write_ending(const ChoiceOutput& output) {
-  out_ += R"(,"finish_reason":)";
-  if (output.finish_reason) {
-    out_ += output.finish_reason == FinishReason::kStop ? R"("stop")" : R"("length")";
-  } else {
-    out_ += "null";
-  }
+std::string_view CompletionWriter::finish_reason_json(const ChoiceProgress& choice) const {
+  if (!choice.output.finish_reason) return "null";
+  if (choice.output.finish_reason == FinishReason::kLength) return R"("length")";
+  if (!choice.splitter || !choice.splitter->has_whole_calls()) return R"("stop")";
+  return options_.uses_function_call ? R"("function_call")" : R"("tool_calls")";
+}
+
+Writing CompletionWriter::write_ending(const ChoiceProgress& choice) {
+  const ChoiceOutput& output = choice.output;
+  out_.append(R"(,"finish_reason":)").append(finish_reason_json(choice));
   out_ += R"(,"stop_reason":)";
   if (output.stop_string) {
     co_yield write_string(*output.stop_string, "", out_);

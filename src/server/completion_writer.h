@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -8,13 +9,16 @@
 #include "engine/generation.h"
 #include "server/api_request.h"
 #include "server/logprob_writer.h"
+#include "server/message_splitter.h"
+#include "server/message_writer.h"
 #include "server/writing.h"
 
 namespace plimsoll {
 
 struct ChoiceProgress {
-  ChoiceOutput output;      // all of it so far; in a stream, what is not written yet
-  int64_t token_count = 0;  // those already streamed
+  ChoiceOutput output;  // all of it so far; in a stream, what is not written yet
+  std::unique_ptr<MessageSplitter> splitter;  // if there is one, it has the text
+  int64_t token_count = 0;                    // those already streamed
   int64_t text_offset = 0;
   bool has_begun = false;  // its first event is written
 };
@@ -46,12 +50,15 @@ class CompletionWriter {
  private:
   bool is_chat() const { return options_.api == Api::kChat; }
 
+  bool has_news(const ChoiceProgress& choice) const;
+  std::string_view finish_reason_json(const ChoiceProgress& choice) const;
+
   Writing write_event(PromptRun& run, ChoiceProgress& choice);
   Writing write_role_event(PromptRun& run, ChoiceProgress& choice);
   Writing write_choice(PromptRun& run, ChoiceProgress& choice);
-  Writing write_text(std::string_view echo, std::string_view text);
+  Writing write_early_calls(PromptRun& run, ChoiceProgress& choice);
   Writing write_logprobs(PromptRun& run, ChoiceProgress& choice);
-  Writing write_ending(const ChoiceOutput& output);
+  Writing write_ending(const ChoiceProgress& choice);
   Writing write_prompt_members(PromptRun& run);
   void append_event_end(const PromptRun& run, const ChoiceProgress& choice);
   void append_usage(int64_t prompt_tokens, int64_t completion_tokens, int64_t cached_tokens);
@@ -60,8 +67,8 @@ class CompletionWriter {
   const ReplyOptions& options_;
   std::string& out_;
   LogprobWriter logprobs_;
+  MessageWriter messages_;
   std::string opening_;  // of the reply or of each event, up to the "[" of its choices
-  std::string role_;     // as JSON
 };
 
 }  // namespace plimsoll

@@ -195,11 +195,6 @@ std::vector<std::string_view> Fields::unread() const {
   return names;
 }
 
-std::optional<std::string_view> Fields::first_unread() const {
-  const std::vector<std::string_view> names = unread();
-  return names.empty() ? std::nullopt : std::optional(names.front());
-}
-
 void Fields::refuse_near_misses() const {
   for (const std::string_view typed : unread()) {
     if (typed.size() > kMaxNameBytes || std::ranges::count(kLookalikes, typed) > 0) continue;
@@ -209,9 +204,9 @@ void Fields::refuse_near_misses() const {
   }
 }
 
-void Fields::finish(IgnoredFields& ignored) const {
+void Fields::finish(IgnoredFields& ignored, std::string_view reason) const {
   refuse_near_misses();
-  for (const std::string_view name : unread()) ignored.add(path_of(name), "has no effect");
+  for (const std::string_view name : unread()) ignored.add(path_of(name), reason);
 }
 
 }  // namespace plimsoll

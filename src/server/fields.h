@@ -59,15 +59,14 @@ class Fields {
   std::string path_of(std::string_view name) const;
 
   // These are about the members that nobody has asked for.
-  std::optional<std::string_view> first_unread() const;
+  std::vector<std::string_view> unread() const;
   void refuse_near_misses() const;
   // Refuses the near misses, and reports the rest.
-  void finish(IgnoredFields& ignored) const;
+  void finish(IgnoredFields& ignored, std::string_view reason = "has no effect") const;
 
  private:
   // Marks the member as read.
   Json* take_note_of(std::string_view name);
-  std::vector<std::string_view> unread() const;
 
   Json& object_;
   std::string path_;

@@ -30,7 +30,7 @@ class FormatReader {
   explicit FormatReader(Reading& reading)
       : reading_(reading), allows_any_whitespace_(reading.options.allows_any_whitespace) {}
 
-  std::optional<NamedFormat> read(Fields& fields) && {
+  std::optional<OutputFormat> read(Fields& fields) && {
     if (Json* object = fields.find("response_format")) read_response_format(*object);
     if (Json* object = fields.find("structured_outputs")) read_structured_outputs(*object);
     for (const Constraint& constraint : kConstraints) {
@@ -40,7 +40,7 @@ class FormatReader {
     if (backend != "auto" && backend != "xgrammar") {
       reading_.ignored.add("guided_decoding_backend", "has no effect: XGrammar is the only one");
     }
-    if (chosen_) chosen_->format.allows_any_whitespace = allows_any_whitespace_;
+    if (chosen_) chosen_->allows_any_whitespace = allows_any_whitespace_;
     return std::move(chosen_);
   }
 
@@ -48,9 +48,10 @@ class FormatReader {
   OutputFormat& choose(std::string field, Kind kind) {
     if (chosen_) {
       refuse_field(field, fmt::format("cannot be used with '{}': a reply has only one format",
-                                      chosen_->field));
+                                      chosen_field_));
     }
-    return chosen_.emplace(NamedFormat{{.kind = kind}, std::move(field)}).format;
+    chosen_field_ = std::move(field);
+    return chosen_.emplace(OutputFormat{.kind = kind});
   }
 
   // Whether `name` is given.
@@ -113,8 +114,8 @@ class FormatReader {
                            "set 'additionalProperties' to false in the schema");
     fields.refuse_near_misses();
     // Whatever else is here was meant to constrain the reply.
-    if (const std::optional<std::string_view> name = fields.first_unread()) {
-      refuse_field(fields.path_of(*name),
+    if (const std::vector<std::string_view> names = fields.unread(); !names.empty()) {
+      refuse_field(fields.path_of(names.front()),
                    "is not known; the constraints are json, regex, choice, grammar, json_object "
                    "and structural_tag");
     }
@@ -122,12 +123,13 @@ class FormatReader {
 
   Reading& reading_;
   bool allows_any_whitespace_;
-  std::optional<NamedFormat> chosen_;
+  std::optional<OutputFormat> chosen_;
+  std::string chosen_field_;
 };
 
 }  // namespace
 
-std::optional<NamedFormat> read_format(Fields& fields, Reading& reading) {
+std::optional<OutputFormat> read_format(Fields& fields, Reading& reading) {
   return FormatReader(reading).read(fields);
 }
 

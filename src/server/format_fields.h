@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 
 #include "engine/request.h"
 #include "server/fields.h"
@@ -9,13 +8,8 @@
 
 namespace plimsoll {
 
-struct NamedFormat {
-  OutputFormat format;
-  std::string field;  // the one that asked for it
-};
-
 // `response_format`, `structured_outputs`, and the older `guided_*` names. At most one may
 // constrain the reply.
-std::optional<NamedFormat> read_format(Fields& fields, Reading& reading);
+std::optional<OutputFormat> read_format(Fields& fields, Reading& reading);
 
 }  // namespace plimsoll

@@ -33,21 +33,33 @@ Writing write_as_is(std::string text, std::string& out) {
 
 }  // namespace
 
-GenerationReply::GenerationReply(Submission submission, const Tokenizer& tokenizer,
+GenerationReply::GenerationReply(Submission submission, const Engine& engine,
                                  std::string_view model, Reservation charge, int64_t buffer_bytes)
     : WrittenReply(std::move(charge), buffer_bytes),
       options_(std::move(submission.options)),
+      splitting_memory_(engine, {}),
       runs_(std::move(submission.runs)),
-      writer_(options_, tokenizer, model, submission.role, buffer()),
+      writer_(options_, engine.tokenizer(), model, submission.role, buffer()),
       unfinished_count_(runs_.size()) {}
+
+void GenerationReply::add_news(ChoiceProgress& choice, ChoiceOutput& news) {
+  if (options_.splits_messages()) {
+    if (!choice.splitter) choice.splitter = std::make_unique<MessageSplitter>(options_);
+    choice.splitter->feed(std::exchange(news.text, {}), news.finish_reason.has_value(),
+                          splitting_memory_);
+  }
+  extend_choice(choice.output, news);
+}
 
 bool GenerationReply::collect(PromptRun& run) {
   if (run.is_finished) return false;
   GenerationOutput news = run.generation.take();
   if (news.prompt_logprobs) run.prompt_logprobs = std::move(*news.prompt_logprobs);
   run.cached_tokens = std::max(run.cached_tokens, news.cached_prompt_tokens);
-  for (ChoiceOutput& choice : news.choices) {
-    extend_choice(run.choices.at(choice.index).output, choice);
+  try {
+    for (ChoiceOutput& choice : news.choices) add_news(run.choices.at(choice.index), choice);
+  } catch (const Error& error) {
+    news.error = error;
   }
   if (news.error && !failure_) failure_ = ApiError::from(*news.error);
   if (news.finished) {

@@ -20,7 +20,7 @@ struct Submission {
 // Answers a chat or a completion as the engine produces it. Destroying it cancels the work.
 class GenerationReply final : public WrittenReply {
  public:
-  GenerationReply(Submission submission, const Tokenizer& tokenizer, std::string_view model,
+  GenerationReply(Submission submission, const Engine& engine, std::string_view model,
                   Reservation charge, int64_t buffer_bytes);
 
   std::optional<http::ReplyHead> head() override;
@@ -30,10 +30,12 @@ class GenerationReply final : public WrittenReply {
   std::optional<Writing> next_writing() override;
   // Whether a choice has news.
   bool collect(PromptRun& run);
+  void add_news(ChoiceProgress& choice, ChoiceOutput& news);
   // The next run with news, in turn, so that no prompt's events wait for another's.
   PromptRun* find_news();
 
   const ReplyOptions options_;
+  RequestMemory splitting_memory_;
   std::vector<PromptRun> runs_;
   CompletionWriter writer_;
   size_t unfinished_count_;

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/byte_size.h"
-#include "base/log.h"
 #include "server/generation_reply.h"
 #include "server/json_shape.h"
+#include "server/json_text.h"
+#include "server/prompt_encoder.h"
 #include "server/request_memory.h"
 #include "server/tokenize_reply.h"
 
@@ -17,10 +17,8 @@ namespace {
 
 constexpr int kDefaultCompletionTokens = 16;
 
-// Twice what ChatRenderOptions asks for, since templates differ.
-int64_t rendering_bytes_bound(const JsonShape& shape) {
-  return 2 * (8 * shape.string_bytes + 512 * shape.values + 256 * kKiB);
-}
+// Enough of a prompt's end to tell whether it has opened or closed the reasoning.
+constexpr size_t kTailTokens = 64;
 
 // Takes one request from its body to its Reply, holding a charge for each stage while it lasts.
 class Preparation {
@@ -37,10 +35,14 @@ class Preparation {
       if (error.kind() == ErrorKind::kDoesNotFit) throw ApiError(413, error.what());
       throw;
     }
-    Reading reading{model_.options, engine_.vocabulary_size(),
+    Reading reading{model_.options,
+                    model_.style,
+                    model_.blank_template ? &*model_.blank_template : model_.style.chat_template(),
+                    engine_.vocabulary_size(),
                     [this](int64_t bytes, std::string_view what) { memory_.add(bytes, what); },
                     shape_};
     request_ = parse_api_request(api, body, engine_.default_sampling(), reading);
+    shape_ = reading.shape;
     request_.reply.ignored_fields = reading.ignored.list();
     model_.ignored_field_log.note(reading.ignored);
     std::string().swap(body);
@@ -48,10 +50,15 @@ class Preparation {
     check_model();
   }
 
+  // As in vLLM, the header wins over the field.
+  void use_request_id(std::string_view id) {
+    request_.reply.request_id = utf8_prefix(id, kMaxRequestIdBytes);
+  }
+
   std::unique_ptr<http::Reply> tokenize() && {
     const int64_t buffer_bytes = WrittenReply::bytes_bound(1, longest_token_bytes());
     hold_for_reply(buffer_bytes);
-    std::vector<TokenId> tokens = encode(request_.prompts.front());
+    std::vector<TokenId> tokens = encoder_.encode(request_.prompts.front());
     reply_bytes_ += token_vector_bytes(tokens);
     ReplyOptions options = std::move(request_.reply);
     return std::make_unique<TokenizeReply>(std::move(tokens), std::move(options), engine_,
@@ -73,8 +80,12 @@ class Preparation {
     const int shown_tokens =
         std::max(request_.reply.logprobs, request_.reply.prompt_logprobs).value_or(-1) + 1;
     const int64_t buffer_bytes = WrittenReply::bytes_bound(shown_tokens, longest_token_bytes());
-    const int64_t run_bytes = sizeof(PromptRun) + request_.sampling.n * sizeof(ChoiceProgress);
-    hold_for_reply(buffer_bytes + std::ssize(request_.prompts) * run_bytes);
+    const int64_t choice_bytes =
+        int64_t{sizeof(ChoiceProgress)} +
+        (request_.reply.splits_messages() ? MessageSplitter::kBaseBytes : 0);
+    const int64_t run_bytes = int64_t{sizeof(PromptRun)} + request_.sampling.n * choice_bytes;
+    hold_for_reply(buffer_bytes + std::ssize(request_.prompts) * run_bytes +
+                   request_.reply.tool_set_bytes);
 
     Submission submission;
     if (const Chat* chat = std::get_if<Chat>(&request_.prompts.front())) {
@@ -92,16 +103,11 @@ class Preparation {
       }
     }
     submission.options = request_.reply;
-    return std::make_unique<GenerationReply>(std::move(submission), engine_.tokenizer(),
-                                             model_.names.front(), take_reply_charge(),
-                                             buffer_bytes);
+    return std::make_unique<GenerationReply>(std::move(submission), engine_, model_.names.front(),
+                                             take_reply_charge(), buffer_bytes);
   }
 
  private:
-  static int64_t token_vector_bytes(const std::vector<TokenId>& tokens) {
-    return static_cast<int64_t>(tokens.capacity() * sizeof(TokenId));
-  }
-
   int longest_token_bytes() const { return engine_.tokenizer().longest_token_bytes(); }
 
   void check_model() const {
@@ -125,64 +131,8 @@ class Preparation {
     return std::move(memory_).keep(reply_bytes_);
   }
 
-  // Spares a text that is hopelessly long the time and the memory of tokenizing.
-  void check_could_fit(const Prompt& prompt) const {
-    int64_t bytes = 0;
-    if (const auto* text = std::get_if<std::string>(&prompt)) bytes = std::ssize(*text);
-    if (const auto* chat = std::get_if<Chat>(&prompt)) bytes = chat->content_bytes;
-    const int max_model_len = engine_.plan().max_model_len;
-    if (bytes <= int64_t{max_model_len} * longest_token_bytes()) return;
-    fail(ErrorKind::kDoesNotFit,
-         "this model's maximum context length is {} tokens, but the prompt's {} bytes make at "
-         "least {}; shorten the prompt",
-         max_model_len, bytes, (bytes - 1) / longest_token_bytes() + 1);
-  }
-
-  // The result stays charged, by token_vector_bytes().
-  std::vector<TokenId> encode(Prompt& prompt) {
-    const int64_t bytes_before = memory_.bytes();
-    std::vector<TokenId> tokens;
-    int64_t dropped_characters = 0;
-    if (auto* ids = std::get_if<std::vector<TokenId>>(&prompt)) {
-      tokens = std::move(*ids);
-    } else if (const auto* text = std::get_if<std::string>(&prompt)) {
-      memory_.add(Tokenizer::encoding_bytes_bound(std::ssize(*text)), "tokenizing the prompt");
-      tokens = engine_.tokenizer().encode(*text, request_.add_special_tokens, &dropped_characters);
-    } else {
-      tokens = encode_chat(std::get<Chat>(prompt), dropped_characters);
-    }
-    if (dropped_characters > 0) report_dropped(dropped_characters);
-    const int64_t excess_bytes = memory_.bytes() - bytes_before - token_vector_bytes(tokens);
-    if (excess_bytes >= 0) {
-      memory_.release(excess_bytes);
-    } else {
-      memory_.add(-excess_bytes, "the prompt's tokens");
-    }
-    return tokens;
-  }
-
-  void report_dropped(int64_t characters) {
-    request_.reply.dropped_characters += characters;
-    if (model_.has_warned_of_dropping.exchange(true)) return;
-    log_warning(
-        "this model has no token for {} of a prompt's characters, so they were left out; from "
-        "now on only the response header X-Plimsoll-Dropped-Characters says so",
-        characters);
-  }
-
-  std::vector<TokenId> encode_chat(const Chat& chat, int64_t& dropped_characters) {
-    const ChatRenderOptions options{.add_generation_prompt = chat.add_generation_prompt,
-                                    .continue_final_message = chat.continue_final_message,
-                                    .variables = chat.variables.get(),
-                                    .max_memory_bytes = rendering_bytes_bound(shape_)};
-    memory_.add(options.max_memory_bytes, "rendering the messages");
-    const std::vector<TextSpan> spans = engine_.render_chat(*chat.messages, options);
-    memory_.add(Tokenizer::encoding_bytes_bound(text_bytes(spans)), "tokenizing the chat");
-    return engine_.tokenizer().encode(spans, request_.add_special_tokens, &dropped_characters);
-  }
-
   std::string take_echo_text(Prompt& prompt, const std::vector<TokenId>& tokens) {
-    if (auto* text = std::get_if<std::string>(&prompt)) {
+    if (auto* text = std::get_if<std::string>(&prompt); text != nullptr && !request_.truncation) {
       hold_for_reply(static_cast<int64_t>(text->capacity()));
       return std::move(*text);
     }
@@ -200,14 +150,56 @@ class Preparation {
     return engine_.tokenizer().decode(tokens, skip_special_tokens);
   }
 
+  void truncate(const Truncation& truncation, std::vector<TokenId>& tokens) const {
+    const SamplingParams& sampling = request_.sampling;
+    const int usual_tokens = request_.reply.api == Api::kChat ? 1 : kDefaultCompletionTokens;
+    const int reply_tokens =
+        sampling.max_tokens.value_or(std::max(usual_tokens, sampling.min_tokens));
+    const size_t kept =
+        truncation.kept_tokens.value_or(std::max(engine_.plan().max_model_len - reply_tokens, 1));
+    if (tokens.size() <= kept) return;
+    if (!truncation.keeps_start)
+      std::shift_left(tokens.begin(), tokens.end(),
+                      std::ssize(tokens) - static_cast<int64_t>(kept));
+    tokens.resize(kept);
+  }
+
+  // Tells the engine and the parser where reasoning, which no format binds, may stand.
+  void mark_reasoning(const Chat* chat, Request& request) {
+    ReasoningFormat format = chat ? chat->reasoning_format : model_.style.reasoning_format();
+    if (format == ReasoningFormat::kNone) return;
+    // A plain prompt need not be a chat's, so the reply may as well not reason.
+    if (chat == nullptr) format = ReasoningFormat::kThink;
+    std::string tail;
+    for (const TokenId token :
+         std::span(request.prompt).last(std::min(request.prompt.size(), kTailTokens))) {
+      tail += engine_.tokenizer().token_bytes(token);
+    }
+    tail.erase(tail.find_last_not_of(" \n") + 1);
+    const bool is_open = starts_in_reasoning(format, tail);
+    request_.reply.parsing.starts_in_reasoning = is_open;
+    if (tail.ends_with(kReasoningEnd)) {
+      request.sampling.thinking_token_budget.reset();
+    } else if (chat != nullptr || is_open || request.sampling.thinking_token_budget) {
+      request.reasoning =
+          ReasoningMarks{std::string(kReasoningStart), std::string(kReasoningEnd), is_open};
+    }
+  }
+
   PromptRun submit(int index, const http::Waker& wake) {
     Prompt& prompt = request_.prompts[index];
-    check_could_fit(prompt);
+    if (!request_.truncation) encoder_.check_could_fit(prompt);
     const Chat* chat = std::get_if<Chat>(&prompt);
-    Request request{.prompt = encode(prompt),
+    Request request{.prompt = encoder_.encode(prompt),
                     .sampling = request_.sampling,
                     .continues_text = chat == nullptr || chat->continue_final_message,
                     .cache_salt = request_.cache_salt};
+    if (request_.truncation) truncate(*request_.truncation, request.prompt);
+    mark_reasoning(chat, request);
+    const ReplyParserOptions& parsing = request_.reply.parsing;
+    for (const std::string_view marker : reply_markers(parsing.tool_format, parsing.reasoning)) {
+      request.kept_markers.emplace_back(marker);
+    }
     if (chat == nullptr && !request.sampling.max_tokens) {
       const int64_t room = engine_.plan().max_model_len - std::ssize(request.prompt);
       request.sampling.max_tokens = std::clamp<int64_t>(
@@ -231,6 +223,7 @@ class Preparation {
   int64_t reply_bytes_ = 0;  // the part of the charge that lasts as long as the Reply
   JsonShape shape_;
   ApiRequest request_;
+  PromptEncoder encoder_{model_, request_, shape_, memory_};
 };
 
 }  // namespace
@@ -239,6 +232,7 @@ std::unique_ptr<http::Reply> answer_model_request(Api api, const ServedModel& mo
                                                   http::Request request, const http::Waker& wake) {
   Preparation preparation(model, std::move(request.body_charge));
   preparation.parse(api, std::move(request.body));
+  if (const auto id = request.header("x-request-id")) preparation.use_request_id(*id);
   if (api == Api::kTokenize) return std::move(preparation).tokenize();
   if (api == Api::kDetokenize) return std::move(preparation).detokenize();
   return std::move(preparation).generate(wake);

@@ -1,8 +1,5 @@
 #pragma once
 
-// The fields that hold a request's input. Their strings are moved out of the tree.
-
-#include <string_view>
 #include <vector>
 
 #include "server/api_request.h"
@@ -10,10 +7,7 @@
 
 namespace plimsoll {
 
-// `prompt`: text, token ids, or an array of either.
+// `prompt`: text, token ids, or an array of either. Its strings are moved out of the tree.
 std::vector<Prompt> read_prompts(Fields& fields, int vocabulary_size);
-
-// `messages`, and the fields that steer the template.
-Chat read_chat(Fields& fields);
 
 }  // namespace plimsoll

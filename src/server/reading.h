@@ -7,6 +7,7 @@
 
 #include "base/json_fwd.h"
 #include "server/api_options.h"
+#include "server/chat_style.h"
 #include "server/ignored_fields.h"
 #include "server/json_shape.h"
 
@@ -19,6 +20,9 @@ struct Reading {
   std::string print(const Json& value, std::string_view field) const;
 
   const ApiOptions& options;
+  const ChatStyle& style;
+  // Lends its special tokens to a request's own template. It is there if those are trusted.
+  const ChatTemplate* base_template = nullptr;
   int vocabulary_size = 0;
   // For memory beyond the body's tree. It throws if the bytes cannot be had.
   std::function<void(int64_t bytes, std::string_view what)> charge;

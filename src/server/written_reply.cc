@@ -51,6 +51,7 @@ http::ReplyHead success_head(const ReplyOptions& options) {
   if (!options.ignored_fields.empty()) {
     head.headers.push_back({"X-Plimsoll-Ignored-Fields", options.ignored_fields});
   }
+  if (!options.notices.empty()) head.headers.push_back({"X-Plimsoll-Notice", options.notices});
   if (options.dropped_characters > 0) {
     head.headers.push_back(
         {"X-Plimsoll-Dropped-Characters", std::to_string(options.dropped_characters)});

@@ -24,7 +24,8 @@ constexpr int kVocabularySize = 1000;
 ApiRequest parse(Api api, std::string_view body) {
   const SamplingParams defaults{.temperature = 0.5, .top_k = 20, .max_tokens = 99};
   const ApiOptions options;
-  Reading reading{options, kVocabularySize, [](int64_t, std::string_view) {}};
+  const ChatStyle style(nullptr, options);
+  Reading reading{options, style, nullptr, kVocabularySize, [](int64_t, std::string_view) {}};
   ApiRequest request = parse_api_request(api, body, defaults, reading);
   request.reply.ignored_fields = reading.ignored.list();
   return request;
@@ -118,7 +119,7 @@ TEST(ApiRequest, MakesEachMessagesContentOneString) {
       {"role":"assistant"},{"role":"assistant","content":"c"}]})");
   const Chat& chat = std::get<Chat>(request.prompts.at(0));
   EXPECT_EQ(dump_json(*chat.messages),
-            R"([{"role":"user","name":"n","content":"a\nb"},{"role":"assistant","content":""},)"
+            R"([{"role":"user","content":"a\nb","name":"n"},{"role":"assistant","content":""},)"
             R"({"role":"assistant","content":"c"}])");
   EXPECT_EQ(chat.content_bytes, 4);
   EXPECT_EQ(chat.echo_text, "c");
@@ -159,11 +160,11 @@ TEST(ApiRequest, NamesTheFieldAtFault) {
 
 TEST(ApiRequest, RefusesWhatIsMissingUnlessNothingIsAskedFor) {
   for (const auto& [field, value] :
-       std::vector<std::pair<std::string, std::string>>{{"tools", "[{}]"},
+       std::vector<std::pair<std::string, std::string>>{{"vllm_xargs", R"({"a":1})"},
                                                         {"best_of", "3"},
                                                         {"suffix", R"("end")"},
                                                         {"use_beam_search", "true"},
-                                                        {"truncate_prompt_tokens", "5"}}) {
+                                                        {"priority", "5"}}) {
     expect_refusal(Api::kChat, fmt::format(R"("{}":{})", field, value), field, "is not supported");
   }
   expect_refusal(Api::kChat, R"("messages":[{"role":"user","content":[{"type":"image_url"}]}])",

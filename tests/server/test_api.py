@@ -7,29 +7,23 @@ import openai
 import pytest
 import transformers
 
-from tests.harness.server import serve, wait_until
+from tests.harness.server import wait_until
+from tests.server.clients import MODEL, QUESTION, chat
 from tests.server.wire import ask, connect, error_of, events_of, finish
 
-MODEL = "model-under-test"
-QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 COUNTING = (
     "Count: one two three four five six seven eight nine ten. Again: one two three four five six"
 )
 
 
 @pytest.fixture(scope="module")
-def server(bin_dir, real_model):
-    flags = ["--device", "cpu", "--max-model-len", 512, "--max-body-size", "1MiB"]
-    with serve(bin_dir, real_model, *flags, "--served-model-name", MODEL) as running:
-        yield running
+def server(real_server):
+    return real_server
 
 
 @pytest.fixture(scope="module")
 def client(server):
-    direct = openai.DefaultHttpxClient(trust_env=False)
-    url = f"{server.url}/v1"
-    with openai.OpenAI(base_url=url, api_key="unused", max_retries=0, http_client=direct) as made:
-        yield made
+    return server.client
 
 
 @pytest.fixture(scope="module")
@@ -40,12 +34,6 @@ def tokenizer(real_model):
 def complete(client, prompt=COUNTING, extra=None, **fields):
     fields = {"temperature": 0, "max_tokens": 4} | fields
     return client.completions.create(model=MODEL, prompt=prompt, extra_body=extra, **fields)
-
-
-def chat(client, messages=QUESTION, extra=None, **fields):
-    fields = {"temperature": 0, "max_tokens": 4} | fields
-    create = client.chat.completions.create
-    return create(model=MODEL, messages=messages, extra_body=extra, **fields)
 
 
 def text_of(stream, index=0):
@@ -273,17 +261,9 @@ def test_status_routes(server, client):
     )
 
 
-def test_unknown_fields_are_named_in_a_header(server):
-    body = {"prompt": "a", "max_tokens": 1}
-    assert ask(server, "/v1/completions", body).getheader("X-Plimsoll-Ignored-Fields") is None
-    response = ask(server, "/v1/completions", body | {"top_a": 0, "user": "u"})
-    assert response.getheader("X-Plimsoll-Ignored-Fields") == "top_a"
-
-
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "'tools' is not supported"),
         ({"temperature": -1}, "temperature"),
         ({"top_p": 1.5}, "top_p"),
         ({"stop": [""]}, "stop"),

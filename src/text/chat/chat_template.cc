@@ -79,6 +79,15 @@ std::optional<ChatTemplate> ChatTemplate::load(
       files.templates[files.templates.contains("tool_use") ? "tool_use" : "default"].text}));
 }
 
+ChatTemplate ChatTemplate::with_source(const std::string& source) const {
+  const TemplateFiles files{.templates = {{"default", {source, "the given text"}}}};
+  return ChatTemplate(std::make_unique<const Parts>(Parts{parse_named(files, "default"),
+                                                          {},
+                                                          parts_->special_tokens,
+                                                          parts_->default_variables,
+                                                          source}));
+}
+
 const std::string& ChatTemplate::source() const {
   return parts_->source;
 }

@@ -42,6 +42,9 @@ class ChatTemplate {
   // Strings in the inputs stay the caller's, but for a message's role if it is a standard one.
   std::vector<TextSpan> render(const Json& messages, const ChatRenderOptions& options) const;
 
+  // Another template with the same special tokens and default variables. It reads no file.
+  ChatTemplate with_source(const std::string& source) const;
+
   // The Jinja text that renders a chat with tools.
   const std::string& source() const;
 
