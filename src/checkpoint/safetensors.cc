@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <type_traits>
 
 #include "base/error.h"
 #include "checkpoint/safetensors_header.h"
@@ -25,8 +26,16 @@ float half_to_float(uint16_t half) {
   return std::bit_cast<float>(sign | (subnormal & is_subnormal) | (normal & ~is_subnormal));
 }
 
-template <typename Stored, typename ToFloat>
-void read_converted(const File& file, int64_t offset_bytes, std::span<Bf16> values,
+void store(float value, Bf16& to) {
+  to.bits = to_bf16(value).bits;
+}
+
+void store(float value, float& to) {
+  to = value;
+}
+
+template <typename Stored, typename Value, typename ToFloat>
+void read_converted(const File& file, int64_t offset_bytes, std::span<Value> values,
                     ToFloat to_float) {
   constexpr size_t kGroup = 16;  // at -O2, g++ vectorises only loops of a fixed length
   std::array<Stored, 32768 / sizeof(Stored)> buffer;
@@ -35,13 +44,13 @@ void read_converted(const File& file, int64_t offset_bytes, std::span<Bf16> valu
     file.read(offset_bytes, std::as_writable_bytes(stored));
     size_t at = 0;
     for (; at + kGroup <= stored.size(); at += kGroup) {
-      std::array<Bf16, kGroup> group;
+      std::array<Value, kGroup> group;
       for (size_t lane = 0; lane < kGroup; ++lane) {
-        group[lane].bits = to_bf16(to_float(buffer[at + lane])).bits;
+        store(to_float(buffer[at + lane]), group[lane]);
       }
       std::ranges::copy(group, &values[at]);
     }
-    for (; at < stored.size(); ++at) values[at] = to_bf16(to_float(buffer[at]));
+    for (; at < stored.size(); ++at) store(to_float(buffer[at]), values[at]);
     offset_bytes += static_cast<int64_t>(stored.size_bytes());
     values = values.subspan(stored.size());
   }
@@ -71,6 +80,12 @@ void check_shards_exist(const fs::path& folder, const ShardIndex& shards) {
 }
 
 }  // namespace
+
+std::string shape_text(std::span<const int64_t> shape) {
+  std::string text;
+  for (const int64_t size : shape) text += fmt::format("{}{}", text.empty() ? "" : ", ", size);
+  return "[" + text + "]";
+}
 
 Safetensors::Safetensors(const fs::path& folder) {
   if (!is_file(folder / kShardIndexName)) {
@@ -114,10 +129,11 @@ const fs::path& Safetensors::path_of(const StoredTensor& tensor) const {
   return files_.at(tensor.file_index).path();
 }
 
-void Safetensors::read_bf16(const StoredTensor& tensor, int64_t first_element,
-                            std::span<Bf16> values) const {
+template <typename Value>
+void Safetensors::read_values(const StoredTensor& tensor, int64_t first_element,
+                              std::span<Value> values) const {
   const File& file = files_.at(tensor.file_index);
-  if (tensor.dtype != "BF16" && tensor.dtype != "F16" && tensor.dtype != "F32") {
+  if (!tensor.is_unquantised()) {
     fail_input("{}: {} is stored as {}, but only BF16, F16 and F32 weights are supported",
                file.path().string(), tensor.name, tensor.dtype);
   }
@@ -128,14 +144,32 @@ void Safetensors::read_bf16(const StoredTensor& tensor, int64_t first_element,
                file.path().string(), tensor.name, element_count, values.size(), first_element);
   }
   const int64_t offset_bytes = tensor.file_offset_bytes + first_element * element_bytes;
-  if (tensor.dtype == "BF16") {
+  if (tensor.dtype == (std::is_same_v<Value, Bf16> ? "BF16" : "F32")) {
     file.read(offset_bytes, std::as_writable_bytes(values));
+  } else if (tensor.dtype == "BF16") {
+    read_converted<Bf16>(file, offset_bytes, values, [](Bf16 value) { return to_float(value); });
   } else if (tensor.dtype == "F16") {
     read_converted<uint16_t>(file, offset_bytes, values,
                              [](uint16_t half) { return half_to_float(half); });
   } else {
     read_converted<float>(file, offset_bytes, values, [](float value) { return value; });
   }
+}
+
+void Safetensors::read_bf16(const StoredTensor& tensor, int64_t first_element,
+                            std::span<Bf16> values) const {
+  read_values(tensor, first_element, values);
+}
+
+void Safetensors::read_floats(const StoredTensor& tensor, int64_t first_element,
+                              std::span<float> values) const {
+  read_values(tensor, first_element, values);
+}
+
+void Safetensors::read_bytes(const StoredTensor& tensor, int64_t first_byte,
+                             std::span<std::byte> bytes) const {
+  PLIMSOLL_CHECK(first_byte >= 0 && first_byte + std::ssize(bytes) <= tensor.size_bytes);
+  files_.at(tensor.file_index).read(tensor.file_offset_bytes + first_byte, bytes);
 }
 
 }  // namespace plimsoll

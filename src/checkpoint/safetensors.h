@@ -21,7 +21,13 @@ struct StoredTensor {
   int file_index = 0;
   int64_t file_offset_bytes = 0;
   int64_t size_bytes = 0;
+
+  // Whether read_bf16() and read_floats() take it.
+  bool is_unquantised() const { return dtype == "BF16" || dtype == "F16" || dtype == "F32"; }
 };
+
+// "[4096, 128]"
+std::string shape_text(std::span<const int64_t> shape);
 
 // The tensors of a folder: the shards that model.safetensors.index.json names, or
 // model.safetensors. Files are read, never mapped, since mapped pages count as resident.
@@ -40,8 +46,17 @@ class Safetensors {
   // Fills `values` from element `first_element` on, converting F16 and F32 with no more than a
   // small buffer on the stack. Other types throw. Several threads may read at once.
   void read_bf16(const StoredTensor& tensor, int64_t first_element, std::span<Bf16> values) const;
+  // The same, with no rounding.
+  void read_floats(const StoredTensor& tensor, int64_t first_element,
+                   std::span<float> values) const;
+  // A range of a tensor of any type, as it is stored.
+  void read_bytes(const StoredTensor& tensor, int64_t first_byte, std::span<std::byte> bytes) const;
 
  private:
+  template <typename Value>
+  void read_values(const StoredTensor& tensor, int64_t first_element,
+                   std::span<Value> values) const;
+
   std::vector<File> files_;
   std::map<std::string, StoredTensor, std::less<>> tensors_;
 };
