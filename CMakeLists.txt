@@ -14,6 +14,7 @@ set(PLIMSOLL_CUDA_ARCHITECTURES "" CACHE STRING
     "Compute capabilities of the CUDA plug-in, such as 90a or 80;120. Empty: no plug-in")
 
 include(cmake/targets.cmake)
+include(cmake/fetch.cmake)
 include(cmake/dependencies.cmake)
 if(missing_packages)
   list(JOIN missing_packages " " missing_packages)
@@ -32,16 +33,20 @@ plimsoll_library(tokenizer text/tokenizer plimsoll_base PkgConfig::PCRE2 PkgConf
 plimsoll_library(jinja text/jinja plimsoll_base PkgConfig::UTF8PROC)
 plimsoll_library(chat text/chat plimsoll_jinja plimsoll_tokenizer)
 plimsoll_library(reply text/reply plimsoll_base)
+plimsoll_library(grammar text/grammar plimsoll_tokenizer plimsoll_memory)
 plimsoll_library(models models plimsoll_device plimsoll_checkpoint)
 plimsoll_library(runner runner plimsoll_models)
 plimsoll_library(plan plan plimsoll_runner plimsoll_dry)
 plimsoll_library(neighbours engine/neighbours plimsoll_base)
 plimsoll_library(vllm engine/vllm plimsoll_base)
-plimsoll_library(engine engine plimsoll_vllm plimsoll_plan plimsoll_cpu plimsoll_chat plimsoll_reply plimsoll_neighbours)
+plimsoll_library(engine engine plimsoll_vllm plimsoll_plan plimsoll_cpu plimsoll_chat plimsoll_reply plimsoll_grammar
+                 plimsoll_neighbours)
 plimsoll_library(http server/http plimsoll_memory Boost::headers)
 plimsoll_library(server server plimsoll_http plimsoll_engine)
 plimsoll_library(flags cli/flags plimsoll_vllm PkgConfig::YAML)
 plimsoll_program(plimsoll src/cli plimsoll_server plimsoll_flags)
+
+include(cmake/xgrammar.cmake)
 
 if(PLIMSOLL_PYTHON)
   include(cmake/python.cmake)

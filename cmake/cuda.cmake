@@ -11,49 +11,10 @@ set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 find_package(CUDAToolkit 12.3 REQUIRED)
 
-# Unpacks headers from a wheel of their makers into the user's cache, unless the cache variable
-# VARIABLE already names a folder with that wheel's contents.
-function(plimsoll_unpack_wheel variable requirement sha256)
-  if(${variable})
-    return()
-  endif()
-  set(cache_home $ENV{XDG_CACHE_HOME})
-  if(NOT cache_home)
-    set(cache_home $ENV{HOME}/.cache)
-  endif()
-  string(REPLACE "==" "-" name ${requirement})
-  set(folder ${cache_home}/plimsoll/${name})
-  if(NOT EXISTS ${folder})
-    message(STATUS "Downloading ${requirement}")
-    set(work ${folder}.partial)
-    file(REMOVE_RECURSE ${work})
-    set(python python3)
-    if(SKBUILD)
-      set(python ${Python_EXECUTABLE})  # an isolated build hides every other one's pip
-    endif()
-    execute_process(
-      COMMAND ${python} -m pip download --quiet --no-deps --only-binary=:all:
-              --platform manylinux2014_x86_64 --dest ${work} ${requirement}
-      RESULT_VARIABLE status)
-    file(GLOB wheel ${work}/*.whl)
-    if(status OR NOT wheel)
-      message(FATAL_ERROR "Cannot download ${requirement}. Unpack that wheel and set ${variable}.")
-    endif()
-    file(SHA256 ${wheel} actual)
-    if(NOT actual STREQUAL sha256)
-      message(FATAL_ERROR "${wheel} has the SHA-256 ${actual}, not ${sha256}.")
-    endif()
-    file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${work}/contents PATTERNS ${ARGN})
-    file(RENAME ${work}/contents ${folder})
-    file(REMOVE_RECURSE ${work})
-  endif()
-  set(${variable} ${folder} PARENT_SCOPE)
-endfunction()
-
-plimsoll_unpack_wheel(PLIMSOLL_FLASHINFER_DIR flashinfer-python==0.6.18
+plimsoll_fetch(PLIMSOLL_FLASHINFER_DIR WHEEL flashinfer-python==0.6.18
   d5d26edb48f8def0bf28b2c94415aef7f0754e2cd9e3cb3d6e7081262d068aad
   flashinfer/data/include flashinfer/data/cccl)
-plimsoll_unpack_wheel(PLIMSOLL_NVML_DIR nvidia-nvml-dev==13.0.87
+plimsoll_fetch(PLIMSOLL_NVML_DIR WHEEL nvidia-nvml-dev==13.0.87
   082871368275cf6620fc900f55d8eaf2563b263a38a00a5168e9650bce963ba1
   nvidia/cu13/include)
 

@@ -8,6 +8,7 @@
 #include "base/stage_timer.h"
 #include "device/sampling_math.h"
 #include "engine/machine.h"
+#include "engine/mask_maker.h"
 #include "engine/model_text.h"
 #include "engine/neighbours/neighbours.h"
 #include "engine/step_loop.h"
@@ -94,8 +95,43 @@ struct Engine::Parts {
            "  raise the host's limit a little, or lower --max-model-len from {}",
            options.model, fit.plan.max_model_len);
     }
-    loop.emplace(runtime, *residency, options);
+    start_mask_maker();
+    loop.emplace(runtime, *residency, options, *mask_maker);
     has_loop = true;
+  }
+
+  // Grammars share the memory of requests, whose floor a full cache cannot take.
+  void start_mask_maker() {
+    constexpr int64_t kLargestCacheBytes = 256 * kMiB;
+    GrammarFunds funds{
+        .open = [this] { return request_claim.reserve(Account::kGrammars, 0); },
+        .grow = [this](Reservation& charge,
+                       int64_t bytes) { grow_charge(charge, bytes, "the output format"); }};
+    mask_maker.emplace(MaskVocabulary{text->tokenizer, vocabulary_size(), text->end_tokens},
+                       std::move(funds),
+                       std::min(kLargestCacheBytes, fit.budget.request_floor_bytes / 2));
+  }
+
+  void grow_charge(Reservation& charge, int64_t bytes, std::string_view what) {
+    if (charge.try_resize(bytes)) return;
+    const Claim& claim = request_claim;
+    // A server's connections are always there, so waiting never frees quite all of the ceiling.
+    constexpr int64_t kStandingBytes = 2 * kMiB;
+    const int64_t most_bytes = claim.ceiling_bytes() - kStandingBytes;
+    if (bytes > most_bytes) {
+      fail(ErrorKind::kDoesNotFit,
+           "{} would take {}, but requests can have at most {} of the host's memory; send less, or "
+           "raise the limit",
+           what, format_byte_size(bytes), format_byte_size(most_bytes));
+    }
+    mask_maker->drop_caches();
+    if (charge.try_resize(bytes)) return;
+    if (runtime.machine().sizing->traits().is_host) runtime.ask_to_give_back();
+    fail(ErrorKind::kOverloaded,
+         "{} would take {}, but only {} is free while other requests hold {}; try again shortly",
+         what, format_byte_size(bytes),
+         format_byte_size(std::max<int64_t>(claim.available_bytes(), 0)),
+         format_byte_size(claim.used_bytes()));
   }
 
   EngineState state() const { return has_loop ? loop->state() : EngineState::kLoading; }
@@ -150,6 +186,7 @@ struct Engine::Parts {
 
   // These end in reverse: first all who can reach the loop, then the loop, then the device's state.
   std::optional<Residency> residency;
+  std::optional<MaskMaker> mask_maker;
   std::optional<StepLoop> loop;
   std::atomic<bool> has_loop = false;
   Tenancy tenancy;
@@ -180,6 +217,12 @@ Generation Engine::submit(Request request, std::function<void()> on_output) {
   Parts& parts = *parts_;
   SamplingParams& sampling = request.sampling;
   validate(sampling, vocabulary_size());
+  if (sampling.thinking_token_budget && !request.reasoning) {
+    fail_input(
+        "thinking_token_budget needs a model that reasons, and {} shows no sign of it; if it "
+        "does, name its format with --reasoning-parser",
+        parts.options.model);
+  }
   const int max_tokens = parts.checked_max_tokens(request);
   // Few replies that may fill the context do so, and charging each for that would refuse the rest.
   constexpr int kUsualReplyTokens = 1024;
@@ -196,8 +239,8 @@ Generation Engine::submit(Request request, std::function<void()> on_output) {
   state->request = std::move(request);
   state->on_output = std::move(on_output);
   state->inbox = parts.loop->inbox();
-  auto job =
-      std::make_shared<Job>(state, parts.text->tokenizer, parts.text->end_tokens, prepaid_tokens);
+  auto job = std::make_shared<Job>(state, parts.text->tokenizer, parts.text->end_tokens,
+                                   prepaid_tokens, *parts.mask_maker);
 
   parts.loop->submit(std::move(job), *state);
   return Generation(std::move(state));
@@ -237,23 +280,7 @@ Reservation Engine::charge_request(int64_t bytes, std::string_view what) const {
 }
 
 void Engine::grow_request_charge(Reservation& charge, int64_t bytes, std::string_view what) const {
-  if (charge.try_resize(bytes)) return;
-  const Claim& claim = parts_->request_claim;
-  // A server's connections are always there, so waiting never frees quite all of the ceiling.
-  constexpr int64_t kStandingBytes = 2 * kMiB;
-  const int64_t most_bytes = claim.ceiling_bytes() - kStandingBytes;
-  if (bytes > most_bytes) {
-    fail(ErrorKind::kDoesNotFit,
-         "{} would take {}, but requests can have at most {} of the host's memory; send less, or "
-         "raise the limit",
-         what, format_byte_size(bytes), format_byte_size(most_bytes));
-  }
-  if (parts_->runtime.machine().sizing->traits().is_host) parts_->runtime.ask_to_give_back();
-  fail(ErrorKind::kOverloaded,
-       "{} would take {}, but only {} is free while other requests hold {}; try again shortly",
-       what, format_byte_size(bytes),
-       format_byte_size(std::max<int64_t>(claim.available_bytes(), 0)),
-       format_byte_size(claim.used_bytes()));
+  parts_->grow_charge(charge, bytes, what);
 }
 
 const Tokenizer& Engine::tokenizer() const {

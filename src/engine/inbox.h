@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "engine/mask_meaning.h"
 #include "engine/sequence.h"
 
 namespace plimsoll {
@@ -20,9 +21,17 @@ struct Inbox {
   struct Cancellation {
     SequenceId first_id = 0;
   };
+  // The next mask of `count` sequences from `id` on, or why their request has failed.
+  struct MaskNews {
+    SequenceId id = 0;
+    int count = 0;
+    std::span<const uint32_t> mask;  // valid while their Job lasts
+    MaskMeaning meaning;
+    std::optional<Error> error;
+  };
   using Command = std::function<void()>;
   // One list, so that a request and a command are read in the order they were sent.
-  using Letter = std::variant<std::shared_ptr<Job>, Cancellation, Command>;
+  using Letter = std::variant<std::shared_ptr<Job>, Cancellation, MaskNews, Command>;
 
   // `prepare` runs under the lock and returns the letter. Nothing is posted once it is closed.
   template <typename Prepare>

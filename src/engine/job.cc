@@ -4,6 +4,7 @@
 
 #include "base/byte_size.h"
 #include "device/sampling_math.h"
+#include "engine/mask_maker.h"
 
 namespace plimsoll {
 namespace {
@@ -30,6 +31,14 @@ int64_t output_token_bytes(const SamplingParams& sampling) {
 
 int64_t output_bytes(const SamplingParams& sampling, int tokens) {
   return (output_token_bytes(sampling) + kGrowthFactor * kTextBytesPerToken) * sampling.n * tokens;
+}
+
+// As the request holds them. What is made of them is charged when it is made.
+int64_t rule_bytes(const SamplingParams& sampling) {
+  int64_t bytes = sampling.format ? sampling.format->heap_bytes() : 0;
+  if (sampling.allowed_token_ids) bytes += std::ssize(*sampling.allowed_token_ids) * kTokenBytes;
+  for (const std::string& word : sampling.bad_words) bytes += 32 + std::ssize(word);
+  return kGrowthFactor * bytes;
 }
 
 void append(Logprobs& logprobs, const PickResult& result) {
@@ -76,16 +85,18 @@ int64_t Job::bytes_bound(const Request& request, int prepaid_tokens, size_t end_
       prompt_tokens * kCacheBytesPerToken +
       kGrowthFactor * (prompt_tokens * kTokenBytes + edits * int64_t{sizeof(LogitEdit)});
   return prompt_tokens * (kGrowthFactor * kTokenBytes + logprob_bytes(sampling.prompt_logprobs)) +
-         2 * kKiB + sampling.n * choice_bytes + output_bytes(sampling, prepaid_tokens);
+         2 * kKiB + rule_bytes(sampling) + sampling.n * choice_bytes +
+         output_bytes(sampling, prepaid_tokens);
 }
 
 Job::Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
-         std::span<const TokenId> end_tokens, int prepaid_tokens)
+         std::span<const TokenId> end_tokens, int prepaid_tokens, MaskMaker& mask_maker)
     : state_(std::move(state)),
       sampling_(state_->request.sampling),
       stop_tokens_(sampling_.stop_token_ids),
       open_choices_(sampling_.n),
-      prepaid_bytes_(output_bytes(sampling_, prepaid_tokens)) {
+      prepaid_bytes_(output_bytes(sampling_, prepaid_tokens)),
+      mask_maker_(mask_maker) {
   const Request& request = state_->request;
   if (!sampling_.ignore_eos) end_tokens_.assign(end_tokens.begin(), end_tokens.end());
   std::ranges::sort(stop_tokens_);
@@ -96,7 +107,8 @@ Job::Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
   }
   std::ranges::sort(kept_tokens_);
   std::vector<TokenId> barred;
-  if (sampling_.min_tokens > 0) {
+  // A format can need its end sooner, so there the masks bar these.
+  if (sampling_.min_tokens > 0 && !sampling_.format) {
     barred = stop_tokens_;
     barred.insert(barred.end(), end_tokens_.begin(), end_tokens_.end());
   }
@@ -104,16 +116,23 @@ Job::Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
   SequenceSpec spec{.prompt = request.prompt,
                     .max_output_tokens = *sampling_.max_tokens,
                     .min_output_tokens = sampling_.min_tokens,
-                    .sampling = pick_of(sampling_)};
+                    .sampling = pick_of(sampling_),
+                    .is_masked = needs_masks(sampling_)};
+  if (spec.is_masked) {
+    masks_ = std::make_shared<RequestMasks>();
+    masks_->state = state_;
+    masks_->choices.resize(sampling_.n);
+  }
   spec.edits = LogitEdits(spec.sampling, request.prompt, sampling_.logit_bias, barred);
   if (!request.cache_salt.empty()) spec.key_extras.push_back({0, request.cache_salt});
   specs_.assign(sampling_.n, spec);
   choices_.reserve(sampling_.n);
+  // A format has matched the first token's leading space too.
+  const bool keeps_leading_space = request.continues_text || sampling_.format;
   for (int index = 0; index < sampling_.n; ++index) {
     specs_[index].sampling.seed = *sampling_.seed + kGoldenGamma * static_cast<uint64_t>(index);
-    choices_.push_back(
-        {Detokenizer(tokenizer, sampling_.skip_special_tokens, request.continues_text),
-         StopMatcher(sampling_.stop, sampling_.include_stop_str_in_output)});
+    choices_.push_back({Detokenizer(tokenizer, sampling_.skip_special_tokens, keeps_leading_space),
+                        StopMatcher(sampling_.stop, sampling_.include_stop_str_in_output)});
   }
 
   specs_.front().prompt_top_count = sampling_.prompt_logprobs;
@@ -132,6 +151,14 @@ void Job::start(Scheduler& scheduler) {
     scheduler.add(std::move(specs_[index]));
   }
   specs_ = {};
+  if (masks_) mask_maker_.begin(masks_);
+}
+
+void Job::accept_mask(const Inbox::MaskNews& news, Scheduler& scheduler) {
+  for (SequenceId id = news.id; id < news.id + news.count; ++id) {
+    choices_[id - first_id()].mask_meaning = news.meaning;
+    scheduler.set_mask(id, news.mask, news.meaning.holds_for_good);
+  }
 }
 
 std::optional<FinishReason> Job::accept(const Outcome& outcome, Scheduler& scheduler) {
@@ -145,7 +172,8 @@ std::optional<FinishReason> Job::accept(const Outcome& outcome, Scheduler& sched
   for (const PickResult& score : outcome.scores) append(*prompt_logprobs_, score);
   if (outcome.sample == nullptr && !outcome.is_exhausted) return std::nullopt;
 
-  Choice& choice = choices_[outcome.id - first_id()];
+  const auto index = static_cast<int>(outcome.id - first_id());
+  Choice& choice = choices_[index];
   std::string text;
   std::optional<Ending> ending;
   if (outcome.sample != nullptr) ending = read_token(choice, outcome.sample->token, text);
@@ -159,6 +187,9 @@ std::optional<FinishReason> Job::accept(const Outcome& outcome, Scheduler& sched
     choice.is_open = false;
     --open_choices_;
     scheduler.remove(outcome.id);
+    if (masks_) masks_->choices[index].reset();
+  } else if (masks_ && !choice.mask_meaning.holds_for_good) {
+    mask_maker_.advance(masks_, index, outcome.sample->token);
   }
   deliver(outcome, text, ending);
   return ending ? std::optional(ending->reason) : std::nullopt;
@@ -171,6 +202,7 @@ void Job::fail(const Error& error, Scheduler* scheduler) {
     }
   }
   open_choices_ = 0;
+  if (masks_) masks_->is_cancelled = true;
   state_->deliver([&](GenerationOutput& output) {
     output.error = error;
     output.finished = true;
@@ -181,9 +213,12 @@ std::optional<Job::Ending> Job::read_token(Choice& choice, TokenId token, std::s
   ++choice.token_count;
   if (std::ranges::find(end_tokens_, token) != end_tokens_.end()) return flush(choice, {}, text);
   const bool is_stop_token = std::ranges::binary_search(stop_tokens_, token);
+  if (choice.mask_meaning.ends_reply && !is_stop_token) return flush(choice, {}, text);
   if (!is_stop_token || sampling_.include_stop_str_in_output) {
     std::string piece;
-    choice.detokenizer.push(token, piece, std::ranges::binary_search(kept_tokens_, token));
+    choice.detokenizer.push(token, piece,
+                            (choice.mask_meaning.is_in_format && !is_stop_token) ||
+                                std::ranges::binary_search(kept_tokens_, token));
     if (choice.token_count < sampling_.min_tokens) {
       text += piece;
     } else if (const std::optional<size_t> stop_index = choice.stop_matcher.push(piece, text)) {

@@ -11,6 +11,9 @@
 
 namespace plimsoll {
 
+class MaskMaker;
+struct RequestMasks;
+
 // The engine's side of one request: it turns the outcomes of the request's sequences into text,
 // and decides when each has finished. It is built on the caller's thread, then used by the step
 // loop alone.
@@ -22,7 +25,7 @@ class Job {
 
   // The request is valid, and its max_tokens and seed are set.
   Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
-      std::span<const TokenId> end_tokens, int prepaid_tokens);
+      std::span<const TokenId> end_tokens, int prepaid_tokens, MaskMaker& mask_maker);
 
   SequenceId first_id() const { return state_->first_id; }
   int choice_count() const { return static_cast<int>(choices_.size()); }
@@ -32,6 +35,8 @@ class Job {
   void start(Scheduler& scheduler);
   // Removes the outcome's sequence from the scheduler if it has finished, and says why.
   std::optional<FinishReason> accept(const Outcome& outcome, Scheduler& scheduler);
+  // For news without an error.
+  void accept_mask(const Inbox::MaskNews& news, Scheduler& scheduler);
   // Ends the choices that are open. Without a scheduler, they were never started or it is gone.
   void fail(const Error& error, Scheduler* scheduler);
 
@@ -41,6 +46,7 @@ class Job {
     StopMatcher stop_matcher;
     int token_count = 0;
     bool is_open = true;
+    MaskMeaning mask_meaning;
   };
   struct Ending {
     FinishReason reason = FinishReason::kStop;
@@ -64,6 +70,8 @@ class Job {
   int open_choices_;
   int64_t prepaid_bytes_;
   std::optional<Logprobs> prompt_logprobs_;
+  MaskMaker& mask_maker_;
+  std::shared_ptr<RequestMasks> masks_;  // if the request needs any
 };
 
 }  // namespace plimsoll

@@ -33,6 +33,14 @@ void JobTable::accept(const Outcome& outcome, const StepTimes& times) {
   erase(entry);
 }
 
+void JobTable::accept_mask(const Inbox::MaskNews& news) {
+  if (news.error) {
+    fail(news.id, *news.error);
+  } else if (const auto entry = find(news.id); entry != entries_.end()) {
+    entry->second.job->accept_mask(news, scheduler_);
+  }
+}
+
 JobTable::Clock::time_point JobTable::start_time(SequenceId id) {
   return *find(id)->second.start_time;
 }

@@ -26,6 +26,7 @@ class JobTable {
   bool has_started_jobs() const { return entries_.size() > held_count_; }
 
   void accept(const Outcome& outcome, const StepTimes& times);
+  void accept_mask(const Inbox::MaskNews& news);
   // When the job of that sequence was started.
   Clock::time_point start_time(SequenceId id);
   // Ends the job of that sequence, if it is still there.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "device/batch.h"
 
@@ -11,6 +12,9 @@ namespace {
 constexpr int kMostChoices = 16384;
 constexpr size_t kMostStops = 64;
 constexpr size_t kLongestStopBytes = 4096;
+constexpr size_t kMostBadWords = 4096;
+constexpr size_t kLongestBadWordBytes = 256;
+constexpr int64_t kLargestFormatBytes = 2 * kMiB;
 
 template <typename Number>
 void check_range(std::string_view field, Number value, Number lowest, Number highest) {
@@ -24,6 +28,26 @@ void check_at_least(std::string_view field, Number value, Number lowest) {
   if (!(value >= lowest && std::isfinite(static_cast<double>(value)))) {
     fail_input("{} is {}, but it must be {} or more", field, value, lowest);
   }
+}
+
+void validate_token_rules(const SamplingParams& sampling, int vocabulary_size) {
+  if (sampling.format && sampling.format->heap_bytes() > kLargestFormatBytes) {
+    fail_input("the output format takes {}, but at most {} is compiled",
+               format_byte_size(sampling.format->heap_bytes()),
+               format_byte_size(kLargestFormatBytes));
+  }
+  if (sampling.allowed_token_ids) {
+    if (sampling.allowed_token_ids->empty()) fail_input("allowed_token_ids is empty");
+    for (const TokenId token : *sampling.allowed_token_ids) {
+      check_range("a token in allowed_token_ids", token, 0, vocabulary_size - 1);
+    }
+  }
+  check_range("the number of bad_words", sampling.bad_words.size(), size_t{0}, kMostBadWords);
+  for (const std::string& word : sampling.bad_words) {
+    check_range("the length of a string in bad_words", word.size(), size_t{1},
+                kLongestBadWordBytes);
+  }
+  check_at_least("thinking_token_budget", sampling.thinking_token_budget.value_or(0), 0);
 }
 
 }  // namespace
@@ -57,6 +81,7 @@ void validate(const SamplingParams& sampling, int vocabulary_size) {
   for (const TokenId token : sampling.stop_token_ids) {
     check_range("a token in stop_token_ids", token, 0, vocabulary_size - 1);
   }
+  validate_token_rules(sampling, vocabulary_size);
   check_range("logprobs", sampling.logprobs.value_or(0), 0, kMaxTopLogprobs);
   check_range("prompt_logprobs", sampling.prompt_logprobs.value_or(0), 0, kMaxTopLogprobs);
 }

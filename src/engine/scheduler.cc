@@ -12,6 +12,11 @@ SequenceId id_of(const Sequence* sequence) {
   return sequence->spec.id;
 }
 
+// Such a sequence holds nobody up. Room for masks goes to the oldest, so its turn comes.
+bool is_held_by_mask(const Sequence& sequence, int free_mask_words) {
+  return sequence.awaits_mask() || std::ssize(sequence.mask) > free_mask_words;
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const RunnerShape& shape, bool shares_prefixes)
@@ -37,6 +42,18 @@ void Scheduler::remove(SequenceId id) {
   sequences_.erase(id);
 }
 
+void Scheduler::set_mask(SequenceId id, std::span<const uint32_t> mask, bool holds_for_good) {
+  Sequence& sequence = sequences_.at(id);
+  PLIMSOLL_CHECK(sequence.awaits_mask() && sequence.pending_samples == 0 && !mask.empty());
+  sequence.mask = mask;
+  sequence.mask_holds_for_good = holds_for_good;
+}
+
+bool Scheduler::awaits_masks() const {
+  return std::ranges::any_of(sequences_,
+                             [](const auto& entry) { return entry.second.awaits_mask(); });
+}
+
 std::optional<SequenceId> Scheduler::oldest() const {
   if (!running_.empty()) return id_of(running_.front());
   return waiting_.empty() ? std::nullopt : std::optional(waiting_.begin()->first);
@@ -56,10 +73,10 @@ const Step& Scheduler::next_step(const MemoryAllowance& allowance) {
   clear_step();
   // While blocks are being moved, their old places must be neither reused nor unmapped.
   if (!flights_.empty() && flights_.back().shares.empty()) return step_;
-  if (plan_memory(allowance)) return step_;
+  if (plan_memory(allowance) || is_worth_draining_for_masks()) return step_;
 
   const int64_t earlier_preemptions = preemptions_;
-  Room room{memory_.step_rows(), limits_.pages, limits_.edits};
+  Room room{memory_.step_rows(), limits_.pages, limits_.edits, limits_.mask_words};
   std::vector<Share> shares;
   const Fitting fitting = choose_running(room, shares);
   if (fitting == Fitting::kMustDrain) return step_;
@@ -176,7 +193,7 @@ Demand Scheduler::forecast() const {
   for (auto next = waiting_.begin();
        next != waiting_.end() && sequences < limits_.segments && demand.rows < limits_.rows;
        ++next) {
-    if (waits_for_leader(*next->second)) continue;
+    if (next->second->awaits_mask() || waits_for_leader(*next->second)) continue;
     cache_.add_waiting_demand(*next->second, limits_.rows, blocks);
     demand.rows += std::min(next->second->length(), limits_.rows - demand.rows);
     demand.all_admissions = blocks;
@@ -210,7 +227,7 @@ Scheduler::Fitting Scheduler::choose_running(Room& room, std::vector<Share>& sha
   for (size_t index = 0; index < running_.size(); ++index) {
     Sequence& sequence = *running_[index];
     const int rows = std::min(sequence.unscheduled_rows(), room.rows);
-    if (rows == 0) continue;
+    if (rows == 0 || is_held_by_mask(sequence, room.mask_words)) continue;
     while (!cache_.try_extend(sequence, rows)) {
       if (index + 1 == running_.size()) return Fitting::kSomeWait;
       // A victim's blocks are free only once no step names them.
@@ -230,7 +247,7 @@ void Scheduler::admit_waiting(Room& room, std::vector<Share>& shares, bool is_ov
     // The next step would preempt a second sequence to repay the overdraft.
     if (is_overdrawn && !running_.empty()) return;
     Sequence& sequence = *next->second;
-    if (waits_for_leader(sequence)) {
+    if (is_held_by_mask(sequence, room.mask_words) || waits_for_leader(sequence)) {
       ++next;
       continue;
     }
@@ -253,10 +270,22 @@ void Scheduler::admit_waiting(Room& room, std::vector<Share>& shares, bool is_ov
 
 bool Scheduler::try_take(Room& room, const Sequence& sequence, int rows) const {
   const Room left{room.rows - rows, room.pages - cache_.page_count(sequence, rows),
-                  room.edits - sequence.spec.edits.size()};
+                  room.edits - sequence.spec.edits.size(),
+                  room.mask_words - static_cast<int>(sequence.mask.size())};
   if (left.pages < 0 || left.edits < 0) return false;
   room = left;
   return true;
+}
+
+// A step that is queued behind another lacks that one's masked sequences, which then run at half
+// speed. Where they are many, that costs more than the overlap gains.
+bool Scheduler::is_worth_draining_for_masks() const {
+  constexpr int kOneIn = 5;
+  if (flights_.empty()) return false;
+  const auto left_out = std::ranges::count_if(flights_.back().shares, [](const Share& share) {
+    return share.sequence->awaits_mask() && share.sequence->unscheduled_rows() > 0;
+  });
+  return left_out > 0 && left_out * kOneIn >= running_count();
 }
 
 bool Scheduler::waits_for_leader(const Sequence& sequence) const {
@@ -305,6 +334,11 @@ void Scheduler::append_picks(Share& share, int first_row) {
   pick.first_edit = static_cast<int32_t>(batch.edits.size());
   pick.edit_count = spec.edits.size();
   spec.edits.append_to(batch.edits, sequence.output_tokens() < spec.min_output_tokens);
+  if (!sequence.mask.empty()) {
+    pick.first_mask_word = static_cast<int32_t>(batch.masks.size());
+    batch.masks.insert(batch.masks.end(), sequence.mask.begin(), sequence.mask.end());
+    if (!sequence.mask_holds_for_good) sequence.mask = {};
+  }
   ++sequence.pending_samples;
 }
 

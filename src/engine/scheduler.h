@@ -34,12 +34,15 @@ class Scheduler {
   void add(SequenceSpec spec);
   // For a sequence that has finished or is cancelled. It has no further outcomes.
   void remove(SequenceId id);
+  // For a sequence that awaits one, which it does at first and after each outcome with a sample.
+  // `mask` stays unchanged until that sample's outcome, or if it holds for good, until the end.
+  void set_mask(SequenceId id, std::span<const uint32_t> mask, bool holds_for_good);
   void forget_prefixes();
 
   // Each returned Step is valid until the next of these calls. One that changes memory has no
   // work, and is answered with record_mapping(). One with work is launched, and later answered
   // with complete_step(). With neither, nothing can go on until a step completes, a sequence
-  // arrives or the allowance rises.
+  // or a mask arrives, or the allowance rises.
   const Step& next_step(const MemoryAllowance& allowance);
   const Step& give_back();
   const Step& take_all(int64_t headroom_bytes);
@@ -60,6 +63,7 @@ class Scheduler {
   // Found by prefix when requests were first admitted.
   int64_t cached_prompt_tokens() const { return cached_prompt_tokens_; }
   std::optional<SequenceId> oldest() const;
+  bool awaits_masks() const;
   // Whether it holds blocks.
   bool is_running(SequenceId id) const;
   // Whose segments the newest step in flight has, in order.
@@ -83,6 +87,7 @@ class Scheduler {
     int rows = 0;
     int pages = 0;
     int edits = 0;
+    int mask_words = 0;
   };
   enum class Fitting { kAllFit, kSomeWait, kMustDrain };
 
@@ -92,6 +97,7 @@ class Scheduler {
   Fitting choose_running(Room& room, std::vector<Share>& shares);
   void admit_waiting(Room& room, std::vector<Share>& shares, bool is_overdrawn);
   bool try_take(Room& room, const Sequence& sequence, int rows) const;
+  bool is_worth_draining_for_masks() const;
   bool waits_for_leader(const Sequence& sequence) const;
   void append_to_batch(Share& share);
   void append_picks(Share& share, int first_row);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,7 @@ struct SequenceSpec {
   std::vector<KeyExtra> key_extras;
   // Waits until this sequence has computed the prompt, then shares its blocks.
   std::optional<SequenceId> leader;
+  bool is_masked = false;  // it waits for Scheduler::set_mask() before each token
 };
 
 struct BlockTable {
@@ -47,6 +49,7 @@ struct Sequence {
   int output_tokens() const { return length() - prompt_tokens; }
   // Rows that are still to be scheduled. The last token of a reply is never fed back.
   int unscheduled_rows() const;
+  bool awaits_mask() const { return spec.is_masked && mask.empty(); }
   bool is_scoring() const { return spec.prompt_top_count && scored_rows < prompt_tokens - 1; }
 
   // Of the full block at that position.
@@ -64,6 +67,8 @@ struct Sequence {
   int pending_samples = 0;
   int steps_in_flight = 0;
   std::optional<int> first_cached_tokens;  // found by prefix when it was first admitted
+  std::span<const uint32_t> mask;          // for the next token that is sampled
+  bool mask_holds_for_good = false;
   bool has_prefilled = false;
   bool is_removed = false;  // it holds its blocks only until its steps in flight are done
 

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "engine/machine.h"
+#include "engine/mask_maker.h"
 #include "memory/host_memory.h"
 
 namespace plimsoll {
@@ -42,11 +43,13 @@ Error asleep_error() {
 
 }  // namespace
 
-StepLoop::StepLoop(const Runtime& runtime, Residency& residency, const EngineOptions& options)
+StepLoop::StepLoop(const Runtime& runtime, Residency& residency, const EngineOptions& options,
+                   MaskMaker& mask_maker)
     : runtime_(runtime),
       traits_(runtime.machine().sizing->traits()),
       residency_(residency),
       options_(options),
+      mask_maker_(mask_maker),
       scheduler_(residency.shape(), options.enable_prefix_caching),
       counts_{.shares_prefixes = options.enable_prefix_caching},
       jobs_(scheduler_, *inbox_, counts_.requests),
@@ -133,6 +136,10 @@ void StepLoop::read_letters(WaitUntil wait_until) {
     } else if (const auto* const cancellation = std::get_if<Inbox::Cancellation>(&letter)) {
       jobs_.fail(cancellation->first_id,
                  Error(ErrorKind::kUnavailable, "the request was cancelled"), RequestEnd::kAbort);
+    } else if (const auto* const news = std::get_if<Inbox::MaskNews>(&letter)) {
+      jobs_.accept_mask(*news);
+      last_work_ = Clock::now();  // even a refused format has left something in a cache
+      has_caches_to_release_ = true;
     } else if (!failure) {
       try {
         std::get<Inbox::Command>(letter)();
@@ -238,6 +245,7 @@ StepLoop::WaitUntil StepLoop::step() {
     complete_step();
     return std::nullopt;
   }
+  if (scheduler_.awaits_masks()) return now + kRetryMappingAfter;  // or sooner, for a letter
   // The plan guarantees the oldest request its memory, so someone else has taken it.
   return starve(fmt::format("memory on {} has been taken since the engine started", traits_.name),
                 kRetryMappingAfter);
@@ -273,6 +281,7 @@ StepLoop::WaitUntil StepLoop::rest() {
     const Clock::time_point due = last_work_ + from_seconds(options_.idle_release_seconds);
     if (now < due) return std::min(next, due);
     if (!options_.reserve) change_memory(scheduler_.give_back());
+    mask_maker_.drop_caches();
     trim_heap();
     has_caches_to_release_ = false;
   }
@@ -333,6 +342,7 @@ void StepLoop::complete_step() {
     counts_.generated_tokens += outcome.sample != nullptr ? 1 : 0;
     jobs_.accept(outcome, times);
   }
+  mask_maker_.wait_briefly();
   last_work_ = Clock::now();
   has_caches_to_release_ = true;
 }

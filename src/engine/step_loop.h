@@ -20,7 +20,8 @@ namespace plimsoll {
 class StepLoop {
  public:
   // The residency is awake, and from now on this loop's alone.
-  StepLoop(const Runtime& runtime, Residency& residency, const EngineOptions& options);
+  StepLoop(const Runtime& runtime, Residency& residency, const EngineOptions& options,
+           MaskMaker& mask_maker);
   // Fails what is unfinished, and joins.
   ~StepLoop();
 
@@ -82,6 +83,7 @@ class StepLoop {
   const DeviceTraits& traits_;
   Residency& residency_;
   const EngineOptions& options_;
+  MaskMaker& mask_maker_;
   const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   Scheduler scheduler_;
   EngineStats counts_;

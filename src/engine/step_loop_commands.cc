@@ -1,5 +1,6 @@
 // What other threads can tell the step loop to do, and how it sleeps and wakes.
 
+#include "engine/mask_maker.h"
 #include "engine/step_loop.h"
 #include "memory/host_memory.h"
 
@@ -131,6 +132,7 @@ void StepLoop::fall_asleep() {
   // Destroying the runner unmaps all that the step would, and waits for the device first.
   scheduler_.suspend();
   scheduler_.record_mapping({});
+  mask_maker_.drop_caches();
   residency_.sleep();
 }
 

@@ -6,6 +6,20 @@
 
 namespace plimsoll::simulation {
 
+namespace {
+
+void check_mask(const Batch& batch, const Pick& pick, const Script& script) {
+  std::optional<Mask> mask;
+  if (pick.first_mask_word != Pick::kNone) {
+    mask = {batch.masks.at(pick.first_mask_word), batch.masks.at(pick.first_mask_word + 1)};
+  }
+  if (script.changing_masks ? mask != script.mask_at(pick.position) : mask.has_value()) {
+    violate("sequence {} has the wrong mask at {}", script.id, pick.position);
+  }
+}
+
+}  // namespace
+
 std::byte* FakeMapper::reserve_addresses(int64_t bytes) {
   return reinterpret_cast<std::byte*>(std::exchange(next_address_, next_address_ + bytes));
 }
@@ -84,6 +98,7 @@ void FakeRunner::check_limits(const Batch& batch) const {
     violate("a step has {} segments, {} pages and {} edits, beyond its limits",
             batch.segments.size(), pages, batch.edits.size());
   }
+  if (std::ssize(batch.masks) > limits.mask_words) violate("a step has too many masks");
   if (scratch_tiers_ == 0 ||
       std::ssize(batch.tokens) > shape_.scratch_tiers[scratch_tiers_ - 1].rows) {
     violate("a step of {} rows has {} tiers of scratch", batch.tokens.size(), scratch_tiers_);
@@ -198,6 +213,7 @@ PickResult FakeRunner::run_pick(const Batch& batch, const Pick& pick, const Scri
   result.rank = position;
   if (pick.known_token == Pick::kNone) {
     check_edits(batch, pick, script);
+    check_mask(batch, pick, script);
     result.token = sample_token(script.prefix_hashes[position - 1], pick.seed, pick.position);
     slots_.at(pick.slot) = result.token;
   }

@@ -52,6 +52,7 @@ void roll_prompt(Dice& dice, int max_model_len, const std::vector<const Script*>
 }
 
 void roll_sampling(Dice& dice, Script& script) {
+  if (dice.one_in(3)) script.changing_masks = dice.one_in(3) ? dice.between(0, 3) : 1000;
   if (dice.one_in(5)) script.sampling.repetition_penalty = 2;
   if (dice.one_in(5)) script.sampling.frequency_penalty = 1;
   while (dice.one_in(4)) script.biases.emplace_back(dice.between(0, kVocabularySize - 1), 0.5F);
@@ -81,7 +82,8 @@ Scenario roll_scenario(Dice& dice) {
   shape.scratch_tiers = roll_tiers(dice);
   shape.limits = {.rows = shape.scratch_tiers.back().rows,
                   .segments = dice.between(1, 12),
-                  .edits = kVocabularySize * dice.between(1, 4)};
+                  .edits = kVocabularySize * dice.between(1, 4),
+                  .mask_words = static_cast<int>(Mask().size()) * dice.between(1, 4)};
   scenario.floor_bytes = shape.scratch_tiers.back().bytes;
   for (CacheGroup& group : shape.cache_groups) {
     const int blocks = group.most_blocks(scenario.max_model_len, shape.limits.rows);

@@ -40,12 +40,29 @@ TEST(Scheduler, KeepsItsPromisesThroughRandomHistories) {
   for (const int signal : {SIGABRT, SIGSEGV}) std::signal(signal, SIG_DFL);
   if (HasFailure() || count < kDefaultCount) return;
 
-  for (const char* const event :
-       {"steps", "preemptions", "tokens found by prefix", "compactions", "sleeps", "lost steps",
-        "refusals", "window releases", "overdrafts", "reserves", "uncounted slots", "full replies",
-        "early stops", "scored prompts", "siblings", "cancellations in flight",
-        "cancellations between steps", "cancellations after preemption",
-        "cancellations in the queue"}) {
+  for (const char* const event : {"steps",
+                                  "preemptions",
+                                  "tokens found by prefix",
+                                  "compactions",
+                                  "sleeps",
+                                  "lost steps",
+                                  "refusals",
+                                  "window releases",
+                                  "overdrafts",
+                                  "reserves",
+                                  "uncounted slots",
+                                  "full replies",
+                                  "early stops",
+                                  "scored prompts",
+                                  "siblings",
+                                  "cancellations in flight",
+                                  "cancellations between steps",
+                                  "cancellations after preemption",
+                                  "cancellations in the queue",
+                                  "masked replies",
+                                  "masks after preemption",
+                                  "full masks",
+                                  "overlaps beside masks"}) {
     fmt::print("{:>12} {}\n", tally[event], event);
     EXPECT_GE(tally[event], 50) << event;
   }
@@ -77,6 +94,37 @@ int running_after(int steps, const LayerCache& cache) {
 TEST(Scheduler, NobodyWaitsWhileMemoryIsPlenty) {
   EXPECT_EQ(running_after(1, {.shape = {.kv_heads = 1, .head_size = 8192}}), 64);
   EXPECT_EQ(running_after(1, {.kind = CacheKind::kState, .state_bytes = kMiB}), 64);
+}
+
+// The ids in a step that is queued behind one with all ten sequences, of which some are masked.
+std::vector<SequenceId> overlapping_ids(int masked_count) {
+  RunnerShape shape{.limits = {.rows = 16, .segments = 16, .pages = 64, .mask_words = 16},
+                    .cache_groups = group_caches(
+                        {.caches = {{.shape = {.kv_heads = 1, .head_size = 64}}}}, 2 * kMiB),
+                    .scratch_tiers = {{16, 2 * kMiB}}};
+  shape.cache_groups[0].max_slabs = 4;
+  Scheduler scheduler(shape, true);
+  const std::vector<uint32_t> mask = {1};
+  for (int id = 0; id < 10; ++id) {
+    const bool is_masked = id < masked_count;
+    scheduler.add({.id = id, .prompt = {id}, .max_output_tokens = 9, .is_masked = is_masked});
+    if (is_masked) scheduler.set_mask(id, mask, false);
+  }
+  while (scheduler.steps_in_flight() < 2) {
+    const Step& step = scheduler.next_step({.headroom_bytes = kGiB});
+    if (!step.memory.empty()) {
+      scheduler.record_mapping({1, static_cast<int32_t>(step.memory.map.size())});
+    } else if (!step.has_work()) {
+      return {};
+    }
+  }
+  return scheduler.newest_step_ids();
+}
+
+TEST(Scheduler, StepsOverlapUnlessManySequencesWouldMissThem) {
+  EXPECT_EQ(overlapping_ids(0).size(), 10);
+  EXPECT_EQ(overlapping_ids(1), (std::vector<SequenceId>{1, 2, 3, 4, 5, 6, 7, 8, 9}));
+  EXPECT_EQ(overlapping_ids(5).size(), 0);
 }
 
 }  // namespace

@@ -35,7 +35,18 @@ SequenceSpec Script::spec() const {
           .edits = LogitEdits(sampling, prompt, biases, barred),
           .prompt_top_count = scores_prompt ? std::optional(0) : std::nullopt,
           .key_extras = key_extras,
-          .leader = leader};
+          .leader = leader,
+          .is_masked = changing_masks.has_value()};
+}
+
+Mask Script::mask_at(int position) const {
+  const int last = static_cast<int>(prompt.size()) + *changing_masks;
+  const uint64_t hash = prefix_hashes.at(std::min(position, last) - 1);
+  return {static_cast<uint32_t>(id), static_cast<uint32_t>(hash)};
+}
+
+bool Script::mask_holds_for_good_at(int position) const {
+  return position - std::ssize(prompt) >= *changing_masks;
 }
 
 bool Script::counts_outputs() const {

@@ -21,6 +21,8 @@ inline constexpr int kVocabularySize = 24;
 // By token. One that has no edit is unseen and has no bias.
 using EditTable = std::array<LogitEdit, kVocabularySize>;
 
+using Mask = std::array<uint32_t, 2>;
+
 // The simulated model: a function of everything before the token, and of the noise.
 TokenId sample_token(uint64_t prefix_hash, uint64_t seed, int position);
 
@@ -30,6 +32,9 @@ struct Script {
   SequenceSpec spec() const;
   EditTable edits_at(int position) const;
   bool counts_outputs() const;
+  // It depends on every earlier token, as a grammar's does, until it holds for good.
+  Mask mask_at(int position) const;
+  bool mask_holds_for_good_at(int position) const;
 
   SequenceId id = 0;
   std::optional<SequenceId> leader;
@@ -42,6 +47,7 @@ struct Script {
   int max_output_tokens = 0;
   int stop_after_tokens = 0;  // where the reader finds a stop string, unknown to the scheduler
   bool scores_prompt = false;
+  std::optional<int> changing_masks;  // set if it is masked: so many come before the last
 
   std::vector<TokenId> tokens;          // the prompt and the longest reply
   std::vector<uint64_t> prefix_hashes;  // up to and including each token

@@ -45,6 +45,9 @@ class Simulation {
     int scored_tokens = 0;
     int output_tokens = 0;
     bool has_started = false;
+    Mask mask{};
+    bool mask_holds_for_good = false;
+    std::optional<int> ticks_until_mask;
   };
 
   void run_storm() {
@@ -91,7 +94,35 @@ class Simulation {
       scripts_by_id_.push_back(&scripts_.emplace_back(std::move(script)));
       open_[scripts_.back().id] = {};
       scheduler_.add(scripts_.back().spec());
+      ask_for_mask(scripts_.back());
     }
+  }
+
+  void ask_for_mask(const Script& script) {
+    Progress& progress = open_[script.id];
+    if (!script.changing_masks || progress.mask_holds_for_good) return;
+    progress.mask = {};  // as if it were half filled
+    progress.ticks_until_mask = dice_.one_in(8) ? dice_.between(1, 20) : 0;
+  }
+
+  // True if one is still to come.
+  bool deliver_masks() {
+    bool is_one_late = false;
+    for (auto& [id, progress] : open_) {
+      if (!progress.ticks_until_mask) continue;
+      if ((*progress.ticks_until_mask)-- > 0) {
+        is_one_late = true;
+        continue;
+      }
+      const Script& script = *scripts_by_id_[id];
+      const int position = static_cast<int>(script.prompt.size()) + progress.output_tokens;
+      progress.ticks_until_mask.reset();
+      progress.mask = script.mask_at(position);
+      progress.mask_holds_for_good = script.mask_holds_for_good_at(position);
+      scheduler_.set_mask(id, progress.mask, progress.mask_holds_for_good);
+      if (progress.has_started && !scheduler_.is_running(id)) ++tally_["masks after preemption"];
+    }
+    return is_one_late;
   }
 
   void cancel() {
@@ -128,6 +159,7 @@ class Simulation {
   }
 
   void advance() {
+    const bool is_a_mask_late = deliver_masks();
     MemoryAllowance allowance{claim_.available_bytes(), --ticks_without_reuse_ < 0};
     const bool is_backing_off = --ticks_without_growth_ >= 0;
     if (is_backing_off) allowance.headroom_bytes = std::min<int64_t>(allowance.headroom_bytes, 0);
@@ -156,7 +188,10 @@ class Simulation {
     }
     if (scheduler_.steps_in_flight() > 0) {
       complete_step();
-    } else if (!open_.empty() && !is_backing_off && limit_bytes_ >= scenario_.floor_bytes) {
+    } else if (scheduler_.awaits_masks() != is_a_mask_late) {
+      violate("the scheduler is wrong about the masks that are to come");
+    } else if (!open_.empty() && !is_a_mask_late && !is_backing_off &&
+               limit_bytes_ >= scenario_.floor_bytes) {
       violate("nothing runs, although the limit is {} and the floor {}", limit_bytes_,
               scenario_.floor_bytes);
     }
@@ -217,6 +252,10 @@ class Simulation {
         ++tally_["window releases"];
       }
     }
+    if (std::ssize(step.batch.masks) == scenario_.shape.limits.mask_words) ++tally_["full masks"];
+    if (scheduler_.steps_in_flight() > 1 && scheduler_.awaits_masks()) {
+      ++tally_["overlaps beside masks"];
+    }
     if (std::ranges::any_of(step.batch.picks, &Pick::slot_is_uncounted))
       ++tally_["uncounted slots"];
   }
@@ -249,7 +288,10 @@ class Simulation {
       ++tally_[outcome.is_exhausted ? "full replies" : "early stops"];
       if (script.scores_prompt) ++tally_["scored prompts"];
       if (script.leader) ++tally_["siblings"];
+      if (script.changing_masks) ++tally_["masked replies"];
       end(script.id);
+    } else {
+      ask_for_mask(script);
     }
   }
 

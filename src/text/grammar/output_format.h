@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,12 @@ struct OutputFormat {
   bool allows_any_whitespace = true;  // between the parts of JSON
 
   bool operator==(const OutputFormat&) const = default;
+
+  int64_t heap_bytes() const {
+    int64_t bytes = std::ssize(source);
+    for (const std::string& choice : choices) bytes += 64 + std::ssize(choice);
+    return bytes;
+  }
 };
 
 }  // namespace plimsoll
