@@ -4,6 +4,8 @@
 #include <cmath>
 #include <random>
 
+#include "base/fp8.h"
+
 namespace plimsoll {
 namespace {
 
@@ -13,24 +15,16 @@ constexpr float kKeyEpsilon = 0.75F;
 // Queries, keys and values are uniform within this, so scores spread by about 1.3.
 constexpr float kBound = 2;
 
-std::vector<CacheShape> shapes_of(const std::vector<LayerSpec>& specs) {
+std::vector<CacheShape> shapes_of(const std::vector<LayerSpec>& specs,
+                                  const std::vector<CacheShape>& later) {
   std::vector<CacheShape> shapes;
   for (const LayerSpec& spec : specs) shapes.emplace_back(spec.shape);
+  shapes.insert(shapes.end(), later.begin(), later.end());
   return shapes;
 }
 
-double dot(const std::vector<double>& left, const std::vector<double>& right) {
-  double sum = 0;
-  const double* b = right.data();
-  for (const double *a = left.data(), *end = a + left.size(); a != end; ++a) sum += *a * *b++;
-  return sum;
-}
-
-void add_scaled(std::vector<double>& sums, double factor, const std::vector<double>& values) {
-  const double* value = values.data();
-  for (double *sum = sums.data(), *end = sum + sums.size(); sum != end; ++sum) {
-    *sum += factor * *value++;
-  }
+double in_fp8(double value) {
+  return to_float(to_fp8(to_float(to_bf16(static_cast<float>(value)))));
 }
 
 int first_seen_token(const AttentionShape& shape, int token) {
@@ -46,9 +40,23 @@ int32_t take_page(std::vector<int32_t>& free_pages) {
 
 }  // namespace
 
+double dot(const std::vector<double>& left, const std::vector<double>& right) {
+  double sum = 0;
+  const double* b = right.data();
+  for (const double *a = left.data(), *end = a + left.size(); a != end; ++a) sum += *a * *b++;
+  return sum;
+}
+
+void add_scaled(std::vector<double>& sums, double factor, const std::vector<double>& values) {
+  const double* value = values.data();
+  for (double *sum = sums.data(), *end = sum + sums.size(); sum != end; ++sum) {
+    *sum += factor * *value++;
+  }
+}
+
 AttentionRig::AttentionRig(Device& device, const std::vector<LayerSpec>& specs, int page_count,
-                           uint64_t page_seed)
-    : Rig(device, shapes_of(specs)) {
+                           uint64_t page_seed, const std::vector<CacheShape>& later_groups)
+    : Rig(device, shapes_of(specs, later_groups)) {
   for (const LayerSpec& spec : specs) layers_.push_back(make_layer(spec, page_count, page_seed));
 }
 
@@ -59,8 +67,10 @@ AttentionRig::Layer AttentionRig::make_layer(const LayerSpec& spec, int page_cou
   Layer layer{
       .spec = spec,
       .table = random_bf16(int64_t{kVocabulary} * shape.qkv_width(), group, -kBound, kBound),
-      .q_norm = random_bf16(shape.head_size, 10, 0.75F, 1.75F),
-      .k_norm = random_bf16(shape.head_size, 11, 0.75F, 1.75F)};
+      .q_norm =
+          random_bf16(shape.head_size, 10, 0.75F - spec.norm_offset, 1.75F - spec.norm_offset),
+      .k_norm =
+          random_bf16(shape.head_size, 11, 0.75F - spec.norm_offset, 1.75F - spec.norm_offset)};
   const int pair_count = spec.rotary_pairs < 0 ? shape.head_size / 2 : spec.rotary_pairs;
   for (int i = 0; i < pair_count; ++i) {
     const double radians = std::pow(10000.0, -static_cast<double>(i) / pair_count);
@@ -70,8 +80,8 @@ AttentionRig::Layer AttentionRig::make_layer(const LayerSpec& spec, int page_cou
       .shape = shape, .cache_group = group, .pages = poisoned(page_count * shape.page_bytes())};
   if (pair_count > 0) layer.op.rotary = {upload(layer.pairs), pair_count, spec.rotary_scale};
   if (spec.has_norms) {
-    layer.op.q_norm = {plain_vector(layer.q_norm), kQueryEpsilon};
-    layer.op.k_norm = {plain_vector(layer.k_norm), kKeyEpsilon};
+    layer.op.q_norm = {plain_vector(layer.q_norm), kQueryEpsilon, spec.norm_offset};
+    layer.op.k_norm = {plain_vector(layer.k_norm), kKeyEpsilon, spec.norm_offset};
   }
   for (int32_t page = 0; page < page_count; ++page) layer.free_pages.push_back(page);
   std::shuffle(layer.free_pages.begin(), layer.free_pages.end(),
@@ -159,12 +169,7 @@ std::vector<std::vector<Bf16>> AttentionRig::run(const Batch& batch) {
   std::vector<std::pair<AttentionOp, std::byte*>> calls;
   for (int layer = 0; layer < std::ssize(layers_); ++layer) {
     AttentionOp call = op(layer, rows);
-    const size_t width = call.shape.qkv_width();
-    std::vector<Bf16> qkv(rows * width);
-    for (int row = 0; row < rows; ++row) {
-      std::copy_n(&table(layer)[batch.tokens[row] * width], width, &qkv[row * width]);
-    }
-    call.qkv = upload(qkv);
+    call.qkv = upload(rows_of_tokens(table(layer), batch));
     call.output = poisoned<Bf16>(output_count(call));
     calls.emplace_back(call, workspace(call));
   }
@@ -195,7 +200,9 @@ void AttentionRig::prefill(int sequence, int rows) {
 std::vector<double> AttentionRig::reference_head(const Layer& layer, const Sequence& sequence,
                                                  int token, int head) {
   const AttentionShape shape = layer.spec.shape;
-  const int start = sequence.token(token) * shape.qkv_width() + head * shape.head_size;
+  const int gates_before = shape.is_gated ? std::min(head, shape.heads) : 0;
+  const int start =
+      sequence.token(token) * shape.qkv_width() + (head + gates_before) * shape.head_size;
   std::vector<double> values = to_doubles(std::span(layer.table).subspan(start, shape.head_size));
   if (head >= shape.heads + shape.kv_heads) return values;
 
@@ -204,7 +211,8 @@ std::vector<double> AttentionRig::reference_head(const Layer& layer, const Seque
     const double scale = 1 / std::sqrt(dot(values, values) / shape.head_size +
                                        (is_query ? kQueryEpsilon : kKeyEpsilon));
     for (int i = 0; i < shape.head_size; ++i) {
-      values[i] *= scale * to_float((is_query ? layer.q_norm : layer.k_norm)[i]);
+      values[i] *=
+          scale * (layer.spec.norm_offset + to_float((is_query ? layer.q_norm : layer.k_norm)[i]));
     }
   }
   const Position position = sequence.position(token);
@@ -223,22 +231,39 @@ std::vector<double> AttentionRig::reference_head(const Layer& layer, const Seque
   return values;
 }
 
+AttentionRig::ReferenceToken AttentionRig::reference_token(const Layer& layer,
+                                                           const Sequence& sequence, int token,
+                                                           int kv_head) {
+  const AttentionShape shape = layer.spec.shape;
+  const int head = shape.heads + kv_head;
+  ReferenceToken result{.key = reference_head(layer, sequence, token, head),
+                        .value = reference_head(layer, sequence, token, head + shape.kv_heads)};
+  if (shape.cache_format == CacheFormat::kFp8) {
+    constexpr double kFloatError = 1e-4;  // of a key that was normalised and turned in floats
+    for (double& value : result.value) value = in_fp8(value);
+    for (double& key : result.key) {
+      result.key_doubts.push_back(in_fp8(key + kFloatError) - in_fp8(key - kFloatError));
+      key = in_fp8(key);
+    }
+  }
+  result.key_length = std::sqrt(dot(result.key, result.key));
+  return result;
+}
+
 void AttentionRig::add_reference_row(int layer_index, Sequence& sequence, int token,
                                      std::vector<Expected>& expected) {
   const Layer& layer = layers_[layer_index];
   const AttentionShape shape = layer.spec.shape;
   std::vector<ReferenceToken>& history = sequence.caches[layer_index].reference;
   for (int i = static_cast<int>(history.size()); i < (token + 1) * shape.kv_heads; ++i) {
-    const int head = shape.heads + i % shape.kv_heads;
-    const std::vector<double> key = reference_head(layer, sequence, i / shape.kv_heads, head);
-    history.push_back({key,
-                       reference_head(layer, sequence, i / shape.kv_heads, head + shape.kv_heads),
-                       std::sqrt(dot(key, key))});
+    history.push_back(reference_token(layer, sequence, i / shape.kv_heads, i % shape.kv_heads));
   }
 
   for (int head = 0; head < shape.heads; ++head) {
     const std::vector<double> query = reference_head(layer, sequence, token, head);
     const double query_length = std::sqrt(dot(query, query));
+    std::vector<double> query_sizes = query;
+    for (double& size : query_sizes) size = std::fabs(size);
     std::vector<double> sums(shape.head_size);
     double total = 0;
     double error_squares = 0;
@@ -251,12 +276,20 @@ void AttentionRig::add_reference_row(int layer_index, Sequence& sequence, int to
       // One standard deviation of the weight's error, from rounding q, k and the weight itself.
       const double error =
           weight * kBf16Error * (0.5 + query_length * other.key_length / shape.head_size);
-      error_squares += error * error;
+      const double doubt = weight * dot(other.key_doubts, query_sizes) / std::sqrt(shape.head_size);
+      // A doubt is a bound, and moves the mean by at most twice the largest value.
+      error_squares += error * error + doubt * doubt / 4;
     }
     // Four of them at the largest value are seven at a typical one.
     const double spread = 4 * kBound * std::sqrt(error_squares) / total;
-    for (const double sum : sums) {
-      expected.push_back({sum / total, spread + 2 * kBf16Error * std::fabs(sum / total)});
+    const Bf16* const gates = layer.table.data() + sequence.token(token) * shape.qkv_width() +
+                              head * shape.q_stride() + shape.head_size;
+    // A gated output is rounded once more.
+    const double rounding = (shape.is_gated ? 3 : 2) * kBf16Error;
+    for (int i = 0; i < shape.head_size; ++i) {
+      const double gate = shape.is_gated ? 1 / (1 + std::exp(-to_float(gates[i]))) : 1;
+      const double mean = sums[i] / total;
+      expected.push_back({gate * mean, gate * (spread + rounding * std::fabs(mean))});
     }
   }
 }

@@ -12,6 +12,7 @@ struct LayerSpec {
   int rotary_pairs = -1;  // by default, the whole head turns
   int rotary_axes = 1;
   float rotary_scale = 1;
+  float norm_offset = 0;
 };
 
 // The next rows of one sequence.
@@ -26,9 +27,9 @@ class AttentionRig : public Rig {
  public:
   static constexpr int kVocabulary = 248;
 
-  // `page_seed` decides which pages the sequences get.
+  // `page_seed` decides which pages the sequences get. `later_groups` follow the layers' own.
   AttentionRig(Device& device, const std::vector<LayerSpec>& specs, int page_count,
-               uint64_t page_seed = 0);
+               uint64_t page_seed = 0, const std::vector<CacheShape>& later_groups = {});
 
   // Sequences are numbered from 0.
   void add_sequence(int first_position = 0);
@@ -39,6 +40,7 @@ class AttentionRig : public Rig {
   Batch next_batch(const std::vector<Chunk>& chunks);
   // All but the buffers.
   AttentionOp op(int layer, int rows) const;
+  int layer_count() const { return static_cast<int>(layers_.size()); }
   const std::vector<Bf16>& table(int layer) const { return layers_[layer].table; }
 
   // Each layer's output.
@@ -66,6 +68,7 @@ class AttentionRig : public Rig {
     std::vector<double> key;
     std::vector<double> value;
     double key_length;
+    std::vector<double> key_doubts;  // in an 8-bit cache, for channels that may round either way
   };
 
   struct Cache {
@@ -88,10 +91,26 @@ class AttentionRig : public Rig {
   void extend_pages(Layer& layer, Cache& cache, const Segment& segment, PageTable& table);
   static std::vector<double> reference_head(const Layer& layer, const Sequence& sequence, int token,
                                             int head);
+  static ReferenceToken reference_token(const Layer& layer, const Sequence& sequence, int token,
+                                        int kv_head);
   void add_reference_row(int layer, Sequence& sequence, int token, std::vector<Expected>& expected);
 
   std::vector<Layer> layers_;
   std::vector<Sequence> sequences_;
 };
+
+// The table's row for each of the batch's tokens.
+template <typename T>
+std::vector<T> rows_of_tokens(const std::vector<T>& table, const Batch& batch) {
+  const size_t width = table.size() / AttentionRig::kVocabulary;
+  std::vector<T> rows;
+  for (const TokenId token : batch.tokens) {
+    rows.insert(rows.end(), table.data() + token * width, table.data() + (token + 1) * width);
+  }
+  return rows;
+}
+
+double dot(const std::vector<double>& left, const std::vector<double>& right);
+void add_scaled(std::vector<double>& sums, double factor, const std::vector<double>& values);
 
 }  // namespace plimsoll

@@ -46,6 +46,35 @@ TEST_P(DeviceTest, AttentionTurnsPartOfAHeadAlongThreeAxes) {
   check_mixed_steps(device(), {{.shape = {2, 1, 64}, .rotary_pairs = 0}});
 }
 
+// As in Qwen3.5.
+LayerSpec gated_layer(int kv_heads, CacheFormat format) {
+  return {.shape = {4 * kv_heads, kv_heads, 256, 0, true, format},
+          .has_norms = true,
+          .rotary_pairs = 32,
+          .rotary_axes = 3,
+          .norm_offset = 1};
+}
+
+TEST_P(DeviceTest, AttentionGatesItsOutput) {
+  check_mixed_steps(device(), {gated_layer(2, CacheFormat::kBf16)});
+  check_mixed_steps(device(), {{{3, 1, 64, 0, true}}, {{2, 2, 128, 20, true}}});
+}
+
+TEST_P(DeviceTest, AttentionFromAnEightBitCache) {
+  check_mixed_steps(device(), {gated_layer(1, CacheFormat::kFp8)});
+  check_mixed_steps(device(), {{{7, 1, 128, 0, false, CacheFormat::kFp8}}});
+  check_mixed_steps(device(), {{{6, 2, 64, 0, false, CacheFormat::kFp8}}, {{2, 1, 64}}});
+}
+
+// In a window of 1 the output is the cached value, so its rounding shows in full.
+TEST_P(DeviceTest, AttentionFromAnEightBitCacheInAWindow) {
+  for (const int head_size : {64, 128, 256}) {
+    for (const int window : {1, 37}) {
+      check_mixed_steps(device(), {{{4, 2, head_size, window, false, CacheFormat::kFp8}}});
+    }
+  }
+}
+
 TEST_P(DeviceTest, AttentionAtLargePositions) {
   check_mixed_steps(device(), {{{2, 1, 128}}}, 131'000);
   check_mixed_steps(device(), {{{2, 1, 64}}}, 1'000'000);
@@ -68,13 +97,17 @@ TEST_P(DeviceTest, AttentionWithTwoCacheGroups) {
 }
 
 TEST_P(DeviceTest, AttentionOverALongPromptInOneStep) {
-  AttentionRig rig(device(), {{{2, 1, 64}}}, 24);
-  rig.add_sequence();
-  rig.check({{0, 300}});
+  for (const AttentionShape shape :
+       {AttentionShape{2, 1, 64}, AttentionShape{1, 1, 256, 0, true, CacheFormat::kFp8}}) {
+    AttentionRig rig(device(), {{shape}}, 24);
+    rig.add_sequence();
+    rig.check({{0, 300}});
+  }
 }
 
 TEST_P(DeviceTest, AttentionAfterThousandsOfTokens) {
-  for (const AttentionShape shape : {AttentionShape{3, 1, 128}, AttentionShape{2, 2, 64, 2000}}) {
+  for (const AttentionShape shape : {AttentionShape{3, 1, 128}, AttentionShape{2, 2, 64, 2000},
+                                     AttentionShape{1, 1, 256, 0, true, CacheFormat::kFp8}}) {
     AttentionRig rig(device(), {{shape}}, 200);
     rig.add_sequence();
     rig.add_sequence();
@@ -278,7 +311,8 @@ TEST_P(CpuTest, AttentionGivesARowTheSameBitsHoweverItIsChunked) {
   const std::unique_ptr<Device> one_thread = open(1);
   const std::unique_ptr<Device> five_threads = open(5);
   for (const AttentionShape shape :
-       {AttentionShape{6, 2, 64}, AttentionShape{7, 1, 80, 150}, AttentionShape{2, 2, 128, 21}}) {
+       {AttentionShape{6, 2, 64}, AttentionShape{7, 1, 80, 150}, AttentionShape{2, 2, 128, 21},
+        AttentionShape{4, 1, 48, 140, true, CacheFormat::kFp8}}) {
     const std::vector<LayerSpec> layers{{.shape = shape, .has_norms = true}};
     AttentionRig alone(*one_thread, layers, 32);
     const std::vector<Bf16> expected = outputs_in_chunks(alone, {kTokens});

@@ -3,6 +3,8 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/fp8.h"
+#include "device/cpu/attention_pages.h"
 
 namespace plimsoll::cpu {
 namespace {
@@ -21,23 +23,34 @@ SegmentPages pages_of(const PageTable& table, size_t segment) {
   return {table.pages.data() + table.offsets[segment], table.first_blocks[segment]};
 }
 
+void store(Bf16& to, Bf16 value) {
+  to = value;
+}
+
+void store(Fp8& to, Bf16 value) {
+  to = to_fp8(to_float(value));
+}
+
 // Values are multiplied two tokens at a time, so the last token's partner must not be left as NaN.
+template <typename Element>
 void write_to_page(const AttentionOp& op, const Bf16* row, int32_t page, int slot,
                    bool clear_partner) {
   const AttentionShape shape = op.shape;
   for (int kv_head = 0; kv_head < shape.kv_heads; ++kv_head) {
-    const Bf16* const key = row + (shape.heads + kv_head) * shape.head_size;
+    const Bf16* const key = row + shape.heads * shape.q_stride() + kv_head * shape.head_size;
     const Bf16* const value = key + shape.kv_heads * shape.head_size;
-    Bf16* const keys = keys_in_page(op, page, kv_head);
-    Bf16* const values = keys + values_offset(shape.head_size);
+    auto* const keys = head_in_page<Element>(op, page, kv_head);
+    Element* const values = keys + values_offset(shape.head_size);
     for (int channel = 0; channel < shape.head_size; channel += 2) {
-      std::copy_n(key + channel, 2, keys + panel_index(slot, channel, shape.head_size));
+      Element* const to = keys + panel_index(slot, channel, shape.head_size);
+      store(to[0], key[channel]);
+      store(to[1], key[channel + 1]);
     }
     for (int panel = 0; panel < shape.head_size; panel += kPanelOutputs) {
-      Bf16* to = values + panel_index(panel, slot, kBlockTokens);
+      Element* to = values + panel_index(panel, slot, kBlockTokens);
       for (int channel = panel; channel < panel + kPanelOutputs; ++channel, to += 2) {
-        to[0] = value[channel];
-        if (clear_partner) to[1] = Bf16{0};
+        store(to[0], value[channel]);
+        if (clear_partner) to[1] = Element{0};
       }
     }
   }
@@ -48,9 +61,12 @@ void prepare_row(const KernelSet& kernels, const Batch& batch, const AttentionOp
   Bf16* const heads = op.qkv + int64_t{row} * shape.qkv_width();
   Turns turns;
   find_turns(op.rotary, batch.positions[row], turns);
-  for (int head = 0; head < shape.heads + shape.kv_heads; ++head) {
-    kernels.normalise_and_turn(heads + head * shape.head_size, shape.head_size,
-                               head < shape.heads ? op.q_norm : op.k_norm, turns);
+  Bf16* head = heads;
+  for (int i = 0; i < shape.heads; ++i, head += shape.q_stride()) {
+    kernels.normalise_and_turn(head, shape.head_size, op.q_norm, turns);
+  }
+  for (int i = 0; i < shape.kv_heads; ++i, head += shape.head_size) {
+    kernels.normalise_and_turn(head, shape.head_size, op.k_norm, turns);
   }
 
   const auto segment = std::ranges::upper_bound(batch.segments, row, {}, &Segment::first_row) - 1;
@@ -58,12 +74,16 @@ void prepare_row(const KernelSet& kernels, const Batch& batch, const AttentionOp
       pages_of(batch.page_tables[op.cache_group], segment - batch.segments.begin());
   const int token = segment->cached_tokens + row - segment->first_row;
   const bool is_last = row + 1 == segment->first_row + segment->row_count;
-  write_to_page(op, heads, pages.page_of_block(token / kBlockTokens), token % kBlockTokens,
-                is_last && token % 2 == 0);
+  const auto write =
+      shape.cache_format == CacheFormat::kFp8 ? write_to_page<Fp8> : write_to_page<Bf16>;
+  write(op, heads, pages.page_of_block(token / kBlockTokens), token % kBlockTokens,
+        is_last && token % 2 == 0);
 }
 
-int64_t scratch_bytes(int thread_count) {
-  return thread_count * int64_t{sizeof(AttentionScratch)};
+// One thread's AttentionScratch, and then its widened span.
+int64_t scratch_bytes(const AttentionShape& shape) {
+  const int blocks = shape.cache_format == CacheFormat::kFp8 ? kSpanTokens / kBlockTokens : 0;
+  return int64_t{sizeof(AttentionScratch)} + blocks * block_elements(shape) * int64_t{sizeof(Bf16)};
 }
 
 }  // namespace
@@ -89,7 +109,7 @@ int64_t attention_workspace_bytes(const AttentionOp& op, int thread_count) {
                op.shape.head_size, op.rotary.pair_count);
   }
   // A segment has at least one row.
-  return scratch_bytes(thread_count) + op.rows * int64_t{sizeof(int)};
+  return thread_count * scratch_bytes(op.shape) + op.rows * int64_t{sizeof(int)};
 }
 
 void run_attention(const Processor& processor, const Batch& batch, const AttentionOp& op,
@@ -105,7 +125,7 @@ void run_attention(const Processor& processor, const Batch& batch, const Attenti
   const auto tasks_per_kv_head = [&](const Segment& segment) {
     return ceil_div(segment.row_count * group, task_queries);
   };
-  const std::span first_tasks(reinterpret_cast<int*>(workspace + scratch_bytes(threads)),
+  const std::span first_tasks(reinterpret_cast<int*>(workspace + threads * scratch_bytes(op.shape)),
                               batch.segments.size());
   int task_count = 0;
   for (size_t index = 0; index < first_tasks.size(); ++index) {
@@ -120,9 +140,11 @@ void run_attention(const Processor& processor, const Batch& batch, const Attenti
     const int number = task - first_tasks[index];
     // Later rows see more tokens. They go first, so that the job ends on short tasks.
     const int first_query = (parts - 1 - number % parts) * task_queries;
+    std::byte* const scratch = workspace + member * scratch_bytes(op.shape);
     processor.kernels.attend(
         {.op = op,
-         .scratch = reinterpret_cast<AttentionScratch*>(workspace)[member],
+         .scratch = *reinterpret_cast<AttentionScratch*>(scratch),
+         .widened = reinterpret_cast<Bf16*>(scratch + sizeof(AttentionScratch)),
          .segment = segment,
          .pages = pages_of(batch.page_tables[op.cache_group], index),
          .kv_head = number / parts,

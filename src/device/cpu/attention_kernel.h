@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/cpu/attention_pages.h"
 #include "device/cpu/tile.h"
 
 namespace plimsoll::cpu {
@@ -16,7 +17,8 @@ class AttentionKernel {
     const float scale = norm.weight ? V::inverse_rms(head, head_size, norm.epsilon) : 1;
     for (int i = 0; i < head_size; i += V::kLanes) {
       const Floats some = V::load(head + i);
-      V::store(values + i, norm.weight ? some * scale * V::load(norm.weight + i) : some);
+      V::store(values + i,
+               norm.weight ? some * scale * (V::load(norm.weight + i) + norm.offset) : some);
     }
     for (int i = 0; i < turns.pair_count; i += V::kLanes) {
       const int count = turns.pair_count - i;
@@ -55,9 +57,9 @@ class AttentionKernel {
 
  private:
   using Floats = typename V::Floats;
+  using Words = typename V::Words;
   using Operand = typename V::Operand;
 
-  static constexpr int kSpanTokens = 128;
   static constexpr int kSpanBlocks = kSpanTokens / kBlockTokens;
   static constexpr float kUnseen = -std::numeric_limits<float>::infinity();
   static_assert(kSpanTokens + kWidestStrip <= kSliceColumns);
@@ -85,6 +87,11 @@ class AttentionKernel {
     return {number / group, int64_t{task.kv_head} * group + number % group};
   }
 
+  static const Bf16* query_of(const AttentionTask& task, QueryPlace place) {
+    return task.op.qkv + place.head * task.op.shape.q_stride() +
+           (task.segment.first_row + place.row) * task.op.shape.qkv_width();
+  }
+
   static Operand* query_operands(const AttentionTask& task, int query) {
     return reinterpret_cast<Operand*>(task.scratch.queries) + query * kSliceColumns;
   }
@@ -95,8 +102,7 @@ class AttentionKernel {
     std::fill_n(scratch.outputs, task.query_count * shape.head_size, 0.0F);
     for (int query = 0; query < task.query_count; ++query) {
       const QueryPlace place = place_of(task, query);
-      const Bf16* const from = task.op.qkv + place.head * shape.head_size +
-                               (task.segment.first_row + place.row) * shape.qkv_width();
+      const Bf16* const from = query_of(task, place);
       for (int channel = 0; channel < shape.head_size; channel += V::kLanes) {
         V::store(query_operands(task, query) + channel, V::load(from + channel));
       }
@@ -117,10 +123,34 @@ class AttentionKernel {
       Bf16* const to = task.op.output + (row * shape.heads + place.head) * shape.head_size;
       const float* const sums = task.scratch.outputs + query * shape.head_size;
       const float scale = 1 / V::sum_of_lanes(V::load(task.scratch.weight_sums[query]));
+      const Bf16* const gates = query_of(task, place) + shape.head_size;
       for (int channel = 0; channel < shape.head_size; channel += V::kLanes) {
         // Unseen tokens can change the sign of a zero. Adding 0 makes it positive.
-        V::store(to + channel, (V::load(sums + channel) + 0.0F) * scale);
+        const Floats mean = (V::load(sums + channel) + 0.0F) * scale;
+        V::store(to + channel, shape.is_gated ? mean * sigmoid(V::load(gates + channel)) : mean);
       }
+    }
+  }
+
+  PLIMSOLL_INLINE static Floats sigmoid(Floats x) {
+    const Floats decay = V::exp(V::as_floats(V::as_words(x) | 0x80000000U));
+    return (x < 0.0F ? decay : V::splat(1)) / (1.0F + decay);
+  }
+
+  // The float bits of the Fp8 in the lowest byte of each word.
+  PLIMSOLL_INLINE static Words widen(Words codes) {
+    const Floats normal = V::as_floats(((codes & 0x7fU) << 20) + (120U << 23));
+    const Floats subnormal = normal + normal - 0x1p-6F;
+    return V::as_words(subnormal < normal ? subnormal : normal) | ((codes & 0x80U) << 24);
+  }
+
+  static void widen_block(const uint8_t* codes, int64_t count, Bf16* to) {
+    for (int64_t i = 0; i < count; i += 2 * V::kLanes) {
+      typename V::Halves pairs;
+      std::memcpy(&pairs, codes + i, sizeof(pairs));
+      const Words both = __builtin_convertvector(pairs, Words);
+      const Words widened = (widen(both) >> 16) | widen(both >> 8);
+      std::memcpy(to + i, &widened, sizeof(widened));
     }
   }
 
@@ -130,7 +160,17 @@ class AttentionKernel {
     const int last_block = (task.scratch.end_tokens[task.query_count - 1] - 1) / kBlockTokens;
     for (int i = 0; i < 2 * kSpanBlocks; ++i) {
       const int block = std::clamp(span.start / kBlockTokens + i, first_block, last_block);
-      span.keys[i] = keys_in_page(task.op, task.pages.page_of_block(block), task.kv_head);
+      const int32_t page = task.pages.page_of_block(block);
+      if (task.op.shape.cache_format == CacheFormat::kBf16) {
+        span.keys[i] = keys_in_page(task.op, page, task.kv_head);
+        continue;
+      }
+      const int64_t count = block_elements(task.op.shape);
+      Bf16* const widened = task.widened + block % kSpanBlocks * count;
+      span.keys[i] = widened;
+      if (i < kSpanBlocks && block == span.start / kBlockTokens + i) {
+        widen_block(head_in_page<uint8_t>(task.op, page, task.kv_head), count, widened);
+      }
     }
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/cpu/attention_kernel.h"
+#include "device/cpu/delta_kernel.h"
 #include "device/cpu/linear_kernel.h"
 
 namespace plimsoll::cpu {
@@ -100,6 +101,7 @@ inline constexpr KernelSet kKernelSetFor = {
     .multiply = LinearKernel<Simd<Isa>>::multiply,
     .normalise_and_turn = AttentionKernel<Simd<Isa>>::normalise_and_turn,
     .attend = AttentionKernel<Simd<Isa>>::attend,
+    .recur = DeltaKernel<Simd<Isa>>::recur,
     .largest = LogitKernels<Simd<Isa>>::largest,
     .sum_of_exps = LogitKernels<Simd<Isa>>::sum_of_exps,
     .read_lines = TimingKernels<Simd<Isa>>::read_lines,

@@ -18,6 +18,7 @@
 #include <type_traits>
 
 #include "base/arithmetic.h"
+#include "device/cpu/delta_task.h"
 #include "device/cpu/panels.h"
 #include "device/operations.h"
 
@@ -66,6 +67,7 @@ struct alignas(kLineBytes) AttentionScratch {
 struct AttentionTask {
   const AttentionOp& op;
   AttentionScratch& scratch;
+  Bf16* widened;  // room for a span of an 8-bit cache
   Segment segment;
   SegmentPages pages;
   int kv_head;
@@ -82,6 +84,7 @@ struct KernelSet {
   void (*multiply)(const LinearTask& task);
   void (*normalise_and_turn)(Bf16* head, int head_size, const RmsNorm& norm, const Turns& turns);
   void (*attend)(const AttentionTask& task);
+  void (*recur)(const DeltaTask& task);
 
   // NaN if any value is.
   float (*largest)(const float* values, int count);
