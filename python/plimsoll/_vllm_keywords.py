@@ -44,7 +44,8 @@ def _verdict(name: str, value: Any) -> tuple[str, str]:
         neutral_values, verdict = _SERVERS_OWN[name]
         return ("honoured", "") if value in neutral_values else verdict
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    return load_native().judge_vllm_option(name.replace("_", "-"), text)
+    judged: tuple[str, str] = load_native().judge_vllm_option(name.replace("_", "-"), text)
+    return judged
 
 
 def judge_keyword(name: str, value: Any) -> None:

@@ -53,7 +53,8 @@ def settings_of(result):
         '{"max-num-seqs": 7, "hf-overrides": {"max_position_embeddings": 65536}}',
         "--max-num-seqs: '7'\nhf-overrides: '{\"max_position_embeddings\": 65536}'",
         "max-num-seqs: [7]\nhf-overrides.max_position_embeddings: 65_536\nmax-model-len: 65_536",
-        "<<: {max-num-seqs: &n 7, rope-scaling: {}}\nseed: *n\nrope-scaling: {type: yarn, factor: 2}",
+        "<<: {max-num-seqs: &n 7, rope-scaling: {}}\nseed: *n\n"
+        "rope-scaling: {type: yarn, factor: 2}",
     ],
     ids=["plain", "windows", "utf-16", "marks", "json", "quoted", "dotted", "merged"],
 )
