@@ -189,6 +189,13 @@ def test_the_servers_flags_reach_it(bin_dir, model, tmp_path):
             assert reply.headers.get("Access-Control-Allow-Origin") == allowed
         assert call(server, "/llm/v1/models", "key").status == 200
 
+        def chat(**fields):
+            body = {"messages": HELLO, "max_tokens": 1, "logprobs": True} | fields
+            return call(server, "/v1/chat/completions", "key", body)
+
+        assert json.loads(chat(top_logprobs=2).text)["choices"][0]["message"]["role"] == "bot"
+        assert chat(top_logprobs=3).status == chat(figurehead=1).status == 400
+
 
 def test_a_unix_socket_is_listed_and_stopped(bin_dir, model, tmp_path):
     path = tmp_path / "s:1"
