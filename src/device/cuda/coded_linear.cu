@@ -27,22 +27,20 @@ struct BandSpan {
     high.load(rows.high, span);
   }
 
-  // input_of(tile, quarter) gives the lane's eight columns of its token.
-  template <int kTiles, typename Input>
-  __device__ void multiply_into(float (&sums)[kTiles][4], const Input& input_of) const {
+  // `inputs` has the lane's eight columns of its token in each tile.
+  template <int kTiles>
+  __device__ void multiply_into(float (&sums)[kTiles][4], int quarter,
+                                const uint4 (&inputs)[kTiles]) const {
+    const uint4 low_codes = low.centred(quarter);
+    const uint4 high_codes = high.centred(quarter);
+    const float scales[] = {low.scale(quarter), high.scale(quarter)};
 #pragma unroll
-    for (int quarter = 0; quarter < kQuarters; ++quarter) {
-      const uint4 low_codes = low.centred(quarter);
-      const uint4 high_codes = high.centred(quarter);
-      const float scales[] = {low.scale(quarter), high.scale(quarter)};
+    for (int tile = 0; tile < kTiles; ++tile) {
+      float unscaled[4] = {};
+      multiply_add(unscaled, low_codes, high_codes, inputs[tile]);
 #pragma unroll
-      for (int tile = 0; tile < kTiles; ++tile) {
-        float unscaled[4] = {};
-        multiply_add(unscaled, low_codes, high_codes, input_of(tile, quarter));
-#pragma unroll
-        for (int at = 0; at < 4; ++at)
-          sums[tile][at] = fmaf(unscaled[at], scales[at / 2], sums[tile][at]);
-      }
+      for (int at = 0; at < 4; ++at)
+        sums[tile][at] = fmaf(unscaled[at], scales[at / 2], sums[tile][at]);
     }
   }
 
@@ -50,14 +48,17 @@ struct BandSpan {
   CodedSpan<kFormat> high;
 };
 
-constexpr int kSpansInFlight = 2;
+// On a multiprocessor. More would spill registers, and a stack costs memory.
+constexpr int skinny_blocks(WeightFormat format, int tiles) {
+  return tiles == 1 && format != WeightFormat::kInt4Group32 ? 3 : 2;
+}
 
 template <WeightFormat kFormat, int kTiles, bool kHasNorm>
-__global__ __launch_bounds__(kProductThreads,
-                             kTiles == 1 && code_bits(kFormat) == 4
-                                 ? 3
-                                 : 2) void coded_skinny_kernel(const __grid_constant__ LinearOp op,
-                                                               const CodedLayout layout) {
+__global__ __launch_bounds__(
+    kProductThreads,
+    skinny_blocks(kFormat, kTiles)) void coded_skinny_kernel(const __grid_constant__ LinearOp op,
+                                                             const CodedLayout layout) {
+  constexpr int kSpansInFlight = 8 / code_bits(kFormat);
   const Lane lane;
   const BandRows rows(op, layout, blockIdx.x, lane);
   BandSpan<kFormat> weights[kSpansInFlight];
@@ -69,17 +70,22 @@ __global__ __launch_bounds__(kProductThreads,
   wait_for_earlier_kernels();
 
   constexpr int kRoundSpans = kSpansInFlight * kProductWarps;
-  SkinnySums<kTiles, kHasNorm> sums(op);
+  SkinnySums<kTiles, kHasNorm> sums(op, lane.warp * kSpanColumns + lane.column * kVectorValues);
 #pragma unroll 1
   for (int first_span = lane.warp; first_span < layout.spans; first_span += kRoundSpans) {
 #pragma unroll
     for (int step = 0; step < kSpansInFlight; ++step) {
       const int span = first_span + step * kProductWarps;
       if (span >= layout.spans) break;
-      const int column = span * kSpanColumns + lane.column * kVectorValues;
-      weights[step].multiply_into(sums.products, [&](int tile, int quarter) {
-        return sums.take_input(tile, column + quarter * kStepColumns);
-      });
+#pragma unroll
+      for (int quarter = 0; quarter < kQuarters; ++quarter) {
+        uint4 inputs[kTiles];
+#pragma unroll
+        for (int tile = 0; tile < kTiles; ++tile)
+          inputs[tile] = sums.take_input(tile, quarter * kStepColumns);
+        weights[step].multiply_into(sums.products, quarter, inputs);
+      }
+      sums.advance(kProductWarps * kSpanColumns);
       if (span + kRoundSpans < layout.spans) weights[step].load(rows, span + kRoundSpans);
     }
   }
@@ -91,14 +97,15 @@ template <int kTiles>
 struct alignas(16) StagedInput {
   __device__ void start_loading(const LinearOp& op, int first_token, int span) {
     constexpr int kRowVectors = kSpanColumns / kVectorValues;
-#pragma unroll
-    for (int round = 0; round < kTiles * kTileRows * kRowVectors / kProductThreads; ++round) {
-      const int index = round * kProductThreads + threadIdx.x;
-      const int token = first_token + index / kRowVectors;
-      const int column = span * kSpanColumns + index % kRowVectors * kVectorValues;
-      const bool exists = token < op.rows && column < op.weight.columns;
-      start_copy(&values[index / kRowVectors][index % kRowVectors * kVectorValues],
-                 op.input + (exists ? token * op.weight.columns + column : 0), exists);
+    const int span_column = threadIdx.x % kRowVectors * kVectorValues;
+    const int column = span * kSpanColumns + span_column;
+#pragma unroll 1
+    for (int row = threadIdx.x / kRowVectors; row < kTiles * kTileRows;
+         row += kProductThreads / kRowVectors) {
+      const bool exists = first_token + row < op.rows && column < op.weight.columns;
+      start_copy(&values[row][span_column],
+                 op.input + (exists ? (first_token + row) * op.weight.columns + column : 0),
+                 exists);
     }
   }
 
@@ -110,43 +117,11 @@ __device__ int64_t partial_index(const LinearOp& op, int split, int token, int w
   return (int64_t{split} * op.rows + token) * op.weight.rows + weight_row;
 }
 
-// A block has kTiles tiles of tokens (x), a band for each warp (y), and a run of spans (z). Blocks
-// that share weights are neighbours, so that all but one find them in the L2 cache.
-template <WeightFormat kFormat, int kTiles>
-__global__ __launch_bounds__(kProductThreads,
-                             2) void coded_tiled_kernel(const __grid_constant__ LinearOp op,
-                                                        const CodedLayout layout,
-                                                        float* partial_sums) {
-  __shared__ StagedInput<kTiles> inputs[2];
-  const Lane lane;
-  const int band = blockIdx.y * kProductWarps + lane.warp;
-  const int first_token = blockIdx.x * kTiles * kTileRows;
-  const int first_span = layout.spans * blockIdx.z / gridDim.z;
-  const int end_span = layout.spans * (blockIdx.z + 1) / gridDim.z;
-  const BandRows rows(op, layout, band, lane);
-  BandSpan<kFormat> next;
-  next.load(rows, first_span);
-  wait_for_earlier_kernels();
-  inputs[first_span % 2].start_loading(op, first_token, first_span);
-
-  float sums[kTiles][4] = {};
-#pragma unroll 1
-  for (int span = first_span; span < end_span; ++span) {
-    wait_for_copies();
-    __syncthreads();
-    const BandSpan<kFormat> weights = next;
-    if (span + 1 < end_span) {
-      inputs[(span + 1) % 2].start_loading(op, first_token, span + 1);
-      next.load(rows, span + 1);
-    }
-    const Bf16* const input = &inputs[span % 2].values[lane.row][lane.column * kVectorValues];
-    weights.multiply_into(sums, [&](int tile, int quarter) {
-      return load_words(input + tile * kTileRows * (kSpanColumns + kStepColumns) +
-                        quarter * kStepColumns);
-    });
-  }
-
+template <int kTiles>
+__device__ void store_band(const LinearOp& op, int band, int first_token,
+                           const float (&sums)[kTiles][4], float* partial_sums) {
   const Bands bands(op);
+  const Lane lane;
 #pragma unroll
   for (int tile = 0; tile < kTiles; ++tile) {
 #pragma unroll
@@ -163,6 +138,66 @@ __global__ __launch_bounds__(kProductThreads,
       }
     }
   }
+}
+
+// With one band a warp, reading the tokens from shared memory would take longer than multiplying.
+constexpr int kTiledBlockBands = 2 * kProductWarps;
+
+// The bulkiest format leaves too few registers for more.
+constexpr int most_tiles(WeightFormat format) {
+  return format == WeightFormat::kInt8Group32 ? 4 : 8;
+}
+
+// A block has kTiles tiles of tokens (x), its bands (y), and a run of spans (z). Blocks that share
+// weights are neighbours, so that all but one find them in the L2 cache.
+template <WeightFormat kFormat, int kTiles>
+__global__ __launch_bounds__(kProductThreads,
+                             1) void coded_tiled_kernel(const __grid_constant__ LinearOp op,
+                                                        const CodedLayout layout,
+                                                        float* partial_sums) {
+  __shared__ StagedInput<kTiles> staged[2];
+  const Lane lane;
+  const int first_band = blockIdx.y * kTiledBlockBands + 2 * lane.warp;
+  const int first_token = blockIdx.x * kTiles * kTileRows;
+  const int first_span = layout.spans * blockIdx.z / gridDim.z;
+  const int end_span = layout.spans * (blockIdx.z + 1) / gridDim.z;
+  const BandRows rows[] = {{op, layout, first_band, lane}, {op, layout, first_band + 1, lane}};
+  BandSpan<kFormat> next[2];
+  next[0].load(rows[0], first_span);
+  next[1].load(rows[1], first_span);
+  wait_for_earlier_kernels();
+  staged[first_span % 2].start_loading(op, first_token, first_span);
+
+  float sums[2][kTiles][4] = {};
+#pragma unroll 1
+  for (int span = first_span; span < end_span; ++span) {
+    wait_for_copies();
+    __syncthreads();
+    BandSpan<kFormat> weights[] = {next[0], next[1]};
+    if (span + 1 < end_span) {
+      staged[(span + 1) % 2].start_loading(op, first_token, span + 1);
+      next[0].load(rows[0], span + 1);
+      next[1].load(rows[1], span + 1);
+    }
+// Unrolled, the compiler starts every product at once, and spills their sums.
+#pragma unroll 1
+    for (int quarter = 0; quarter < kQuarters; ++quarter) {
+      const int column = quarter * kStepColumns + lane.column * kVectorValues;
+      uint4 inputs[kTiles];
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile) {
+        inputs[tile] = load_words(&staged[span % 2].values[tile * kTileRows + lane.row][column]);
+      }
+#pragma unroll
+      for (int band = 0; band < 2; ++band) {
+        weights[band].multiply_into(sums[band], 0, inputs);
+        weights[band].low.drop_quarter();
+        weights[band].high.drop_quarter();
+      }
+    }
+  }
+  store_band(op, first_band, first_token, sums[0], partial_sums);
+  store_band(op, first_band + 1, first_token, sums[1], partial_sums);
 }
 
 __global__ void join_splits_kernel(const __grid_constant__ LinearOp op, const float* partial_sums,
@@ -201,24 +236,24 @@ void launch_coded_skinny_linear(const Queue& queue, const LinearOp& op) {
 
 void launch_coded_tiled_linear(const Queue& queue, const LinearOp& op, int multiprocessors,
                                std::span<std::byte> workspace) {
-  constexpr int kBlocksPerMultiprocessor = 2;
   constexpr int kFewestSplitSpans = 2;
   const CodedLayout layout(op.weight);
   const Bands bands(op);
-  const int tiles = op.rows <= 4 * kTileRows ? 4 : 8;
+  const int tiles = op.rows <= 4 * kTileRows ? 4 : most_tiles(op.weight.format);
   const int token_blocks = ceil_div(op.rows, tiles * kTileRows);
-  const int row_blocks = ceil_div(bands.count(), kProductWarps);
+  const int row_blocks = ceil_div(bands.count(), kTiledBlockBands);
   // The columns are split only as far as it takes to fill the GPU.
   const size_t split_bytes = sizeof(float) * op.rows * op.weight.rows;
-  const int splits =
-      std::max(std::min({kBlocksPerMultiprocessor * multiprocessors / (token_blocks * row_blocks),
-                         layout.spans / kFewestSplitSpans,
-                         static_cast<int>(workspace.size() / split_bytes)}),
-               1);
+  const int splits = std::max(
+      std::min({multiprocessors / (token_blocks * row_blocks), layout.spans / kFewestSplitSpans,
+                static_cast<int>(workspace.size() / split_bytes)}),
+      1);
   auto* const partial_sums = reinterpret_cast<float*>(workspace.data());
   with_coded_format(op.weight.format, [&](auto format) {
     constexpr WeightFormat kFormat = decltype(format)::value;
-    launch(queue, tiles == 4 ? coded_tiled_kernel<kFormat, 4> : coded_tiled_kernel<kFormat, 8>,
+    launch(queue,
+           tiles == 4 ? coded_tiled_kernel<kFormat, 4>
+                      : coded_tiled_kernel<kFormat, most_tiles(kFormat)>,
            dim3(token_blocks, row_blocks, splits), kProductThreads, 0, op, layout, partial_sums);
   });
   if (splits == 1) return;

@@ -68,6 +68,20 @@ class CodedSpan {
     }
   }
 
+  // Moves the later quarters up by one, for a loop that is not unrolled: registers have no index.
+  __device__ void drop_quarter() {
+#pragma unroll
+    for (int word = 0; word < (kQuarters - 1) * kRuns; ++word) codes_[word] = codes_[word + kRuns];
+    uint32_t* const words = scales_.words;
+    if constexpr (kFormat == WeightFormat::kInt4Compact) {
+      words[0] = (words[0] >> 16) | (words[1] << 16);
+      words[1] >>= 16;
+    } else {
+#pragma unroll
+      for (int word = 0; word + 1 < kScaleWords; ++word) words[word] = words[word + 1];
+    }
+  }
+
  private:
   static constexpr int kRuns = code_bits(kFormat) / 4;
   static constexpr int kScaleWords =

@@ -51,6 +51,13 @@ struct Row {
   // Visits this thread's share, with several loads in flight.
   template <typename Visit>
   __device__ void for_each(Visit&& visit) const {
+    if (mask != nullptr) {
+#pragma unroll 1
+      for (TokenId token = threadIdx.x; token < size; token += kThreads) {
+        if (mask_allows(mask, token)) visit(Candidate{logits[token], token});
+      }
+      return;
+    }
     constexpr int kLoads = 8;
     for (int first = threadIdx.x; first < size; first += kLoads * kThreads) {
       float values[kLoads];
@@ -58,9 +65,7 @@ struct Row {
       for (int at = 0; at < kLoads; ++at) values[at] = logits[min(first + at * kThreads, size - 1)];
 #pragma unroll
       for (int at = 0; at < kLoads; ++at) {
-        const TokenId token = first + at * kThreads;
-        if (token < size && (mask == nullptr || mask_allows(mask, token)))
-          visit(Candidate{values[at], token});
+        if (first + at * kThreads < size) visit(Candidate{values[at], first + at * kThreads});
       }
     }
   }

@@ -56,17 +56,28 @@ __device__ inline void store_output(const LinearOp& op, const Bands& bands, int 
 template <int kTiles, bool kHasNorm>
 class SkinnySums {
  public:
-  __device__ explicit SkinnySums(const LinearOp& op) : op_(op) {}
+  __device__ SkinnySums(const LinearOp& op, int first_column)
+      : op_(op),
+        inputs_(op.input + lane_.row * op.weight.columns + first_column),
+        norms_(kHasNorm ? op.norm.weight + first_column : nullptr),
+        columns_left_(op.weight.columns - first_column) {}
 
-  // Eight columns of this lane's token in a tile, times the norm's weights.
+  __device__ int columns_left() const { return columns_left_; }
+  __device__ void advance(int columns) {
+    inputs_ += columns;
+    if constexpr (kHasNorm) norms_ += columns;
+    columns_left_ -= columns;
+  }
+
+  // Eight columns of this lane's token in a tile, times the norm's weights. `column` counts from
+  // the present one.
   __device__ uint4 take_input(int tile, int column) {
-    const int token = tile * kTileRows + lane_.row;
-    const bool exists = token < op_.rows && column < op_.weight.columns;
+    const bool exists = tile * kTileRows + lane_.row < op_.rows && column < columns_left_;
     const uint4 input =
-        exists ? load_words(op_.input + token * op_.weight.columns + column) : uint4{};
+        exists ? load_words(inputs_ + tile * kTileRows * op_.weight.columns + column) : uint4{};
     if constexpr (!kHasNorm) return input;
 
-    const uint4 weights = exists ? load_words(op_.norm.weight + column) : uint4{};
+    const uint4 weights = exists ? load_words(norms_ + column) : uint4{};
     // The tokens times themselves have the sums of squares on their diagonal.
     multiply_add(squares_[tile], input, input, input);
     const uint32_t offset_mask = op_.norm.offset != 0 ? ~0U : 0;
@@ -114,6 +125,9 @@ class SkinnySums {
  private:
   const LinearOp& op_;
   const Lane lane_;
+  const Bf16* inputs_;
+  const Bf16* norms_;
+  int columns_left_;
   float squares_[kTiles][4] = {};
 };
 

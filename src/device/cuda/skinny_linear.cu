@@ -17,37 +17,38 @@ __global__ __launch_bounds__(kProductThreads, kTiles == 1 ? 3 : 2) void skinny_l
   const Lane lane;
   const int columns = op.weight.columns;
   const int warp_column = lane.warp * kStepsInFlight * kStepColumns;
-  const int lane_offset = lane.column * kVectorValues;
-  const auto* const weights = reinterpret_cast<const Bf16*>(op.weight.data);
-  const Bf16* const low_row = weights + int64_t{bands.weight_row(blockIdx.x, lane.row)} * columns;
-  const Bf16* const high_row =
+  const int first_column = warp_column + lane.column * kVectorValues;
+  const Bf16* const weights = reinterpret_cast<const Bf16*>(op.weight.data) + first_column;
+  const Bf16* low_row = weights + int64_t{bands.weight_row(blockIdx.x, lane.row)} * columns;
+  const Bf16* high_row =
       weights + int64_t{bands.weight_row(blockIdx.x, lane.row + kTileRows)} * columns;
+  SkinnySums<kTiles, kHasNorm> sums(op, first_column);
 
   uint4 low[kStepsInFlight];
   uint4 high[kStepsInFlight];
   const auto fetch = [&](int step, int column) {
-    low[step] = column < columns ? stream_weights(low_row + column) : uint4{};
-    high[step] = column < columns ? stream_weights(high_row + column) : uint4{};
+    low[step] = column < sums.columns_left() ? stream_weights(low_row + column) : uint4{};
+    high[step] = column < sums.columns_left() ? stream_weights(high_row + column) : uint4{};
   };
   // Weights depend on no earlier kernel, so the first are on their way while that one finishes.
 #pragma unroll
-  for (int step = 0; step < kStepsInFlight; ++step) {
-    fetch(step, warp_column + step * kStepColumns + lane_offset);
-  }
+  for (int step = 0; step < kStepsInFlight; ++step) fetch(step, step * kStepColumns);
   wait_for_earlier_kernels();
 
-  SkinnySums<kTiles, kHasNorm> sums(op);
 #pragma unroll 1
   for (int start = warp_column; start < columns; start += kRoundColumns) {
 #pragma unroll
     for (int step = 0; step < kStepsInFlight; ++step) {
-      const int column = start + step * kStepColumns + lane_offset;
+      const int column = step * kStepColumns;
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
         multiply_add(sums.products[tile], low[step], high[step], sums.take_input(tile, column));
       }
       fetch(step, column + kRoundColumns);
     }
+    low_row += kRoundColumns;
+    high_row += kRoundColumns;
+    sums.advance(kRoundColumns);
   }
   sums.store(bands);
 }
