@@ -24,7 +24,9 @@ target_link_libraries(plimsoll_cuda PRIVATE
   plimsoll_device CUDA::cudart_static CUDA::cuda_driver CUDA::cublasLt)
 target_include_directories(plimsoll_cuda SYSTEM PRIVATE ${PLIMSOLL_NVML_DIR}/nvidia/cu13/include)
 target_link_options(plimsoll_cuda PRIVATE LINKER:--no-undefined LINKER:--as-needed)
-target_compile_options(plimsoll_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+# A kernel that needs a stack makes the context grow.
+target_compile_options(plimsoll_cuda PRIVATE
+  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xptxas=--warn-on-local-memory-usage>")
 
 # The toolkit's folder, but never that of its stub driver.
 set(library_folders ${CUDAToolkit_LIBRARY_DIR})
