@@ -88,11 +88,13 @@ Writing CompletionWriter::write_event(PromptRun& run, ChoiceProgress& choice) {
   if (choice.splitter) choice.splitter->parts() = {};
 }
 
-// Some clients read only the first call of an event, so all but the last get events of their own.
+// Some clients read only the first call of an event, and OpenAI's misses the end of a call that
+// begins in the last. So such calls get events of their own.
 Writing CompletionWriter::write_early_calls(PromptRun& run, ChoiceProgress& choice) {
   ReplyDelta& parts = choice.splitter->parts();
-  if (parts.tool_calls.size() < 2) co_return;
-  for (size_t at = 0; at + 1 < parts.tool_calls.size(); ++at) {
+  const int64_t count = std::ssize(parts.tool_calls) - (choice.output.finish_reason ? 0 : 1);
+  if (count <= 0) co_return;
+  for (int64_t at = 0; at < count; ++at) {
     MessageView message = at == 0 ? message_of(run, choice) : MessageView{choice.output.index};
     message.calls = std::span(parts.tool_calls).subspan(at, 1);
     out_.append(opening_).append(R"({"index":)");
@@ -104,7 +106,7 @@ Writing CompletionWriter::write_early_calls(PromptRun& run, ChoiceProgress& choi
   choice.has_begun = true;
   parts.reasoning.clear();
   parts.content.clear();
-  parts.tool_calls.erase(parts.tool_calls.begin(), parts.tool_calls.end() - 1);
+  parts.tool_calls.erase(parts.tool_calls.begin(), parts.tool_calls.begin() + count);
 }
 
 Writing CompletionWriter::write_role_event(PromptRun& run, ChoiceProgress& choice) {

@@ -45,8 +45,9 @@ GenerationReply::GenerationReply(Submission submission, const Engine& engine,
 void GenerationReply::add_news(ChoiceProgress& choice, ChoiceOutput& news) {
   if (options_.splits_messages()) {
     if (!choice.splitter) choice.splitter = std::make_unique<MessageSplitter>(options_);
-    choice.splitter->feed(std::exchange(news.text, {}), news.finish_reason.has_value(),
-                          splitting_memory_);
+    choice.splitter->feed(
+        std::exchange(news.text, {}), news.finish_reason.has_value(),
+        [this](int64_t bytes, std::string_view what) { splitting_memory_.add(bytes, what); });
   }
   extend_choice(choice.output, news);
 }

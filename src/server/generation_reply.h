@@ -6,6 +6,7 @@
 
 #include "server/api_error.h"
 #include "server/completion_writer.h"
+#include "server/request_memory.h"
 #include "server/written_reply.h"
 
 namespace plimsoll {

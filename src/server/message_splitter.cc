@@ -17,13 +17,13 @@ int64_t plain_bytes(const ReplyDelta& parts) {
 
 }  // namespace
 
-void MessageSplitter::feed(std::string_view text, bool is_last, RequestMemory& memory) {
+void MessageSplitter::feed(std::string_view text, bool is_last, const AddCharge& charge) {
   while (!text.empty()) {
     const std::string_view slice = utf8_prefix(text, kSliceBytes);
     text.remove_prefix(slice.size());
     costly_text_bytes_ += std::ssize(slice);
     if (const int64_t lack = kBytesPerCostlyByte * costly_text_bytes_ - charged_bytes_; lack > 0) {
-      memory.add(lack + 4 * kKiB, "parsing the reply");
+      charge(lack + 4 * kKiB, "parsing the reply");
       charged_bytes_ += lack + 4 * kKiB;
     }
     const int64_t plain_bytes_before = plain_bytes(parts_);

@@ -3,7 +3,6 @@
 #include <string_view>
 
 #include "server/api_request.h"
-#include "server/request_memory.h"
 #include "text/reply/reply_parser.h"
 
 namespace plimsoll {
@@ -18,8 +17,8 @@ class MessageSplitter {
   explicit MessageSplitter(const ReplyOptions& options)
       : options_(options), parser_(options.parsing) {}
 
-  // Adds to `memory` what it needs beyond one copy of the text, or throws.
-  void feed(std::string_view text, bool is_last, RequestMemory& memory);
+  // Charges what it needs beyond one copy of the text.
+  void feed(std::string_view text, bool is_last, const AddCharge& charge);
 
   // Once it has all of the text: there are calls, and none broke off.
   bool has_whole_calls() const {

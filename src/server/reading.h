@@ -13,6 +13,9 @@
 
 namespace plimsoll {
 
+// Adds to a request's charge, or throws. `what` names the need in the error.
+using AddCharge = std::function<void(int64_t bytes, std::string_view what)>;
+
 // What the readers of one request's fields share.
 struct Reading {
   // These charge for their results. `field` names the value in errors.
@@ -24,9 +27,8 @@ struct Reading {
   // Lends its special tokens to a request's own template. It is there if those are trusted.
   const ChatTemplate* base_template = nullptr;
   int vocabulary_size = 0;
-  // For memory beyond the body's tree. It throws if the bytes cannot be had.
-  std::function<void(int64_t bytes, std::string_view what)> charge;
-  JsonShape shape;  // of the body, and of what parse() has made since
+  AddCharge charge;  // for memory beyond the body's tree
+  JsonShape shape;   // of the body, and of what parse() has made since
   IgnoredFields ignored{options.is_strict};
 };
 
