@@ -19,12 +19,11 @@ NOTICE = "X-Plimsoll-Notice"
 def serve_with_client(bin_dir, model, *flags):
     """A server on the CPU, with its `client`."""
     with serve(bin_dir, model, "--device", "cpu", "--served-model-name", MODEL, *flags) as server:
-        with openai.OpenAI(
-            base_url=f"{server.url}/v1",
-            api_key="unused",
-            max_retries=0,
-            http_client=openai.DefaultHttpxClient(trust_env=False),
-        ) as server.client:
+        direct = openai.DefaultHttpxClient(trust_env=False)
+        server.client = openai.OpenAI(
+            base_url=f"{server.url}/v1", api_key="unused", max_retries=0, http_client=direct
+        )
+        with server.client:
             yield server
 
 

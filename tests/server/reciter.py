@@ -71,8 +71,10 @@ class Reciter:
         for run in re.split(f"({'|'.join(map(re.escape, self._special)) or '(?!)'})", script):
             if run in self._special:
                 chain.append(self._special[run])
-            elif run:
-                chain += self._cut_plain(run)
+                continue
+            # Under a format, no token may run on past the end of the reasoning.
+            for part in filter(None, re.split("(?<=</think>)", run)):
+                chain += self._cut_plain(part)
         return chain
 
     def _cut_plain(self, text):

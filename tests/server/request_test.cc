@@ -9,6 +9,7 @@
 #include "server/heap_meter.h"
 #include "server/json_shape.h"
 #include "server/json_text.h"
+#include "server/long_texts.h"
 #include "server/written_reply.h"
 #include "support/error_message.h"
 
@@ -54,19 +55,6 @@ void expect_refusal(Api api, std::string_view members, std::string_view field,
     EXPECT_EQ(body.at("param").get<std::string>(), field) << members;
     EXPECT_THAT(error.what(), HasSubstr(fmt::format("'{}' {}", field, problem)));
   }
-}
-
-std::string repeat(std::string_view text, int count) {
-  std::string whole;
-  for (int at = 0; at < count; ++at) whole += text;
-  return whole;
-}
-
-std::string numbered_members(int count, std::string_view value) {
-  std::string members;
-  for (int at = 0; at < count; ++at) members += fmt::format(R"("{}":{},)", at, value);
-  members.pop_back();
-  return members;
 }
 
 TEST(ApiRequest, ReadsEverySamplingField) {
