@@ -38,8 +38,8 @@ class CpuChoiceTest : public testing::Test {
 
 TEST_F(CpuChoiceTest, TakesTheBestKernelsAndRefusesThoseThatCannotRun) {
   CpuKernels best = CpuKernels::kPortable;
-  for (const CpuKernels kernels :
-       {CpuKernels::kAvx2, CpuKernels::kAvx512, CpuKernels::kAvx512Bf16}) {
+  for (const CpuKernels kernels : {CpuKernels::kAvx2, CpuKernels::kAvx2Vnni, CpuKernels::kAvx512,
+                                   CpuKernels::kAvx512Vnni, CpuKernels::kAvx512Bf16}) {
     if (cpu_supports(kernels)) {
       best = kernels;
     } else {

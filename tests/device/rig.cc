@@ -6,6 +6,7 @@
 #include <cstring>
 #include <map>
 
+#include "base/arithmetic.h"
 #include "device/gpu.h"
 
 namespace plimsoll {
@@ -16,8 +17,9 @@ constexpr int64_t kScratchBytes = 384 * kMiB;
 constexpr int64_t kCanaryBytes = 512;
 constexpr auto kCanary = std::byte{0xfe};  // so large as a number that reading it shows too
 
-constexpr CpuKernels kAllCpuKernels[] = {CpuKernels::kPortable, CpuKernels::kAvx2,
-                                         CpuKernels::kAvx512, CpuKernels::kAvx512Bf16};
+constexpr CpuKernels kAllCpuKernels[] = {CpuKernels::kPortable,   CpuKernels::kAvx2,
+                                         CpuKernels::kAvx2Vnni,   CpuKernels::kAvx512,
+                                         CpuKernels::kAvx512Vnni, CpuKernels::kAvx512Bf16};
 
 struct OpenedDevice {
   std::unique_ptr<Gpu> gpu;
@@ -77,8 +79,8 @@ Batch batch_of_equal_segments(int segment_count, int segment_rows) {
 }  // namespace
 
 INSTANTIATE_TEST_SUITE_P(Every, DeviceTest,
-                         testing::Values("portable", "avx2", "avx512", "avx512_bf16", "cuda",
-                                         "cuda_portable"),
+                         testing::Values("portable", "avx2", "avx2_vnni", "avx512", "avx512_vnni",
+                                         "avx512_bf16", "cuda", "cuda_portable"),
                          [](const auto& test) { return test.param; });
 
 INSTANTIATE_TEST_SUITE_P(Every, CpuTest, testing::ValuesIn(kAllCpuKernels), [](const auto& test) {
@@ -215,9 +217,21 @@ std::byte* Rig::take_poisoned(int64_t bytes) {
 }
 
 Matrix Rig::empty_matrix(int rows, int columns, WeightFormat format) {
-  Matrix matrix{.rows = rows, .columns = columns, .format = format};
+  return allocate({.rows = rows, .columns = columns, .format = format});
+}
+
+Matrix Rig::allocate(Matrix shape) {
+  Matrix matrix = shape;
   const int64_t bytes = sizing().matrix_bytes(matrix);
-  matrix.data = weights_arena_.take(bytes + kCanaryBytes);
+  if (matrix.is_on_host) {
+    const int64_t region_bytes = round_up(bytes + kCanaryBytes, kMappingBytes);
+    Region& region =
+        host_weights_.emplace_back(device_.host_mapper(), claim_, Account::kWeights, region_bytes);
+    PLIMSOLL_CHECK(region.grow_to(region_bytes) == MapResult::kMapped);
+    matrix.data = region.base();
+  } else {
+    matrix.data = weights_arena_.take(bytes + kCanaryBytes);
+  }
   fill(*stream_, matrix.data + bytes, kCanaryBytes, kCanary);
   canaries_.push_back(matrix.data + bytes);
   return matrix;

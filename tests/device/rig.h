@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <functional>
+#include <list>
 #include <memory>
 #include <span>
 #include <string>
@@ -85,6 +86,7 @@ class Rig {
 
   const Sizing& sizing() const { return device_.sizing(); }
   Stream& stream() { return *stream_; }
+  WeightWriter& writer() { return *writer_; }
 
   void poison(std::byte* address, int64_t bytes);
   bool is_poisoned(const std::byte* address, int64_t bytes);
@@ -121,6 +123,8 @@ class Rig {
 
   // In fresh memory, as the loader would have it, and not yet written.
   Matrix empty_matrix(int rows, int columns, WeightFormat format = WeightFormat::kPackedBf16);
+  Matrix allocate(Matrix shape);
+  void write(const Matrix& matrix, std::span<const Bf16> values);
   Matrix matrix(int rows, int columns, std::span<const Bf16> values);
   const Bf16* plain_vector(std::span<const Bf16> values);
 
@@ -130,7 +134,6 @@ class Rig {
 
  private:
   std::byte* take_poisoned(int64_t bytes);
-  void write(const Matrix& matrix, std::span<const Bf16> values);
 
   Device& device_;
   const Ledger ledger_;
@@ -138,6 +141,7 @@ class Rig {
   Region storage_;
   Region weights_;
   Region scratch_;
+  std::list<Region> host_weights_;
   Arena weights_arena_;
   Arena arena_;
   std::vector<const std::byte*> canaries_;

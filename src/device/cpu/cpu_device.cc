@@ -1,11 +1,16 @@
 #include "device/cpu/cpu_device.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include <cstdlib>
 #include <string>
 
 #include "base/error.h"
 #include "device/cpu/attention.h"
 #include "device/cpu/cpu_stream.h"
+#include "device/cpu/cpu_writer.h"
 #include "device/cpu/delta.h"
 #include "device/cpu/linear.h"
 #include "device/cpu/picks.h"
@@ -14,8 +19,9 @@
 namespace plimsoll {
 namespace {
 
-constexpr CpuKernels kBestFirst[] = {CpuKernels::kAvx512Bf16, CpuKernels::kAvx512,
-                                     CpuKernels::kAvx2, CpuKernels::kPortable};
+constexpr CpuKernels kBestFirst[] = {CpuKernels::kAvx512Bf16, CpuKernels::kAvx512Vnni,
+                                     CpuKernels::kAvx512,     CpuKernels::kAvx2Vnni,
+                                     CpuKernels::kAvx2,       CpuKernels::kPortable};
 constexpr int kMostThreads = 1024;
 constexpr int64_t kStagingBytes = kMiB;
 
@@ -48,14 +54,36 @@ CpuKernels choose_kernels(const CpuOptions& options) {
   return kernels;
 }
 
-const cpu::KernelSet& kernel_set([[maybe_unused]] CpuKernels kernels) {
+struct KernelSets {
+  const cpu::KernelSet& floats;
+  const cpu::CodedKernelSet& coded;
+};
+
+KernelSets kernel_sets([[maybe_unused]] CpuKernels kernels) {
 #ifdef __x86_64__
-  if (kernels == CpuKernels::kAvx512Bf16) return cpu::kAvx512Bf16Kernels;
-  if (kernels == CpuKernels::kAvx512) return cpu::kAvx512Kernels;
-  if (kernels == CpuKernels::kAvx2) return cpu::kAvx2Kernels;
+  using enum CpuKernels;
+  if (kernels == kAvx512Bf16) return {cpu::kAvx512Bf16Kernels, cpu::kAvx512VnniCodedKernels};
+  if (kernels == kAvx512Vnni) return {cpu::kAvx512Kernels, cpu::kAvx512VnniCodedKernels};
+  if (kernels == kAvx512) return {cpu::kAvx512Kernels, cpu::kAvx512CodedKernels};
+  if (kernels == kAvx2Vnni) return {cpu::kAvx2Kernels, cpu::kAvx2VnniCodedKernels};
+  if (kernels == kAvx2) return {cpu::kAvx2Kernels, cpu::kAvx2CodedKernels};
 #endif
-  return cpu::kPortableKernels;
+  return {cpu::kPortableKernels, cpu::kPortableCodedKernels};
 }
+
+#ifdef __x86_64__
+// Not every compiler's __builtin_cpu_supports() knows these two.
+bool has_f16c() {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  return __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
+}
+
+bool has_avx_vnni() {
+  constexpr unsigned kAvxVnniBit = 1U << 4;
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & kAvxVnniBit) != 0;
+}
+#endif
 
 DeviceTraits cpu_traits(int thread_count, CpuKernels kernels) {
   if (thread_count < 1 || thread_count > kMostThreads) {
@@ -79,10 +107,10 @@ class CpuSizing final : public Sizing {
  public:
   CpuSizing(int thread_count, CpuKernels kernels)
       : traits_(cpu_traits(thread_count, kernels)),
-        kernels_(kernel_set(kernels)),
+        kernels_(kernel_sets(kernels)),
         thread_count_(thread_count) {}
 
-  const cpu::KernelSet& kernels() const { return kernels_; }
+  const KernelSets& kernels() const { return kernels_; }
   const DeviceTraits& traits() const override { return traits_; }
 
   int64_t matrix_bytes(const Matrix& matrix) const override {
@@ -92,7 +120,8 @@ class CpuSizing final : public Sizing {
       fail_input("the CPU cannot hold a matrix of {} x {}\n  check the model's config", matrix.rows,
                  matrix.columns);
     }
-    return cpu::stored_bytes(matrix);
+    return is_coded(matrix.format) ? cpu::CodedPanels(matrix).total_bytes
+                                   : cpu::stored_bytes(matrix);
   }
 
   StreamFootprint stream_footprint(const StreamSpec& spec) const override {
@@ -107,7 +136,7 @@ class CpuSizing final : public Sizing {
   }
 
   int64_t workspace_bytes(const LinearOp& op) const override {
-    return cpu::linear_workspace_bytes(op, kernels_, thread_count_);
+    return cpu::linear_workspace_bytes(op, kernels_.floats, thread_count_);
   }
   int64_t workspace_bytes(const AttentionOp& op) const override {
     return cpu::attention_workspace_bytes(op, thread_count_);
@@ -121,29 +150,8 @@ class CpuSizing final : public Sizing {
 
  private:
   const DeviceTraits traits_;
-  const cpu::KernelSet& kernels_;
+  const KernelSets kernels_;
   const int thread_count_;
-};
-
-class CpuWeightWriter final : public WeightWriter {
- public:
-  std::span<Bf16> buffer() override { return buffer_; }
-
-  void write(const Matrix& matrix, int first_row, int row_count) override {
-    PLIMSOLL_CHECK(first_row >= 0 && first_row + row_count <= matrix.rows);
-    PLIMSOLL_CHECK(int64_t{row_count} * matrix.columns <= std::ssize(buffer_));
-    cpu::store_rows(matrix, first_row, row_count, buffer_.data());
-  }
-
-  void write_coded(const Matrix& /*matrix*/, const CodedArea& /*area*/) override {
-    fail_input("the CPU has no kernels for quantised weights");
-  }
-  void write_column_order(const Matrix& /*matrix*/) override {
-    fail_input("the CPU has no kernels for quantised weights");
-  }
-
- private:
-  std::vector<Bf16> buffer_ = std::vector<Bf16>(kStagingBytes / sizeof(Bf16));
 };
 
 class CpuDevice final : public Device {
@@ -156,11 +164,12 @@ class CpuDevice final : public Device {
   PageMapper& host_mapper() override { return mapper_; }
 
   std::unique_ptr<WeightWriter> open_writer() override {
-    return std::make_unique<CpuWeightWriter>();
+    return cpu::open_writer(sizing_.kernels().coded, kStagingBytes);
   }
 
   std::unique_ptr<Stream> open_stream(const StreamSpec& spec, std::byte* storage) override {
-    return cpu::open_stream({sizing_.kernels(), team_}, spec.limits, storage);
+    return cpu::open_stream({sizing_.kernels().floats, sizing_.kernels().coded, team_}, spec.limits,
+                            storage);
   }
 
  private:
@@ -172,19 +181,24 @@ class CpuDevice final : public Device {
 }  // namespace
 
 std::string_view cpu_kernels_name(CpuKernels kernels) {
-  constexpr std::string_view kNames[] = {"portable", "avx2", "avx512", "avx512_bf16"};
+  constexpr std::string_view kNames[] = {"portable", "avx2",        "avx2_vnni",
+                                         "avx512",   "avx512_vnni", "avx512_bf16"};
   return kNames[static_cast<int>(kernels)];
 }
 
 bool cpu_supports(CpuKernels kernels) {
 #ifdef __x86_64__
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool has_avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
   const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") &&
                           __builtin_cpu_supports("avx512bw") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  const bool has_vnni = has_avx512 && __builtin_cpu_supports("avx512vnni");
   if (kernels == CpuKernels::kAvx2) return has_avx2;
+  if (kernels == CpuKernels::kAvx2Vnni) return has_avx2 && has_avx_vnni();
   if (kernels == CpuKernels::kAvx512) return has_avx512;
-  if (kernels == CpuKernels::kAvx512Bf16) return has_avx512 && __builtin_cpu_supports("avx512bf16");
+  if (kernels == CpuKernels::kAvx512Vnni) return has_vnni;
+  if (kernels == CpuKernels::kAvx512Bf16) return has_vnni && __builtin_cpu_supports("avx512bf16");
 #endif
   return kernels == CpuKernels::kPortable;
 }

@@ -8,9 +8,9 @@
 
 namespace plimsoll {
 
-enum class CpuKernels { kPortable, kAvx2, kAvx512, kAvx512Bf16 };
+enum class CpuKernels { kPortable, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni, kAvx512Bf16 };
 
-// "portable", "avx2", "avx512", "avx512_bf16".
+// "portable", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16".
 std::string_view cpu_kernels_name(CpuKernels kernels);
 bool cpu_supports(CpuKernels kernels);
 

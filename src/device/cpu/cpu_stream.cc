@@ -86,7 +86,8 @@ class CpuStream final : public Stream {
     processor_.for_each_row(op.rows, [&](int row) {
       const TokenId token = tokens[row] < 0 ? slots_[~tokens[row]] : tokens[row];
       PLIMSOLL_CHECK(token >= 0 && token < op.table.rows);
-      load_row(op.table, token, op.output + int64_t{row} * op.table.columns);
+      const auto load = is_coded(op.table.format) ? load_coded_row : load_row;
+      load(op.table, token, op.output + int64_t{row} * op.table.columns);
     });
   }
 

@@ -13,7 +13,10 @@ constexpr int kTasksPerThread = 8;
 constexpr int64_t kLeastTaskProducts = 128 * kKiB;
 
 int64_t operands_bytes(const LinearOp& op, const KernelSet& kernels) {
-  return round_up(int64_t{op.weight.columns}, kSliceColumns) * op.rows * kernels.operand_bytes;
+  const WeightFormat format = op.weight.format;
+  const int64_t slice_bytes = is_coded(format) ? coded_operands_bytes(format)
+                                               : int64_t{kSliceColumns} * kernels.operand_bytes;
+  return slice_bytes * ceil_div(op.weight.columns, kSliceColumns) * op.rows;
 }
 
 int64_t sums_per_thread(const LinearOp& op) {
@@ -25,22 +28,9 @@ int part_start(int total, int index, int count) {
   return static_cast<int>(int64_t{total} * index / count);
 }
 
-}  // namespace
-
-int64_t linear_workspace_bytes(const LinearOp& op, const KernelSet& kernels, int thread_count) {
-  if (op.weight.format != WeightFormat::kPackedBf16) {
-    fail_input("the CPU multiplies only packed matrices, and this one of {} x {} is plain",
-               op.weight.rows, op.weight.columns);
-  }
-  if (op.epilogue == Epilogue::kSwiGlu && op.weight.rows % 2 != 0) {
-    fail_input("a gated product needs an even number of outputs, not {}", op.weight.rows);
-  }
-  return operands_bytes(op, kernels) + thread_count * sums_per_thread(op) * int64_t{sizeof(float)};
-}
-
-void run_linear(const Processor& processor, const LinearOp& op, std::byte* workspace) {
-  if (op.rows == 0) return;
-  const KernelSet& kernels = processor.kernels;
+template <typename Kernels>
+void run_with(const Kernels& kernels, const Processor& processor, const LinearOp& op,
+              std::byte* workspace) {
   processor.for_each_row(op.rows, [&](int row) { kernels.prepare_row(op, row, workspace); });
 
   const int threads = processor.team.size();
@@ -52,7 +42,7 @@ void run_linear(const Processor& processor, const LinearOp& op, std::byte* works
   const auto tasks_per_thread = static_cast<int>(
       std::clamp<int64_t>(products / (threads * kLeastTaskProducts), 1, kTasksPerThread));
   const int output_parts = std::min(strips, threads * tasks_per_thread);
-  auto* const sums = reinterpret_cast<float*>(workspace + operands_bytes(op, kernels));
+  auto* const sums = reinterpret_cast<float*>(workspace + operands_bytes(op, processor.kernels));
 
   processor.team.run(row_parts * output_parts, [&](int task, int member) {
     const auto row_at = [&](int part) {
@@ -71,6 +61,28 @@ void run_linear(const Processor& processor, const LinearOp& op, std::byte* works
                       .first_output = output_at(output_part),
                       .end_output = output_at(output_part + 1)});
   });
+}
+
+}  // namespace
+
+int64_t linear_workspace_bytes(const LinearOp& op, const KernelSet& kernels, int thread_count) {
+  if (op.weight.format == WeightFormat::kPlainBf16) {
+    fail_input("the CPU multiplies only packed matrices, and this one of {} x {} is plain",
+               op.weight.rows, op.weight.columns);
+  }
+  if (op.epilogue == Epilogue::kSwiGlu && op.weight.rows % 2 != 0) {
+    fail_input("a gated product needs an even number of outputs, not {}", op.weight.rows);
+  }
+  return operands_bytes(op, kernels) + thread_count * sums_per_thread(op) * int64_t{sizeof(float)};
+}
+
+void run_linear(const Processor& processor, const LinearOp& op, std::byte* workspace) {
+  if (op.rows == 0) return;
+  if (is_coded(op.weight.format)) {
+    run_with(processor.coded_kernels, processor, op, workspace);
+  } else {
+    run_with(processor.kernels, processor, op, workspace);
+  }
 }
 
 }  // namespace plimsoll::cpu

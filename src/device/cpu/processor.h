@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/cpu/coded_kernel_set.h"
 #include "device/cpu/kernel_set.h"
 #include "device/cpu/thread_team.h"
 
@@ -8,6 +9,7 @@ namespace plimsoll::cpu {
 // What every operation runs on.
 struct Processor {
   const KernelSet& kernels;
+  const CodedKernelSet& coded_kernels;
   ThreadTeam& team;
 
   // Calls work(row) for every row, in tasks that are worth handing to another thread.

@@ -1,0 +1,88 @@
+#pragma once
+
+#include "device/cpu/coded_arithmetic.h"
+
+namespace plimsoll::cpu {
+
+// Turns one row of a product's input into operands: normalised, in the weights' order of columns,
+// and for integer codes rounded to steps of each group's own.
+template <typename V, typename Arithmetic>
+class CodedInput {
+ public:
+  static void prepare_row(const LinearOp& op, int row, std::byte* operands) {
+    const int columns = op.weight.columns;
+    const Bf16* const input = op.input + int64_t{row} * columns;
+    const Bf16* const norm_weight = op.norm.weight;
+    const float scale = norm_weight ? V::inverse_rms(input, columns, op.norm.epsilon) : 1;
+    const int32_t* const order = column_order(op.weight);
+    const int group_size = group_columns(op.weight.format);
+    for (int first = 0; first < columns; first += group_size) {
+      const int count = std::min(columns - first, group_size);
+      const int vector_count = ceil_div(count, V::kLanes);
+      Floats values[kLargestGroup / V::kLanes];
+      for (int i = 0; i < vector_count; ++i) {
+        const int column = first + i * V::kLanes;
+        values[i] = load(input, order, column, columns - column);
+        if (!norm_weight) continue;
+        const Floats weights = op.norm.offset + load(norm_weight, order, column, columns - column);
+        values[i] = values[i] * scale * weights;
+      }
+      // Narrow vectors may leave half of an octet.
+      if (vector_count * V::kLanes % kOctetColumns != 0) values[vector_count] = Floats{};
+      const int64_t slice = first / kSliceColumns;
+      store_group(values, ceil_div(round_up(count, kOctetColumns), V::kLanes),
+                  reinterpret_cast<Operands*>(operands)[slice * op.rows + row],
+                  first % kSliceColumns, first % kSliceColumns / group_size);
+    }
+  }
+
+ private:
+  using Floats = typename V::Floats;
+  using Value = typename Arithmetic::Value;
+  using Operands = CodedOperands<Value>;
+
+  static constexpr int kLargestGroup = 128;
+
+  PLIMSOLL_INLINE static Floats load(const Bf16* row, const int32_t* order, int column, int count) {
+    if (!order) return V::load(row + column, count);
+    Bf16 gathered[V::kLanes] = {};
+    for (int i = 0; i < count && i < V::kLanes; ++i) gathered[i] = row[order[column + i]];
+    return V::load(gathered);
+  }
+
+  PLIMSOLL_INLINE static void store_group(const Floats* values, int vector_count, Operands& to,
+                                          int column, int group) {
+    if constexpr (std::is_same_v<Value, float>) {
+      std::memcpy(to.values + column, values, vector_count * sizeof(Floats));
+      to.steps[group] = Arithmetic::kFactor;
+    } else {
+      using Words = typename V::Words;
+      // As integers, NaN is the largest size, and so it reaches the sums through the step.
+      Signed<Words> sizes{};
+      for (int i = 0; i < vector_count; ++i) {
+        const auto some = Signed<Words>(V::as_words(values[i]) & 0x7fffffffU);
+        sizes = sizes > some ? sizes : some;
+      }
+      int32_t largest_bits = 0;
+      PLIMSOLL_UNROLL
+      for (int lane = 0; lane < V::kLanes; ++lane) {
+        largest_bits = largest_bits > sizes[lane] ? largest_bits : sizes[lane];
+      }
+      const auto largest = __builtin_bit_cast(float, largest_bits);
+      const float inverse_step = Arithmetic::kLargestValue / std::max(largest, 0x1p-100F);
+      // Adding this rounds to an integer, and leaves it in the low bits.
+      constexpr float kRounder = 0x1.8p23F;
+      Floats sums{};
+      for (int i = 0; i < vector_count; ++i) {
+        const Floats rounded = values[i] * inverse_step + kRounder;
+        sums += rounded - kRounder;
+        const auto shorts = __builtin_convertvector(V::as_words(rounded), typename V::Halves);
+        std::memcpy(to.values + column + i * V::kLanes, &shorts, sizeof(shorts));
+      }
+      to.steps[group] = largest / Arithmetic::kLargestValue;
+      to.sums[group] = V::sum_of_lanes(sums) * (Arithmetic::kCodeBits == 4 ? -0.25F : -1);
+    }
+  }
+};
+
+}  // namespace plimsoll::cpu
