@@ -11,13 +11,14 @@ fault moves log-probabilities much further than bf16 rounding does.
 """
 
 import argparse
+import copy
 import functools
 import json
 import math
 import re
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
@@ -31,6 +32,7 @@ Config = dict[str, Any]
 CONFIGS = Path(__file__).resolve().parent / "configs"
 MARKER_FILE = "RANDOM_WEIGHTS.txt"
 STORED_DTYPES = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
+FLOAT_TENSORS = ("linear_attn.A_log", "linear_attn.norm.weight")  # whatever the dtype
 
 # Published embedding tables are padded, so an engine must cope with ids that have no token.
 SPARE_ROWS = 64
@@ -53,7 +55,21 @@ CHAT_TEMPLATE = (
 class Weight:
     name: str
     shape: tuple[int, ...]
-    size_bytes: int
+    dtype: str
+
+    @property
+    def size_bytes(self) -> int:
+        return math.prod(self.shape) * int(getattr(torch, self.dtype).itemsize)
+
+
+def text_of(config: Config) -> Config:
+    """The section that describes the language model."""
+    text: Config = config.get("text_config", config)
+    return text
+
+
+def is_hybrid(config: Config) -> bool:
+    return "linear_num_value_heads" in text_of(config)
 
 
 def read_config(model: str | Path) -> Config:
@@ -64,14 +80,16 @@ def read_config(model: str | Path) -> Config:
     else:
         names = ", ".join(sorted(path.stem for path in CONFIGS.glob("*.json")))
         raise ValueError(f"{model} is neither a config file nor one of: {names}")
-    for key in ("vision_config", "quantization_config", "num_experts", "num_local_experts"):
-        if key in config:
+    refused = ["quantization_config", "num_experts", "num_local_experts"]
+    for key in refused if is_hybrid(config) else ["vision_config", *refused]:
+        if key in config | text_of(config):
             raise ValueError(f"{path} has {key}, but only dense 16-bit text models can be made")
     return config
 
 
-def reshape(config: Config, tiny: bool, layers: int | None, overrides: Config) -> Config:
-    config = dict(config)
+def reshape(published: Config, tiny: bool, layers: int | None, overrides: Config) -> Config:
+    whole = copy.deepcopy(published)
+    config = text_of(whole)
     if tiny:
         # Heads keep their width, so the kernels and rotary frequencies are the real model's.
         head_width = (
@@ -85,6 +103,12 @@ def reshape(config: Config, tiny: bool, layers: int | None, overrides: Config) -
             num_key_value_heads=2,
             vocab_size=2304,
         )
+        if is_hybrid(config):
+            key_heads = 4 * config["linear_num_key_heads"] // config["linear_num_value_heads"]
+            config.update(hidden_size=512, linear_num_key_heads=key_heads, linear_num_value_heads=4)
+        if vision := whole.get("vision_config"):
+            vision.update(depth=1, hidden_size=64, num_heads=1, intermediate_size=64)
+            vision.update(out_hidden_size=config["hidden_size"])
     if layers is None and tiny:
         layers = 4
     if layers is not None:
@@ -95,7 +119,8 @@ def reshape(config: Config, tiny: bool, layers: int | None, overrides: Config) -
             config["max_window_layers"] = layers
         if "layer_types" in config:
             config["layer_types"] = config["layer_types"][:layers]
-    return config | overrides
+    config.update(overrides)
+    return whole
 
 
 @functools.cache
@@ -146,45 +171,72 @@ def write_tokenizer(out: Path, vocab_size: int) -> Config:
 
 
 def list_weights(out: Path, dtype: str) -> list[Weight]:
-    """What transformers expects for the config in `out`. A tied head is not listed."""
+    """What is published for the config in `out`. A tied head is not listed."""
     with torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(out)
-        model = transformers.AutoModelForCausalLM.from_config(config)
-    element_bytes = getattr(torch, dtype).itemsize
-    return [
-        Weight(name, tuple(parameter.shape), parameter.numel() * element_bytes)
+        if hasattr(config, "vision_config"):
+            model = transformers.AutoModelForImageTextToText.from_config(config)
+        else:
+            model = transformers.AutoModelForCausalLM.from_config(config)
+    weights = [
+        Weight(name, tuple(parameter.shape), "float32" if name.endswith(FLOAT_TENSORS) else dtype)
         for name, parameter in model.named_parameters()
     ]
+    if getattr(config.get_text_config(), "mtp_num_hidden_layers", 0):
+        weights += list_draft_layer(weights, config.get_text_config().hidden_size, dtype)
+    return weights
 
 
-def mean_and_deviation(weight: Weight, layers: int) -> tuple[float, float]:
+def list_draft_layer(weights: list[Weight], width: int, dtype: str) -> list[Weight]:
+    """Qwen3.5 is published with one more layer of attention, of which transformers knows nothing."""
+    norms = ["norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"]
+    draft = [Weight(f"mtp.{norm}.weight", (width,), dtype) for norm in norms]
+    draft.append(Weight("mtp.fc.weight", (width, 2 * width), dtype))
+    for weight in weights:
+        if ".layers.3." in weight.name:
+            name = "mtp.layers.0." + weight.name.partition(".layers.3.")[2]
+            draft.append(replace(weight, name=name))
+    return draft
+
+
+def mean_and_deviation(weight: Weight, config: Config) -> tuple[float, float]:
     module, kind = weight.name.split(".")[-2:]
     if kind == "bias":
         return 0.0, 0.2
-    if module == "norm":
-        return 0.0, 1.0  # with scales of one sign, a tied head would only echo its input
-    if module == "q_norm":
-        return 1.7, 0.2  # the norm cancels q_proj's gain, so the gain goes here
-    if len(weight.shape) == 1:
+    if kind in ("A_log", "dt_bias"):
+        return -1.5, 0.9  # decays slow enough for the recurrent state to matter
+    if weight.name.endswith("linear_attn.norm.weight"):
         return 1.0, 0.2
-    into_residual = 0.5 / math.sqrt(layers)  # rounding errors must not grow with depth
+    offset = 1.0 if is_hybrid(config) else 0.0  # the other norms of Qwen3.5 add it to their weights
+    if module == "norm":
+        return -offset, 1.0  # with scales of one sign, a tied head would only echo its input
+    if module == "q_norm":
+        return 1.7 - offset, 0.2  # the norm cancels q_proj's gain, so the gain goes here
+    if len(weight.shape) == 1:
+        return 1.0 - offset, 0.2
+    # Rounding errors must not grow with depth.
+    into_residual = 0.5 / math.sqrt(text_of(config)["num_hidden_layers"])
     gains = {
         "embed_tokens": 3.0,  # a few likely tokens, as in a trained model
         "lm_head": 3.0,
         "q_proj": 1.4,  # attention that favours a few positions
         "k_proj": 1.4,
-        "o_proj": into_residual,
+        # A hybrid's attention layers are few and gated, yet must count.
+        "o_proj": into_residual * (6 if is_hybrid(config) else 1),
+        "out_proj": into_residual,
         "down_proj": into_residual,
     }
-    return 0.0, gains.get(module, 1.0) / math.sqrt(weight.shape[1])
+    return 0.0, gains.get(module, 1.0) / math.sqrt(math.prod(weight.shape[1:]))
 
 
-def draw(weight: Weight, layers: int, seed: int) -> torch.Tensor:
+def draw(weight: Weight, config: Config, seed: int) -> torch.Tensor:
     """Seeded by name, so the values depend on neither the sharding nor the stored type."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     generator = torch.Generator(device).manual_seed(zlib.crc32(f"{seed} {weight.name}".encode()))
     values = torch.empty(weight.shape, dtype=torch.float32, device=device)
-    return values.normal_(*mean_and_deviation(weight, layers), generator=generator)
+    values.normal_(*mean_and_deviation(weight, config), generator=generator)
+    # So that a reference which loads these in bf16 loses nothing.
+    return values.bfloat16() if weight.name.endswith(FLOAT_TENSORS) else values
 
 
 def split_into_shards(weights: list[Weight], max_shard_bytes: int) -> dict[str, list[Weight]]:
@@ -204,13 +256,13 @@ def split_into_shards(weights: list[Weight], max_shard_bytes: int) -> dict[str, 
     }
 
 
-def write_shard(path: Path, weights: list[Weight], dtype: str, layers: int, seed: int) -> None:
+def write_shard(path: Path, weights: list[Weight], config: Config, seed: int) -> None:
     """Holds one tensor at a time, where the safetensors package would hold the whole shard."""
     header: Config = {"__metadata__": {"format": "pt"}}
     offset = 0
     for weight in weights:
         header[weight.name] = {
-            "dtype": STORED_DTYPES[dtype],
+            "dtype": STORED_DTYPES[weight.dtype],
             "shape": weight.shape,
             "data_offsets": [offset, offset + weight.size_bytes],
         }
@@ -220,16 +272,16 @@ def write_shard(path: Path, weights: list[Weight], dtype: str, layers: int, seed
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for weight in weights:
-            values = draw(weight, layers, seed).to(getattr(torch, dtype))
+            values = draw(weight, config, seed).to(getattr(torch, weight.dtype))
             file.write(values.view(torch.uint8).cpu().numpy().data)
 
 
-def write_weights(out: Path, dtype: str, max_shard_bytes: int, layers: int, seed: int) -> None:
+def write_weights(out: Path, dtype: str, max_shard_bytes: int, config: Config, seed: int) -> None:
     weights = list_weights(out, dtype)
     shards = split_into_shards(weights, max_shard_bytes)
     with ThreadPoolExecutor(max_workers=8) as pool:
         jobs = [
-            pool.submit(write_shard, out / name, shard, dtype, layers, seed)
+            pool.submit(write_shard, out / name, shard, config, seed)
             for name, shard in shards.items()
         ]
     for job in jobs:
@@ -257,7 +309,11 @@ def parse_size(size: int | str) -> int:
 
 def prepare_folder(out: Path) -> None:
     """Clears the weights of an earlier run, and refuses to touch any other model."""
-    old_files = [*out.glob("model*.safetensors*"), *out.glob("config.json")]
+    old_files = [
+        *out.glob("model*.safetensors*"),
+        *out.glob("config.json"),
+        *out.glob("generation_config.json"),
+    ]
     if old_files and not (out / MARKER_FILE).exists():
         raise ValueError(f"{out} holds a model that this tool did not make: choose another folder")
     for path in old_files:
@@ -280,8 +336,9 @@ def make_checkpoint(
     """Writes a checkpoint to the folder `out`, and returns that folder.
 
     `model` is the name of a file in tools/configs, a config file, or a folder with config.json.
-    `overrides` replace config fields after `tiny` and `layers` have had their effect. A tiny model
-    with no head_dim field widens to keep its head width when they set num_attention_heads.
+    `overrides` replace the language model's fields after `tiny` and `layers` have had their effect.
+    A tiny model with no head_dim field widens to keep its head width when they set
+    num_attention_heads.
     A seed gives different weights on a GPU than on the CPU.
     """
     if dtype not in STORED_DTYPES:
@@ -290,15 +347,21 @@ def make_checkpoint(
     config = reshape(read_config(model), tiny, layers, overrides)
     prepare_folder(out)
 
-    token_ids = write_tokenizer(out, config["vocab_size"])
-    config.pop("pad_token_id", None)
-    config["dtype" if "dtype" in config else "torch_dtype"] = dtype
+    text = text_of(config)
+    token_ids = write_tokenizer(out, text["vocab_size"])
+    text.pop("pad_token_id", None)
+    for section in (config, text):
+        section["dtype" if "dtype" in text else "torch_dtype"] = dtype
     # Without a version, transformers warns of a tokenizer fault of older releases.
     config["transformers_version"] = transformers.__version__
-    config |= token_ids | overrides
+    if is_hybrid(config):
+        # As published: only the tokenizer names the token that ends a turn.
+        text |= {"eos_token_id": token_ids["bos_token_id"]} | overrides
+    else:
+        text |= token_ids | overrides
+        write_json(out / "generation_config.json", {key: text[key] for key in token_ids})
     write_json(out / "config.json", config)
-    write_json(out / "generation_config.json", {key: config[key] for key in token_ids})
-    write_weights(out, dtype, max_shard_bytes, config["num_hidden_layers"], seed)
+    write_weights(out, dtype, max_shard_bytes, config, seed)
     return out
 
 

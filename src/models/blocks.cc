@@ -19,8 +19,8 @@ std::vector<std::byte> bytes_of(const std::vector<RotaryPair>& pairs) {
 
 }  // namespace
 
-NormWeight::NormWeight(ModelSpec& spec, const std::string& prefix, int width, float epsilon)
-    : weight_(spec.add_vector({{prefix + ".weight", width}})), epsilon_(epsilon) {}
+NormWeight::NormWeight(ModelSpec& spec, const std::string& prefix, int width, NormSettings settings)
+    : weight_(spec.add_vector({{prefix + ".weight", width}})), settings_(settings) {}
 
 RopeWeight::RopeWeight(ModelSpec& spec, const RopeTable& table)
     : pairs_(spec.add_computed(bytes_of(table.pairs))),
@@ -33,15 +33,15 @@ SelfAttention::SelfAttention(ModelSpec& spec, const std::string& prefix,
   const int q_width = shape_.heads * shape_.head_size;
   const int kv_width = shape_.kv_heads * shape_.head_size;
   const std::vector<TensorSource> qkv = {
-      {"q_proj", q_width}, {"k_proj", kv_width}, {"v_proj", kv_width}};
+      {"q_proj", shape_.heads * shape_.q_stride()}, {"k_proj", kv_width}, {"v_proj", kv_width}};
   const std::vector<TensorSource> output = {{"o_proj", spec.hidden_size}};
 
   qkv_ = spec.add_matrix(named(prefix, qkv, "weight"), spec.hidden_size, ShardAxis::kRows);
   if (settings.has_qkv_bias)
     qkv_bias_ = spec.add_vector(named(prefix, qkv, "bias"), ShardAxis::kRows);
   if (settings.has_qk_norm) {
-    q_norm_ = NormWeight(spec, prefix + ".q_norm", shape_.head_size, settings.epsilon);
-    k_norm_ = NormWeight(spec, prefix + ".k_norm", shape_.head_size, settings.epsilon);
+    q_norm_ = NormWeight(spec, prefix + ".q_norm", shape_.head_size, settings.norm);
+    k_norm_ = NormWeight(spec, prefix + ".k_norm", shape_.head_size, settings.norm);
   }
   output_ = spec.add_matrix(named(prefix, output, "weight"), q_width, ShardAxis::kColumns);
   if (settings.has_output_bias) output_bias_ = spec.add_vector(named(prefix, output, "bias"));
@@ -52,6 +52,8 @@ SelfAttention::SelfAttention(ModelSpec& spec, const std::string& prefix,
 void SelfAttention::run(Pass& pass, const RmsNorm& input_norm, const Rotary& rotary,
                         Bf16* hidden) const {
   const Arena::Scope scope(pass.scratch());
+  AttentionShape shape = shape_;
+  shape.cache_format = pass.pages(layer_).format;
   Bf16* const qkv = pass.take_activations(shape_.qkv_width());
   Bf16* const attended = pass.take_activations(shape_.heads * shape_.head_size);
   pass.run(LinearOp{.input = hidden,
@@ -62,7 +64,7 @@ void SelfAttention::run(Pass& pass, const RmsNorm& input_norm, const Rotary& rot
                     .output = qkv});
   pass.run(AttentionOp{.qkv = qkv,
                        .rows = pass.rows(),
-                       .shape = shape_,
+                       .shape = shape,
                        .q_norm = q_norm_.in(pass),
                        .k_norm = k_norm_.in(pass),
                        .rotary = rotary,

@@ -11,16 +11,24 @@
 
 namespace plimsoll {
 
+// As in RmsNorm.
+struct NormSettings {
+  float epsilon = 0;
+  float offset = 0;
+};
+
 class NormWeight {
  public:
   NormWeight() = default;
-  NormWeight(ModelSpec& spec, const std::string& prefix, int width, float epsilon);
+  NormWeight(ModelSpec& spec, const std::string& prefix, int width, NormSettings settings);
 
-  RmsNorm in(const Pass& pass) const { return {pass.values(weight_), epsilon_}; }
+  RmsNorm in(const Pass& pass) const {
+    return {pass.values(weight_), settings_.epsilon, settings_.offset};
+  }
 
  private:
   TensorId weight_;
-  float epsilon_ = 0;
+  NormSettings settings_;
 };
 
 class RopeWeight {
@@ -42,7 +50,7 @@ struct AttentionSettings {
   bool has_qkv_bias = false;
   bool has_output_bias = false;
   bool has_qk_norm = false;
-  float epsilon = 0;
+  NormSettings norm;
 };
 
 class SelfAttention {

@@ -1,19 +1,23 @@
 #include "models/dense_decoder.h"
 
+#include <variant>
+
 #include "base/error.h"
+#include "models/delta_net.h"
 
 namespace plimsoll {
 namespace {
 
 constexpr int kMostLayers = 1024;
-constexpr const char* kEmbeddingName = "model.embed_tokens.weight";
 constexpr const char* kHeadName = "lm_head.weight";
 constexpr const char* kTieField = "tie_word_embeddings";
 constexpr int64_t kWidestAttention = 1 << 17;
 
+using Mixer = std::variant<SelfAttention, DeltaNet>;
+
 struct Layer {
-  NormWeight attention_norm;
-  SelfAttention attention;
+  NormWeight mixer_norm;
+  Mixer mixer;
   NormWeight mlp_norm;
   GatedMlp mlp;
 };
@@ -25,27 +29,27 @@ class DenseDecoder final : public Model {
               .vocabulary_size = settings.vocabulary_size,
               .hidden_size = settings.hidden_size,
               .max_positions = settings.rope.max_positions,
-              .spare_tensors = {"rotary_emb.inv_freq", kHeadName}},
+              .spare_tensors = {"rotary_emb.inv_freq", kHeadName},
+              .spare_prefixes = settings.spare_prefixes,
+              .notice = settings.notice},
         rope_(spec_, settings.rope) {
     const int width = settings.hidden_size;
-    const float epsilon = settings.attention.epsilon;
+    const NormSettings norm = settings.attention.norm;
+    const std::string embedding_name = settings.prefix + ".embed_tokens.weight";
     embedding_ =
-        add_token_table(kEmbeddingName, settings.ties_head ? TensorUse::kHead : TensorUse::kLookup);
-    for (const int window_tokens : settings.window_tokens) {
-      const std::string prefix = fmt::format("model.layers.{}", layers_.size());
-      AttentionSettings attention = settings.attention;
-      // A window that no context can fill is no window.
-      attention.shape.window_tokens = window_tokens < spec_.max_positions ? window_tokens : 0;
+        add_token_table(embedding_name, settings.ties_head ? TensorUse::kHead : TensorUse::kLookup);
+    for (const LayerSettings& layer : settings.layers) {
+      const std::string prefix = fmt::format("{}.layers.{}", settings.prefix, layers_.size());
       layers_.push_back({
-          NormWeight(spec_, prefix + ".input_layernorm", width, epsilon),
-          SelfAttention(spec_, prefix + ".self_attn", attention),
-          NormWeight(spec_, prefix + ".post_attention_layernorm", width, epsilon),
+          NormWeight(spec_, prefix + ".input_layernorm", width, norm),
+          add_mixer(prefix, layer, settings.attention),
+          NormWeight(spec_, prefix + ".post_attention_layernorm", width, norm),
           GatedMlp(spec_, prefix + ".mlp", settings.mlp_width, settings.has_mlp_bias),
       });
     }
-    final_norm_ = NormWeight(spec_, "model.norm", width, epsilon);
+    final_norm_ = NormWeight(spec_, settings.prefix + ".norm", width, norm);
     head_ = settings.ties_head ? embedding_ : add_token_table(kHeadName, TensorUse::kHead);
-    if (settings.ties_head) spec_.tie = {kEmbeddingName, kHeadName, kTieField};
+    if (settings.ties_head) spec_.tie = {embedding_name, kHeadName, kTieField};
   }
 
   const ModelSpec& spec() const override { return spec_; }
@@ -57,7 +61,11 @@ class DenseDecoder final : public Model {
   void run_layers(Pass& pass, Bf16* hidden, int first_layer, int end_layer) const override {
     for (int index = first_layer; index < end_layer; ++index) {
       const Layer& layer = layers_[index];
-      layer.attention.run(pass, layer.attention_norm.in(pass), rope_.in(pass), hidden);
+      if (const auto* const attention = std::get_if<SelfAttention>(&layer.mixer)) {
+        attention->run(pass, layer.mixer_norm.in(pass), rope_.in(pass), hidden);
+      } else {
+        std::get<DeltaNet>(layer.mixer).run(pass, layer.mixer_norm.in(pass), hidden);
+      }
       layer.mlp.run(pass, layer.mlp_norm.in(pass), hidden);
     }
   }
@@ -72,7 +80,19 @@ class DenseDecoder final : public Model {
   }
 
  private:
-  TensorId add_token_table(const char* name, TensorUse use) {
+  Mixer add_mixer(const std::string& prefix, const LayerSettings& layer,
+                  AttentionSettings attention) {
+    if (layer.delta_net) {
+      return DeltaNet(spec_, prefix + ".linear_attn", *layer.delta_net, attention.norm.epsilon);
+    }
+    // A window that no context can fill is no window.
+    if (layer.window_tokens < spec_.max_positions) {
+      attention.shape.window_tokens = layer.window_tokens;
+    }
+    return SelfAttention(spec_, prefix + ".self_attn", attention);
+  }
+
+  TensorId add_token_table(const std::string& name, TensorUse use) {
     return spec_.add_matrix({{name, spec_.vocabulary_size}}, spec_.hidden_size, ShardAxis::kRows,
                             use);
   }
@@ -106,7 +126,7 @@ AttentionShape read_attention_shape(const Config& config, std::optional<int> def
 }  // namespace
 
 DenseDecoderSettings read_dense_decoder(const Config& config, std::string architecture,
-                                        std::optional<int> default_head_size) {
+                                        const HeadDefaults& defaults) {
   if (const auto activation = config.get_or<std::string>("hidden_act", "silu");
       activation != "silu" && activation != "swish") {
     config.reject("hidden_act", fmt::format("is '{}', but only silu can run", activation));
@@ -117,16 +137,16 @@ DenseDecoderSettings read_dense_decoder(const Config& config, std::string archit
   }
   const auto epsilon = static_cast<float>(config.get_or("rms_norm_eps", 1e-6));
   if (!(epsilon >= 0 && epsilon < 1)) config.reject("rms_norm_eps", "must be from 0 to below 1");
-  const AttentionShape shape = read_attention_shape(config, default_head_size);
+  const AttentionShape shape = read_attention_shape(config, defaults.head_size);
   return {
       .architecture = std::move(architecture),
       .vocabulary_size = config.get_count("vocab_size"),
       .hidden_size = config.get_count("hidden_size"),
       .mlp_width = config.get_count("intermediate_size"),
       .ties_head = config.get_or(kTieField, false),
-      .attention = {.shape = shape, .epsilon = epsilon},
-      .rope = read_rope_table(config, shape.head_size),
-      .window_tokens = std::vector<int>(layer_count, 0),
+      .attention = {.shape = shape, .norm = {.epsilon = epsilon}},
+      .rope = read_rope_table(config, shape.head_size, defaults.turned_share),
+      .layers = std::vector<LayerSettings>(layer_count),
   };
 }
 

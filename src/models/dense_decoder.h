@@ -9,10 +9,16 @@
 
 namespace plimsoll {
 
-// A stack of attention and gated MLP layers with a norm before each. Families that have this
-// structure differ only in these settings.
+struct LayerSettings {
+  int window_tokens = 0;                // 0 for none
+  std::optional<DeltaShape> delta_net;  // instead of attention
+};
+
+// A stack of layers, each with attention or DeltaNet and then a gated MLP, and a norm before both.
+// Families that have this structure differ only in these settings.
 struct DenseDecoderSettings {
   std::string architecture;
+  std::string prefix = "model";  // of every tensor but the head
   int vocabulary_size = 0;
   int hidden_size = 0;
   int mlp_width = 0;
@@ -20,12 +26,20 @@ struct DenseDecoderSettings {
   bool ties_head = false;
   AttentionSettings attention;
   RopeTable rope;
-  std::vector<int> window_tokens;  // one a layer; 0 for none
+  std::vector<LayerSettings> layers;
+  std::vector<std::string> spare_prefixes;  // as in ModelSpec
+  std::string notice;
+};
+
+// What a family assumes where its config is silent.
+struct HeadDefaults {
+  std::optional<int> head_size;        // none: the hidden size, shared out
+  std::optional<double> turned_share;  // none: the whole head turns, whatever the config
 };
 
 // Reads the fields that such families share. Layers start with no bias and no window.
 DenseDecoderSettings read_dense_decoder(const Config& config, std::string architecture,
-                                        std::optional<int> default_head_size = {});
+                                        const HeadDefaults& defaults = {});
 
 // sliding_window, or 0 where it is null. An absent one means 4,096, as it does to transformers.
 int read_sliding_window(const Config& config);

@@ -11,5 +11,6 @@ std::unique_ptr<Model> make_llama(const Config& config);
 std::unique_ptr<Model> make_mistral(const Config& config);
 std::unique_ptr<Model> make_qwen2(const Config& config);
 std::unique_ptr<Model> make_qwen3(const Config& config);
+std::unique_ptr<Model> make_qwen35(const Config& config);
 
 }  // namespace plimsoll

@@ -20,7 +20,7 @@ std::unique_ptr<Model> make_mistral(const Config& config) {
     config.reject("layer_types", "gives layers different windows, which Mistral does not have");
   }
   DenseDecoderSettings settings = read_dense_decoder(config, "Mistral");
-  std::ranges::fill(settings.window_tokens, read_sliding_window(config));
+  std::ranges::fill(settings.layers, LayerSettings{read_sliding_window(config)});
   return make_dense_decoder(settings);
 }
 

@@ -33,6 +33,12 @@ TensorId ModelSpec::add_vector(std::vector<TensorSource> sources, ShardAxis shar
                      .shard_axis = shard_axis});
 }
 
+TensorId ModelSpec::add_floats(TensorSource source, ShardAxis shard_axis) {
+  const TensorId tensor = add_vector({std::move(source)}, shard_axis);
+  tensors[tensor.index].is_float = true;
+  return tensor;
+}
+
 TensorId ModelSpec::add_computed(std::vector<std::byte> bytes) {
   return add(*this, {.use = TensorUse::kVector,
                      .format = WeightFormat::kPlainBf16,

@@ -33,6 +33,7 @@ enum class TensorUse {
 struct TensorSource {
   std::string name;
   int rows = 1;
+  std::vector<int64_t> stored_shape;  // for a vector that is stored with more axes than one
 };
 
 struct TensorSpec {
@@ -42,6 +43,8 @@ struct TensorSpec {
   WeightFormat format = WeightFormat::kPackedBf16;
   ShardAxis shard_axis = ShardAxis::kNone;
   Placement placement = Placement::kDevice;
+  bool is_never_quantised = false;  // at load
+  bool is_float = false;  // a vector of floats, which takes the room of twice as many bf16
   std::vector<std::byte> computed;  // instead of sources: a table that follows from the config
 
   int rows() const;
@@ -56,13 +59,13 @@ enum class CacheKind {
 struct LayerCache {
   CacheKind kind = CacheKind::kPaged;
   AttentionShape shape;
-  int64_t state_bytes = 0;
+  DeltaShape state;  // instead of `shape`, for kState
 
   bool operator==(const LayerCache&) const = default;
 
   // The unit that a sequence is given: one block of tokens, or its state.
   int64_t page_bytes() const {
-    return kind == CacheKind::kState ? state_bytes : shape.page_bytes();
+    return kind == CacheKind::kState ? state.page_bytes() : shape.page_bytes();
   }
 };
 
@@ -79,8 +82,10 @@ struct ModelSpec {
   int hidden_size = 0;
   int max_positions = 0;
   std::vector<TensorSpec> tensors;
-  std::vector<LayerCache> caches;          // one a layer
-  std::vector<std::string> spare_tensors;  // endings of names that a checkpoint may hold unused
+  std::vector<LayerCache> caches;           // one a layer
+  std::vector<std::string> spare_tensors;   // endings of names that a checkpoint may hold unused
+  std::vector<std::string> spare_prefixes;  // and their beginnings
+  std::string notice;  // a sentence for the plan, on what the checkpoint has that is not served
 
   std::optional<TensorTie> tie;
 
@@ -90,6 +95,7 @@ struct ModelSpec {
                       TensorUse use = TensorUse::kLayer);
   // Here a source's `rows` is its length, and the sources are joined end to end.
   TensorId add_vector(std::vector<TensorSource> sources, ShardAxis shard_axis = ShardAxis::kNone);
+  TensorId add_floats(TensorSource source, ShardAxis shard_axis);
   TensorId add_computed(std::vector<std::byte> bytes);
 };
 

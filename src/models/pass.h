@@ -11,6 +11,7 @@ namespace plimsoll {
 struct LayerPages {
   int cache_group = 0;
   std::byte* base = nullptr;
+  CacheFormat format = CacheFormat::kBf16;  // the plan chooses it, not the model
 };
 
 // One forward pass, as a model sees it: its weights, its caches, scratch, and the operations.

@@ -18,6 +18,8 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"MistralForCausalLM", "mistral", make_mistral},
     {"Qwen2ForCausalLM", "qwen2", make_qwen2},
     {"Qwen3ForCausalLM", "qwen3", make_qwen3},
+    {"Qwen3_5ForConditionalGeneration", "qwen3_5", make_qwen35},
+    {"Qwen3_5ForCausalLM", "qwen3_5_text", make_qwen35},
 });
 
 }  // namespace

@@ -82,24 +82,36 @@ void scale_as_yarn(const Config& parameters, double base, RopeTable& table) {
       table.max_positions, static_cast<int>(std::min(trained_positions * factor, kMostPositions)));
 }
 
+// As in transformers, the older spelling wins where a user has added it beside the newer.
+std::optional<Config> scaling_of(const Config& config) {
+  return config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+}
+
+int read_turned_channels(const Config& config, int head_size, std::optional<double> default_share) {
+  constexpr const char* kKey = "partial_rotary_factor";
+  double share = default_share.value_or(1);
+  for (const std::optional<Config>& section :
+       {std::optional(config), config.section("rope_parameters"), scaling_of(config)}) {
+    if (!section) continue;
+    share = section->get_or(kKey, share);
+    if (!default_share && share != 1) section->reject(kKey, "must be 1 for this architecture");
+    if (!(share > 0 && share <= 1)) section->reject(kKey, "must be above 0, and at most 1");
+  }
+  return static_cast<int>(head_size * share);
+}
+
 }  // namespace
 
-RopeTable read_rope_table(const Config& config, int head_size) {
+RopeTable read_rope_table(const Config& config, int head_size, std::optional<double> turned_share) {
   const std::optional<Config> parameters = config.section("rope_parameters");
-  // As in transformers, the older spelling wins where a user has added it beside the newer.
-  const std::optional<Config> scaling =
-      config.has("rope_scaling") ? config.section("rope_scaling") : parameters;
+  const std::optional<Config> scaling = scaling_of(config);
   const double base =
       read_base(config, scaling && scaling->has("rope_theta") ? scaling : parameters);
-  for (const Config& section : {config, scaling.value_or(config)}) {
-    if (section.get_or("partial_rotary_factor", 1.0) != 1) {
-      section.reject("partial_rotary_factor", "must be 1 for this architecture");
-    }
-  }
+  const int channels = read_turned_channels(config, head_size, turned_share);
 
   RopeTable table{.max_positions = config.get_count("max_position_embeddings")};
-  for (int pair = 0; pair < head_size / 2; ++pair) {
-    table.pairs.push_back({static_cast<float>(std::pow(base, -2.0 * pair / head_size))});
+  for (int pair = 0; pair < channels / 2; ++pair) {
+    table.pairs.push_back({static_cast<float>(std::pow(base, -2.0 * pair / channels))});
   }
   if (!scaling) return table;
 
@@ -116,6 +128,17 @@ RopeTable read_rope_table(const Config& config, int head_size) {
         type_key, fmt::format("is '{}', but only default, llama3, linear and yarn can run", type));
   }
   return table;
+}
+
+void interleave_rope_axes(const Config& config, std::vector<int64_t> default_sections,
+                          RopeTable& table) {
+  constexpr int kAxes = 3;
+  const Config scaling = scaling_of(config).value_or(config);
+  const auto sections = scaling.get_or("mrope_section", std::move(default_sections));
+  if (sections.size() != kAxes) scaling.reject("mrope_section", "must list three numbers");
+  for (int pair = 0; pair < std::ssize(table.pairs); ++pair) {
+    table.pairs[pair].axis = pair / kAxes < sections[pair % kAxes] ? pair % kAxes : 0;
+  }
 }
 
 }  // namespace plimsoll

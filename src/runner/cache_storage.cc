@@ -13,7 +13,7 @@ CacheStorage::CacheStorage(PageMapper& mapper, const Claim& device_claim, const 
                           .base();
     layer_pages_.resize(std::max<size_t>(layer_pages_.size(), group.layers.back() + 1));
     for (const int layer : group.layers) {
-      layer_pages_[layer] = {group_index, base};
+      layer_pages_[layer] = {group_index, base, group.cache.shape.cache_format};
       base += group.blocks_per_slab * group.cache.page_bytes();
     }
   }

@@ -13,8 +13,7 @@ StreamSpec stream_spec_of(const Model& model, const RunnerShape& shape) {
   StreamSpec spec{.limits = shape.limits,
                   .layer_count = model.spec().layer_count(),
                   .use_graphs = shape.use_graphs};
-  for (const CacheGroup& group : shape.cache_groups)
-    spec.cache_groups.emplace_back(group.cache.shape);
+  for (const CacheGroup& group : shape.cache_groups) spec.cache_groups.push_back(group.shape());
   return spec;
 }
 

@@ -28,7 +28,8 @@ int CacheGroup::most_blocks(int tokens, int step_rows) const {
   return std::min(end_block(tokens), end_block(cache.shape.window_tokens - 1 + step_rows) + 1);
 }
 
-std::vector<CacheGroup> group_caches(const ModelSpec& model, int64_t slab_bytes) {
+std::vector<CacheGroup> group_caches(const ModelSpec& model, int64_t slab_bytes,
+                                     CacheFormat format) {
   std::vector<CacheGroup> groups;
   for (int layer = 0; layer < model.layer_count(); ++layer) {
     auto group = std::ranges::find(groups, model.caches[layer], &CacheGroup::cache);
@@ -36,6 +37,7 @@ std::vector<CacheGroup> group_caches(const ModelSpec& model, int64_t slab_bytes)
     group->layers.push_back(layer);
   }
   for (CacheGroup& group : groups) {
+    group.cache.shape.cache_format = format;
     const int64_t page_bytes = group.cache.page_bytes();
     group.slab_bytes = round_up(std::max(slab_bytes, group.block_bytes()), kMappingBytes);
     group.blocks_per_slab = static_cast<int>(group.slab_bytes / group.block_bytes());

@@ -19,6 +19,9 @@ struct CacheGroup {
   int64_t slab_bytes = 0;
   int max_slabs = 0;
 
+  bool holds_states() const { return cache.kind == CacheKind::kState; }
+  CacheShape shape() const { return holds_states() ? CacheShape(cache.state) : cache.shape; }
+
   // From a base that is offset by blocks_per_slab pages for each earlier layer.
   int32_t page_of(BlockId block) const {
     return block / blocks_per_slab * slab_stride_pages + block % blocks_per_slab;
@@ -37,7 +40,8 @@ struct CacheGroup {
 };
 
 // Groups of equal caches, with slabs of about `slab_bytes` and no max_slabs yet.
-std::vector<CacheGroup> group_caches(const ModelSpec& model, int64_t slab_bytes);
+std::vector<CacheGroup> group_caches(const ModelSpec& model, int64_t slab_bytes,
+                                     CacheFormat format = CacheFormat::kBf16);
 
 // Scratch for steps of up to `rows`. Each tier includes those before it.
 struct ScratchTier {

@@ -30,6 +30,7 @@ void check_source(const TensorSpec& tensor, const TensorSource& source,
   }
   std::vector<int64_t> shape = {source.rows};
   if (tensor.use != TensorUse::kVector) shape.push_back(tensor.columns);
+  if (!source.stored_shape.empty()) shape = source.stored_shape;
   const std::string file = checkpoint.path_of(*stored).string();
   if (stored->shape != shape) {
     fail_input("{}: the tensor {} has the shape {}, but config.json calls for {}", file,
@@ -48,6 +49,7 @@ struct Piece {
   int first_stored_row;
   int first_matrix_row;
   int row_count;
+  bool is_float;  // then each value takes two rows
 };
 
 std::vector<Piece> cut_into_pieces(const ModelSpec& model, const Weights& weights,
@@ -59,11 +61,13 @@ std::vector<Piece> cut_into_pieces(const ModelSpec& model, const Weights& weight
     if (most_rows == 0) fail_input("a layer is {} wide, which is too wide to load", matrix.columns);
     int matrix_row = 0;
     for (const TensorSource& source : model.tensors[index].sources) {
-      for (int row = 0; row < source.rows; row += most_rows) {
+      const bool is_float = model.tensors[index].is_float;
+      const int rows = source.rows * (is_float ? 2 : 1);
+      for (int row = 0; row < rows; row += most_rows) {
         pieces.push_back({checkpoint.find(source.name), &matrix, row, matrix_row + row,
-                          std::min(most_rows, source.rows - row)});
+                          std::min(most_rows, rows - row), is_float});
       }
-      matrix_row += source.rows;
+      matrix_row += rows;
     }
   }
   // In the order of the files, which suits a disk's read-ahead.
@@ -72,6 +76,17 @@ std::vector<Piece> cut_into_pieces(const ModelSpec& model, const Weights& weight
                       piece.first_stored_row);
   });
   return pieces;
+}
+
+void read_piece(const Safetensors& checkpoint, const Piece& piece, std::span<Bf16> buffer) {
+  const int64_t columns = piece.matrix->columns;
+  if (piece.is_float) {
+    checkpoint.read_floats(*piece.stored, piece.first_stored_row / 2,
+                           {reinterpret_cast<float*>(buffer.data()), piece.row_count / size_t{2}});
+  } else {
+    checkpoint.read_bf16(*piece.stored, piece.first_stored_row * columns,
+                         buffer.first(piece.row_count * columns));
+  }
 }
 
 }  // namespace
@@ -88,7 +103,9 @@ void check_checkpoint(const ModelSpec& model, const Safetensors& checkpoint) {
   for (const auto& entry : checkpoint.tensors()) {
     const std::string& name = entry.first;
     const auto ends_name = [&](const std::string& ending) { return name.ends_with(ending); };
-    if (!used.contains(name) && std::ranges::none_of(model.spare_tensors, ends_name)) {
+    const auto starts_name = [&](const std::string& prefix) { return name.starts_with(prefix); };
+    if (!used.contains(name) && std::ranges::none_of(model.spare_tensors, ends_name) &&
+        std::ranges::none_of(model.spare_prefixes, starts_name)) {
       unused.push_back(name);
     }
   }
@@ -141,9 +158,7 @@ void fill_weights(Device& device, const Claim& host_claim, const ModelSpec& mode
           fail(ErrorKind::kUnavailable, "loading was cancelled");
         }
         const Piece& piece = pieces[index];
-        const int64_t columns = piece.matrix->columns;
-        checkpoint.read_bf16(*piece.stored, piece.first_stored_row * columns,
-                             writer->buffer().first(piece.row_count * columns));
+        read_piece(checkpoint, piece, writer->buffer());
         writer->write(*piece.matrix, piece.first_matrix_row, piece.row_count);
       }
     } catch (...) {

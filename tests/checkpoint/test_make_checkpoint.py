@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ PARAMETERS = {
     "Qwen2.5-7B-Instruct": 7_615_616_512,
     "Qwen3-0.6B": 596_049_920,
     "Qwen3-8B": 8_190_735_360,
+    "Qwen3.5-9B": 9_653_104_368,
     "SmolLM2-135M-Instruct": 134_515_008,
 }
 
@@ -24,7 +26,7 @@ PARAMETERS = {
 def test_configs_have_the_published_size(name, tmp_path):
     (tmp_path / "config.json").write_text((CONFIGS / f"{name}.json").read_text())
     weights = list_weights(tmp_path, "bfloat16")
-    assert sum(weight.size_bytes for weight in weights) == 2 * PARAMETERS[name]
+    assert sum(math.prod(weight.shape) for weight in weights) == PARAMETERS[name]
 
 
 @torch.no_grad()

@@ -161,13 +161,13 @@ void FakeRunner::check_rows(const Launched& launched) const {
 }
 
 Page& FakeRunner::page_of(int layer, int32_t page) {
-  const auto [group, base] = cache_.layer_pages()[layer];
+  const auto [group, base, format] = cache_.layer_pages()[layer];
   const int64_t page_bytes = shape_.cache_groups[group].cache.page_bytes();
   return mapper_.page_at(base + page * page_bytes, page_bytes);
 }
 
 void FakeRunner::visit_cache(const Launched& launched, int segment, int layer, Phase phase) {
-  const auto [group, base] = cache_.layer_pages()[layer];
+  const int group = cache_.layer_pages()[layer].cache_group;
   const LayerCache& cache = shape_.cache_groups[group].cache;
   const PageTable& table = launched.step.batch.page_tables[group];
   const Script& script = *launched.scripts[segment];

@@ -15,7 +15,7 @@ LayerCache roll_cache(Dice& dice) {
   const int kind = dice.between(1, 7);
   if (kind == 1) {
     cache.kind = CacheKind::kState;
-    cache.state_bytes = 256 * kKiB * dice.between(1, 12);
+    cache.state = {1, dice.between(1, 12), 256, 256};
   } else if (kind <= 4) {
     cache.kind = CacheKind::kWindowed;
     cache.shape.window_tokens = dice.between(1, 70);

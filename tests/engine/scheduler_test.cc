@@ -93,7 +93,7 @@ int running_after(int steps, const LayerCache& cache) {
 
 TEST(Scheduler, NobodyWaitsWhileMemoryIsPlenty) {
   EXPECT_EQ(running_after(1, {.shape = {.kv_heads = 1, .head_size = 8192}}), 64);
-  EXPECT_EQ(running_after(1, {.kind = CacheKind::kState, .state_bytes = kMiB}), 64);
+  EXPECT_EQ(running_after(1, {.kind = CacheKind::kState, .state = {16, 16, 128, 128}}), 64);
 }
 
 // The ids in a step that is queued behind one with all ten sequences, of which some are masked.

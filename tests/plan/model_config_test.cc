@@ -26,7 +26,21 @@ TEST(ModelConfig, ErrorsNameTheField) {
       {R"("rope_scaling": {"type": "dynamic", "factor": 2})", "rope_scaling.type is 'dynamic'"},
       {R"("rope_parameters": {"rope_type": "linear"})", "rope_parameters.factor is missing"},
       {R"("model_type": "qwen2", "use_sliding_window": true, "layer_types": ["full_attention"])",
-       "layer_types lists 1"}};
+       "layer_types lists 1"},
+      {R"("model_type": "qwen3_5_text", "layer_types": ["full_attention"])", "layer_types lists 1"},
+      {R"("model_type": "qwen3_5_text", "num_hidden_layers": 1, "layer_types": ["mamba"])",
+       "layer_types holds 'mamba'"},
+      {R"("model_type": "qwen3_5_text", "linear_num_key_heads": 5)", "linear_num_key_heads is 5"},
+      {R"("model_type": "qwen3_5_text", "linear_value_head_dim": 1000000)",
+       "linear_num_value_heads is 32"},
+      {R"("model_type": "qwen3_5_text", "linear_conv_kernel_dim": 3)",
+       "linear_conv_kernel_dim is 3"},
+      {R"("model_type": "qwen3_5_text", "partial_rotary_factor": 2)",
+       "partial_rotary_factor must be"},
+      {R"("model_type": "qwen3_5_text", "rope_parameters": {"mrope_section": [16, 16]})",
+       "rope_parameters.mrope_section must list"},
+      {R"("model_type": "qwen3_5", "text_config": {})",
+       "text_config.num_hidden_layers is missing"}};
   for (const auto& row : cases) {
     const Config config = tiny_config(fmt::format(R"("rope_theta": 1e4, {})", row.first));
     EXPECT_THAT(error_message([&] { make_model(config); }),
@@ -44,6 +58,24 @@ TEST(ModelConfig, AnAbsentWindowIsTheDefaultAndANullOneIsNone) {
   EXPECT_EQ(window_of(""), 4096);
   EXPECT_EQ(window_of(R"(, "sliding_window": null)"), 0);
   EXPECT_EQ(window_of(R"(, "sliding_window": 40)"), 40);
+}
+
+TEST(ModelConfig, Qwen35HasAttentionInEveryFourthLayerUnlessTold) {
+  const auto model = make_model(
+      tiny_config(R"("rope_theta": 1e4, "model_type": "qwen3_5_text", "num_hidden_layers": 9)"));
+  for (int layer = 0; layer < 9; ++layer) {
+    EXPECT_EQ(model->spec().caches.at(layer).kind == CacheKind::kPaged, layer == 3 || layer == 7);
+  }
+}
+
+TEST(ModelConfig, AQuarterOfAHeadTurnsAlongInterleavedAxes) {
+  const Config text = *Config::read(PLIMSOLL_CONFIGS "/Qwen3.5-9B.json").section("text_config");
+  RopeTable table = read_rope_table(text, 256, 1.0);
+  interleave_rope_axes(text, {}, table);
+  std::string axes;
+  for (const RotaryPair& pair : table.pairs) axes += "thw"[pair.axis];
+  EXPECT_EQ(axes, "thwthwthwthwthwthwthwthwthwthwth");
+  EXPECT_FLOAT_EQ(table.pairs.at(16).radians_per_position, 3.16227766e-4F);
 }
 
 // The pairs' speeds, then the scale.
