@@ -76,6 +76,14 @@ PLIMSOLL_ANY_DEVICE inline GroupScale nearest_compact(float scale, float zero) {
 
 namespace quantising {
 
+// How much an error in a weight counts, from its size alone, in steps. The few inputs that are
+// hundreds of times the rest meet weights that are either very large or all but zero. Keeping those
+// raises the squared error by a tenth, and lowers the KL divergence of real models.
+PLIMSOLL_ANY_DEVICE inline float importance(float steps) {
+  const float square = times(steps, steps);
+  return 32 + square + 16 / (square + 0.02F);
+}
+
 // Sums over a group's values, each counted by its importance, for one way of giving them codes.
 // Values are in units of the plain step: a fifteenth of the group's range.
 struct Moments {
@@ -120,8 +128,6 @@ PLIMSOLL_ANY_DEVICE inline CompactFit refit(const Moments& sums, float plain_ste
 PLIMSOLL_ANY_DEVICE inline GroupScale fit_compact(const float (&values)[kCompactGroupColumns]) {
   using namespace quantising;
   constexpr int kPlaces = 4;
-  // A value's importance is its square plus this: large weights tend to meet large inputs.
-  constexpr float kBaseImportance = 64;
   // How many steps of the group's range a trial cuts off at one end. It stays under a half, so no
   // code needs clamping.
   const auto cut_steps = [](int place) { return times(static_cast<float>(place), 0.35F) - 0.575F; };
@@ -145,7 +151,7 @@ PLIMSOLL_ANY_DEVICE inline GroupScale fit_compact(const float (&values)[kCompact
   PLIMSOLL_UNROLL_ON_GPU
   for (int at = 0; at < kCompactGroupColumns; ++at) {
     steps[at] = times(values[at], to_steps);
-    importances[at] = times(steps[at], steps[at]) + kBaseImportance;
+    importances[at] = importance(steps[at]);
     count += importances[at];
     value_sum += times(importances[at], steps[at]);
   }

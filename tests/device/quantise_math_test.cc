@@ -50,11 +50,26 @@ double share_of_plain_error(Distribution distribution, float scale) {
 
 TEST(FitCompact, LosesLessThanPlainRoundingAtEveryMagnitude) {
   for (const float scale : {1e-5F, 0.02F, 50.0F}) {
-    EXPECT_LT(share_of_plain_error(std::normal_distribution<float>(), scale), 0.85) << scale;
-    EXPECT_LT(share_of_plain_error(std::student_t_distribution<float>(4), scale), 0.87) << scale;
+    EXPECT_LT(share_of_plain_error(std::normal_distribution<float>(), scale), 0.9) << scale;
+    EXPECT_LT(share_of_plain_error(std::student_t_distribution<float>(4), scale), 0.93) << scale;
   }
   EXPECT_LT(share_of_plain_error(std::exponential_distribution<float>(), 1), 1);
   EXPECT_LT(share_of_plain_error(std::exponential_distribution<float>(), -1), 1);
+}
+
+TEST(FitCompact, KeepsAWeightNearZeroFarBetterThanPlainRounding) {
+  std::mt19937 random(1);
+  std::normal_distribution<float> weight;
+  double searched = 0;
+  double plain = 0;
+  for (int count = 0; count < 500; ++count) {
+    Group values;
+    for (float& value : values) value = weight(random);
+    values[5] = 0;
+    searched += std::pow(kept(kCompact, 0, fit_compact(values)), 2);
+    plain += std::pow(kept(kCompact, 0, plain_fit(values)), 2);
+  }
+  EXPECT_LT(searched, plain / 4);
 }
 
 TEST(FitCompact, KeepsValuesThatLieOnItsGrid) {
