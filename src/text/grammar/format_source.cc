@@ -111,7 +111,7 @@ FormatSource source_of(const OutputFormat& format, Meter& meter) {
       break;
     case OutputFormat::Kind::kRegex:
       source.language = Language::kRegex;
-      source.text = without_anchors(format.source);
+      source.text = in_xgrammar_dialect(format.source);
       break;
     case OutputFormat::Kind::kChoice:
       source.language = Language::kEbnf;

@@ -75,6 +75,37 @@ std::string without_control_characters(const std::string& rules) {
   return result.append(rules, done);
 }
 
+// The compiler's cache lets equal rules of one grammar share their work, but fails on the rules
+// that a pattern's long repeats become.
+xgrammar::CompiledGrammar compile_rules(const std::string& rules,
+                                        const xgrammar::TokenizerInfo& tokens) {
+  const auto compile = [&](bool uses_cache) {
+    return xgrammar::GrammarCompiler(tokens, /*max_threads=*/1, uses_cache).CompileGrammar(rules);
+  };
+  try {
+    return compile(true);
+  } catch (const Error&) {
+    throw;
+  } catch (const std::runtime_error&) {
+    return compile(false);
+  }
+}
+
+// XGrammar counts the bytes of a character but takes surrogates and overlong forms, which would
+// reach the reply as several U+FFFD. Each of those shows in its first two bytes.
+bool is_malformed_pair(unsigned char first, unsigned char second) {
+  if (second == 0xC0 || second == 0xC1 || second > 0xF4) return true;
+  return (first == 0xE0 && second < 0xA0) || (first == 0xED && second > 0x9F) ||
+         (first == 0xF0 && second < 0x90) || (first == 0xF4 && second > 0x8F);
+}
+
+bool is_malformed(std::string_view bytes) {
+  unsigned char last = 0;
+  return std::ranges::any_of(bytes, [&](unsigned char byte) {
+    return is_malformed_pair(std::exchange(last, byte), byte);
+  });
+}
+
 }  // namespace
 
 struct TokenIndex::Parts {
@@ -84,7 +115,8 @@ struct TokenIndex::Parts {
   GrammarLimits limits;
   Meter meter{funds};
   std::vector<TokenId> end_tokens;
-  std::vector<TokenId> special_tokens;  // but for end tokens
+  std::vector<TokenId> special_tokens;     // but for end tokens
+  std::vector<TokenId> continuing_tokens;  // they begin inside a character
   std::optional<TokenId> tilde;
   std::optional<TokenId> newline;
   xgrammar::TokenizerInfo tokens{xgrammar::NullObj{}};
@@ -111,7 +143,12 @@ TokenIndex::TokenIndex(const Tokenizer& tokenizer, int vocabulary_size,
     for (TokenId token = 0; token < count; ++token) {
       // XGrammar never allows a token without text.
       if (std::ranges::find(end_tokens, token) != end_tokens.end()) continue;
+      if (is_malformed(tokenizer.token_bytes(token))) continue;
       spellings[token] = tokenizer.token_bytes(token);
+      if ((spellings[token][0] & 0xC0) == 0x80) {
+        parts.meter.take(2 * sizeof(TokenId));
+        parts.continuing_tokens.push_back(token);
+      }
       if (spellings[token] == "~") parts.tilde = token;
       if (spellings[token] == "\n") parts.newline = token;
       if (tokenizer.is_special(token)) {
@@ -159,11 +196,8 @@ Grammar::Grammar(std::shared_ptr<const TokenIndex> index, const OutputFormat& fo
         parse(source, format.allows_any_whitespace, parts.index.tokens).ToString();
     const int64_t copy_bytes = 3 * std::ssize(rules);  // a stream made it, and it is copied
     meter.take(copy_bytes);
-    // Its cache lets equal rules of this grammar share their work.
-    xgrammar::GrammarCompiler compiler(parts.index.tokens, /*max_threads=*/1,
-                                       /*cache_enabled=*/true);
-    parts.compiled =
-        compiler.CompileGrammar(source.has_schemas ? without_control_characters(rules) : rules);
+    parts.compiled = compile_rules(source.has_schemas ? without_control_characters(rules) : rules,
+                                   parts.index.tokens);
     meter.give_back(copy_bytes + source.taken_bytes);
   };
   try {
@@ -202,10 +236,20 @@ struct Matcher::Parts {
     }
   }
 
+  void bar_malformed_characters(std::span<uint32_t> mask) const {
+    if (last_byte < 0xE0) return;
+    for (const TokenId token : grammar.index.continuing_tokens) {
+      if (is_malformed_pair(last_byte, grammar.index.tokenizer.token_bytes(token).front())) {
+        bar_token(mask, token);
+      }
+    }
+  }
+
   const Grammar::Parts& grammar;
   const std::atomic<bool>& is_cancelled;
   Meter meter{grammar.index.funds};
   xgrammar::GrammarMatcher matcher{xgrammar::NullObj{}};
+  unsigned char last_byte = 0;
 };
 
 Matcher::Matcher(const Grammar& grammar, const std::atomic<bool>& is_cancelled)
@@ -216,13 +260,11 @@ Matcher::Matcher(const Grammar& grammar, const std::atomic<bool>& is_cancelled)
 Matcher::~Matcher() = default;
 
 bool Matcher::accept(TokenId token) {
-  const TokenIndex::Parts& index = parts_->grammar.index;
-  if (index.tokenizer.token_bytes(token).empty() ||
-      std::ranges::find(index.end_tokens, token) != index.end_tokens.end()) {
-    return false;
-  }
+  const std::vector<std::string>& spellings = parts_->grammar.index.tokens.GetDecodedVocab();
+  if (token >= std::ssize(spellings) || spellings[token].empty()) return false;
   bool is_accepted = false;
   parts_->run([&] { is_accepted = parts_->matcher.AcceptToken(token); });
+  if (is_accepted) parts_->last_byte = spellings[token].back();
   return is_accepted;
 }
 
@@ -236,6 +278,7 @@ bool Matcher::fill(std::span<uint32_t> mask) {
   parts_->run([&] { parts_->matcher.FillNextTokenBitmask(&tensor); });
   bar_padding(mask, parts_->grammar.index.vocabulary_size);
   parts_->bar_special_tokens(mask);
+  parts_->bar_malformed_characters(mask);
   return parts_->matcher.IsCompleted();
 }
 

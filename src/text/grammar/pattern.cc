@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 
 namespace plimsoll {
@@ -17,6 +16,7 @@ constexpr std::string_view kDate =
 constexpr std::string_view kTime =
     R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
 constexpr std::string_view kOctet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
+constexpr std::string_view kPointer = "(/([^/~]|~[01])*)*";
 constexpr std::string_view kHex = "[0-9a-fA-F]";
 
 std::string uuid(std::string_view version, std::string_view variant) {
@@ -25,7 +25,7 @@ std::string uuid(std::string_view version, std::string_view variant) {
 
 }  // namespace
 
-std::string without_anchors(std::string_view regex) {
+std::string in_xgrammar_dialect(std::string_view regex) {
   std::string result;
   int depth = 0;
   bool is_in_class = false;
@@ -47,6 +47,9 @@ std::string without_anchors(std::string_view regex) {
       ++depth;
     } else if (next == ')') {
       --depth;
+      const size_t marks = std::min(regex.find_first_not_of('?', at + 1), regex.size()) - at - 1;
+      if (marks > 0) result.insert(result.size() - 1, "|");
+      at += marks;
     }
   }
   return result;
@@ -94,13 +97,13 @@ std::optional<StringFormat> string_format(std::string_view name, std::optional<d
     if (!longest) return StringFormat{"uri", {}, 1};
     // pydantic's HttpUrl has a maxLength, which XGrammar's own pattern could pass.
     return StringFormat{
-        {}, "https?://[a-z0-9][a-z0-9.-]{0,62}(/[A-Za-z0-9._~/?=&-]{0,183})?", 8, 255};
+        {}, "https?://[a-z0-9][a-z0-9.-]{0,62}(/[A-Za-z0-9._~/?=&-]{0,120})?", 8, 192};
   }
   if (is_among({"uri-reference", "iri-reference"})) return StringFormat{"uri-reference"};
-  constexpr std::array<std::string_view, 4> kOthers = {"duration", "uri-template", "json-pointer",
-                                                       "relative-json-pointer"};
-  if (const auto* const other = std::ranges::find(kOthers, name); other != kOthers.end()) {
-    return StringFormat{*other};
+  if (name == "duration") return StringFormat{"duration", {}, 3};
+  if (name == "json-pointer") return StringFormat{{}, std::string(kPointer)};
+  if (name == "relative-json-pointer") {
+    return StringFormat{{}, fmt::format(R"((0|[1-9]\d*)(#|{}))", kPointer), 1};
   }
   return std::nullopt;
 }

@@ -7,8 +7,9 @@
 namespace plimsoll {
 
 // XGrammar matches the whole text, so an anchor at either end of a top-level alternative says
-// nothing. These are dropped, and it refuses any other.
-std::string without_anchors(std::string_view regex);
+// nothing. These are dropped, and it refuses any other. `(x)?` becomes `(x|)`, since its automaton
+// for `a(\.\d+)?Z` takes "a1Z".
+std::string in_xgrammar_dialect(std::string_view regex);
 
 // The same regex in printable ASCII. `regex` is UTF-8.
 std::string in_printable_ascii(std::string_view regex);
@@ -16,7 +17,7 @@ std::string in_printable_ascii(std::string_view regex);
 // How a JSON schema's `format` is enforced.
 struct StringFormat {
   std::string_view builtin;  // XGrammar's name for it or for a part of it
-  std::string pattern;       // ours, where XGrammar's lets through such dates as February 30
+  std::string pattern;       // ours, where XGrammar's lets through February 30 or a raw quote
   int shortest = 0;
   std::optional<int> longest;
 };

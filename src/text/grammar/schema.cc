@@ -408,7 +408,7 @@ class SchemaWriter {
 
   std::string write_pattern(const Conjunction& schema, std::string_view regex) {
     take(8 * regex.size() + schema.place().size());
-    std::string pattern = in_printable_ascii(without_anchors(regex));
+    std::string pattern = in_printable_ascii(in_xgrammar_dialect(regex));
     if (patterns_.insert(pattern).second) {
       source_.patterns.push_back(
           {dump_json({{"type", "string"}, {"pattern", pattern}}), schema.place()});
@@ -451,9 +451,9 @@ class SchemaWriter {
   static Json write_number(const Conjunction& schema, bool is_integer) {
     Json result = {{"type", "number"}};
     if (const Json* const divisor = only(schema, "multipleOf")) {
-      // Every multiple of a whole number is whole. XGrammar refuses those that are too large.
-      if (!divisor->is_number() || std::fmod(divisor->get<double>(), 1) != 0) {
-        schema.refuse("multipleOf", "only whole numbers are supported");
+      if (!divisor->is_number() || std::fmod(divisor->get<double>(), 1) != 0 || *divisor < 1 ||
+          *divisor > 1024) {
+        schema.refuse("multipleOf", "only whole numbers from 1 to 1024 are supported");
       }
       if (*divisor != 1) result["multipleOf"] = *divisor;
       is_integer = true;
@@ -471,7 +471,21 @@ class SchemaWriter {
         result[keyword] = rounds_up ? std::ceil(number) : std::floor(number);
       }
     }
+    if (result.contains("multipleOf")) check_range_of_multiples(schema, result);
     return result;
+  }
+
+  // XGrammar lists the multiples in a range, and so ignores the keyword in a wide one.
+  static void check_range_of_multiples(const Conjunction& schema, const Json& number) {
+    constexpr double kNone = std::numeric_limits<double>::infinity();
+    constexpr double kWidestRange = 10000;
+    const double lowest =
+        std::max(number.value("minimum", -kNone), number.value("exclusiveMinimum", -kNone) + 1);
+    const double highest =
+        std::min(number.value("maximum", kNone), number.value("exclusiveMaximum", kNone) - 1);
+    if ((lowest != -kNone || highest != kNone) && highest - lowest >= kWidestRange) {
+      schema.refuse("multipleOf", "beside it, give no bounds, or two that are under 10000 apart");
+    }
   }
 
   const Json& document_;
