@@ -19,6 +19,8 @@ class Request(NamedTuple):
     params: SamplingParams  # checked; output_kind and detokenize are not the backend's business
     continues_text: bool  # the reply runs on from the prompt, so a leading space is kept
     cache_salt: str
+    is_chat: bool = False
+    chat_template: str | None = None  # if it is not the model's
 
 
 class Chat(NamedTuple):

@@ -51,3 +51,7 @@ def refuse_unknown(function: Callable[..., object], unknown: Mapping[str, object
 def warn_of_dropped_characters(count: int) -> None:
     if count:
         warn(f"this model has no token for {count} of a prompt's characters")
+
+
+def warn_of_idle_thinking_budget() -> None:
+    warn("thinking_token_budget has no effect: the chat template shows no sign of reasoning")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _engine_errors
 from ._backend import Chat, ChoiceUpdate, EncodedChat, Failure, Request, SleepMode, Update
-from ._keywords import warn, warn_of_dropped_characters
+from ._keywords import warn, warn_of_dropped_characters, warn_of_idle_thinking_budget
 from ._lifetime import end_thread_if_exiting
 from ._loader import load_native
 from .errors import ClosedError, InvalidInputError, PlimsollError
@@ -119,8 +119,9 @@ class LocalVocabulary:
 
 
 class LocalSession:
-    def __init__(self, engine: "_native.Engine") -> None:
+    def __init__(self, engine: "_native.Engine", reasoning_parser: str | None) -> None:
         self._engine = engine
+        self._reasoning_parser = reasoning_parser
         self._channel = _native.Channel()
         self._poller = select.poll()
         self._poller.register(self._channel, select.POLLIN)
@@ -132,7 +133,7 @@ class LocalSession:
         return self._channel.fileno()
 
     def submit(self, key: int, request: Request) -> None:
-        self._channel.submit(self._engine, key, request)
+        self._channel.submit(self._engine, key, request, self._reasoning_format(request))
         if request.params.prompt_logprobs is not None:
             self._scored_prompts[key] = request.token_ids
 
@@ -147,6 +148,15 @@ class LocalSession:
 
     def close(self) -> None:
         self._channel.close()
+
+    def _reasoning_format(self, request: Request) -> str:
+        has_budget = request.params.thinking_token_budget is not None
+        if request.params.structured_outputs is None and not has_budget:
+            return "none"
+        name = self._reasoning_parser or self._engine.reasoning_format(request.chat_template)
+        if has_budget and name == "none":
+            warn_of_idle_thinking_budget()
+        return name
 
     def _update(self, news: "_native.News") -> Update:
         key, choices, finished, prompt_scores, cached_tokens, error = news
@@ -223,7 +233,7 @@ class LocalBackend:
         return max(2 * running, _SMALLEST_WINDOW)
 
     def open_session(self) -> LocalSession:
-        return LocalSession(self._engine)
+        return LocalSession(self._engine, self._settings.get("reasoning_parser"))
 
     def open_vocabulary(self) -> LocalVocabulary:
         return LocalVocabulary(self._folder, self._settings["chat_template"])

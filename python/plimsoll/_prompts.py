@@ -173,7 +173,9 @@ def make_request(
     if isinstance(source, Chat):
         chat = encoder.encode_chat(source)
         text: str | None = chat.text
-        request = Request(chat.token_ids, params, source.continue_final_message, "")
+        request = Request(
+            chat.token_ids, params, source.continue_final_message, "", True, source.template
+        )
     else:
         text, token_ids = source.text, source.token_ids
         if token_ids is None:

@@ -11,8 +11,8 @@ from .sampling_params import SamplingParams
 
 
 class RemoteBackend:
-    def __init__(self, url: str) -> None:
-        self._client = Client(url)
+    def __init__(self, url: str, api_key: str | None) -> None:
+        self._client = Client(url, api_key)
         self._vocabulary = RemoteVocabulary(self._client)
         try:
             card = self._client.call("/v1/models", timeout_seconds=CONNECT_SECONDS)["data"][0]
@@ -42,7 +42,7 @@ class RemoteBackend:
 
     def open_vocabulary(self) -> RemoteVocabulary:
         self._client.check_open()
-        return StandaloneVocabulary(self._client.url)
+        return StandaloneVocabulary(self._client.url, self._client.api_key)
 
     def chat_template(self) -> object:
         return None

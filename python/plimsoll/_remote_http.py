@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import os
-import re
 import select
 import socket
 import threading
@@ -43,8 +42,8 @@ _KINDS: Mapping[int, type[PlimsollError]] = {
     503: UnavailableError,
     504: UnavailableError,
 }
-# A request that can never fit has the same status as a bad one.
-_DOES_NOT_FIT = re.compile(r"maximum context length|can have at most|queue holds|needs more than")
+_KEY_VARIABLES = ("PLIMSOLL_API_KEY", "VLLM_API_KEY")
+_BUDGET = "thinking_token_budget"
 
 
 class Reply(NamedTuple):
@@ -52,6 +51,7 @@ class Reply(NamedTuple):
 
     value: Any = None
     failure: Failure | None = None
+    ignored_thinking_budget: bool = False
 
     def is_overloaded(self) -> bool:
         return self.failure is not None and self.failure.kind is OverloadedError
@@ -80,7 +80,7 @@ def _close_all(connections: set[Connection]) -> None:
 class Client:
     """Any thread may use it. A connection is its sender's until `receive` or `drop`."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, api_key: str | None = None) -> None:
         try:
             parts = urlsplit(url if "://" in url else f"http://{url}")
             host, self._port = parts.hostname, parts.port
@@ -93,6 +93,13 @@ class Client:
         # OpenAI's clients are given the same address with /v1.
         self._prefix = parts.path.rstrip("/").removesuffix("/v1")
         self.url = f"{parts.scheme}://{parts.netloc}{self._prefix}"
+        self.api_key = api_key or next(filter(None, map(os.environ.get, _KEY_VARIABLES)), None)
+        self._headers = {"Content-Type": "application/json"}
+        if self.api_key is not None:
+            key = self.api_key
+            if not (isinstance(key, str) and key.isascii() and key.isprintable()):
+                raise InvalidInputError("api_key must be a string of printable ASCII characters")
+            self._headers["Authorization"] = f"Bearer {key}"
         self._pid = os.getpid()
         self._lock = threading.RLock()  # a signal handler or a finalizer may call close()
         self._is_closed = False
@@ -134,8 +141,7 @@ class Client:
         try:
             # The server may refuse before it has read everything. receive() finds out why.
             with contextlib.suppress(OSError):
-                headers = {"Content-Type": "application/json"}
-                connection.request(method, self._prefix + path, data, headers)
+                connection.request(method, self._prefix + path, data, self._headers)
             return connection
         except BaseException:
             self.drop(connection)
@@ -150,9 +156,12 @@ class Client:
             # A full server needs the memory of the connection back.
             is_reusable = not response.will_close and response.status != 429
             warn_of_dropped_characters(int(response.getheader("X-Plimsoll-Dropped-Characters", 0)))
-            if ignored := response.getheader("X-Plimsoll-Ignored-Fields"):
-                warn(f"the server at {self.url} is of another version, and ignores {ignored}")
-            return self._interpret(response.status, data)
+            ignored = response.getheader("X-Plimsoll-Ignored-Fields", "").replace(",", " ").split()
+            for field in ignored:
+                self._warn_of_ignored(field)
+            error_kind = response.getheader("X-Plimsoll-Error-Kind")
+            reply = self._interpret(response.status, error_kind, data)
+            return reply._replace(ignored_thinking_budget=_BUDGET in ignored)
         except TimeoutError:
             message = f"{self.url} does not answer; if it is still loading its model, try again"
             return Reply(failure=Failure(UnavailableError, message))
@@ -231,7 +240,17 @@ class Client:
         connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3)
         return connection
 
-    def _interpret(self, status: int, data: bytes) -> Reply:
+    def _warn_of_ignored(self, field: str) -> None:
+        if field != (name := field.removeprefix("chat_template_kwargs.")):
+            warn(f"{name!r} has no effect: the chat template never mentions it")
+        elif field != _BUDGET:
+            warn(f"the server at {self.url} is of another version, and ignores {field}")
+
+    def _interpret(self, status: int, error_kind: str | None, data: bytes) -> Reply:
+        if status == 401:
+            problem = "needs a key" if self.api_key is None else "does not take this key"
+            message = f"the server at {self.url} {problem}; pass its key as api_key"
+            return Reply(failure=Failure(InvalidInputError, message))
         try:
             value = json.loads(data) if data else None
             if status == 200:
@@ -241,6 +260,6 @@ class Client:
             message = f"{self.url} answered {status}, but not as a Plimsoll server: {data[:80]!r}"
             kind = OverloadedError if status == 429 else UnavailableError
             return Reply(failure=Failure(kind, message))
-        if status == 400 and _DOES_NOT_FIT.search(message):
+        if error_kind == "does_not_fit":  # it has the same status as a bad request
             return Reply(failure=Failure(DoesNotFitError, message))
         return Reply(failure=Failure(_KINDS.get(status, PlimsollError), message))

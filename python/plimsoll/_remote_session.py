@@ -8,6 +8,7 @@ from collections import deque
 from typing import Any
 
 from ._backend import ChoiceUpdate, Request, Update
+from ._keywords import warn_of_idle_thinking_budget
 from ._remote_http import (
     FIRST_RETRY_SECONDS,
     LONGEST_RETRY_SECONDS,
@@ -22,6 +23,7 @@ from .outputs import Logprob
 MOST_CONNECTIONS = 256  # leaves most of the usual 1,024 descriptors to the caller
 _MOST_ALTERNATIVES = 20
 _NOT_FINITE = -9999.0
+_ENDLESS_BUDGET = 2**31 - 1
 _SAME_FIELDS = (
     "n",
     "temperature",
@@ -37,8 +39,25 @@ _SAME_FIELDS = (
     "stop",
     "stop_token_ids",
     "prompt_logprobs",
+    "allowed_token_ids",
+    "bad_words",
+    "thinking_token_budget",
 )
 _SAME_SWITCHES = ("ignore_eos", "skip_special_tokens", "include_stop_str_in_output")
+
+
+def _format_fields(request: Request) -> dict[str, Any]:
+    if (outputs := request.params.structured_outputs) is None:
+        return {}
+    kind, value = outputs._constraint()
+    compact = bool(outputs.disable_any_whitespace)
+    fields: dict[str, Any] = {
+        "structured_outputs": {kind: value, "disable_any_whitespace": compact}
+    }
+    # A chat goes as a completion, which may open its reasoning only if it has a budget.
+    if request.is_chat and request.params.thinking_token_budget is None:
+        fields["thinking_token_budget"] = _ENDLESS_BUDGET
+    return fields
 
 
 def _completion_body(request: Request, max_model_len: int) -> dict[str, Any]:
@@ -47,6 +66,7 @@ def _completion_body(request: Request, max_model_len: int) -> dict[str, Any]:
     return {
         **{name: getattr(params, name) for name in _SAME_FIELDS},
         **{name: bool(getattr(params, name)) for name in _SAME_SWITCHES},
+        **_format_fields(request),
         "prompt": request.token_ids,
         "cache_salt": request.cache_salt,
         "max_tokens": params.max_tokens or rest_of_context,
@@ -153,6 +173,8 @@ class RemoteSession:
         request = self._requests.pop(key)
         if reply.failure:
             return Update(key, [], finished=True, failure=reply.failure)
+        if reply.ignored_thinking_budget and request.params.thinking_token_budget is not None:
+            warn_of_idle_thinking_budget()
         choices = reply.value["choices"]
         positions = choices[0].get("prompt_logprobs")
         return Update(
@@ -165,7 +187,8 @@ class RemoteSession:
 
     def _choice(self, request: Request, sent: dict[str, Any]) -> ChoiceUpdate:
         params, text, token_ids = request.params, sent["text"], sent["token_ids"]
-        if not request.continues_text and text.startswith(" "):
+        keeps_space = request.continues_text or params.structured_outputs is not None
+        if not keeps_space and text.startswith(" "):
             skips = bool(params.skip_special_tokens)
             text = text[self._vocabulary.leading_padding(token_ids, skips) :]
         logprobs = None

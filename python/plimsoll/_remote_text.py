@@ -51,8 +51,6 @@ class RemoteVocabulary:
     def encode_chat(self, chat: Chat) -> EncodedChat:
         if chat.template is not None:
             refuse_over_http("chat_template", "start the server with --chat-template")
-        if chat.tools:
-            refuse_over_http("tools")
         body = {
             "messages": list(chat.messages),
             "add_generation_prompt": chat.add_generation_prompt,
@@ -60,6 +58,8 @@ class RemoteVocabulary:
             "chat_template_kwargs": dict(chat.variables or {}),
             "add_special_tokens": chat.add_special_tokens,
         }
+        if chat.tools:
+            body["tools"] = list(chat.tools)
         token_ids = self._call("/tokenize", body)["tokens"]
         return EncodedChat(self.decode(token_ids, skip_special_tokens=False), token_ids)
 
@@ -119,13 +119,13 @@ class RemoteVocabulary:
 class StandaloneVocabulary(RemoteVocabulary):
     """Has a connection of its own in each process, as data loaders fork and pickle tokenizers."""
 
-    def __init__(self, url: str) -> None:
-        super().__init__(Client(url))
+    def __init__(self, url: str, api_key: str | None = None) -> None:
+        super().__init__(Client(url, api_key))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StandaloneVocabulary, (self._client.url,)
+        return StandaloneVocabulary, (self._client.url, self._client.api_key)
 
     def _call(self, path: str, body: Mapping[str, Any] | None) -> Any:
         if self._client.is_inherited():
-            self._client = Client(self._client.url)
+            self._client = Client(self._client.url, self._client.api_key)
         return super()._call(path, body)

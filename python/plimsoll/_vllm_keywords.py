@@ -26,7 +26,7 @@ _SERVERS_OWN: dict[str, tuple[tuple[Any, ...], tuple[str, str]]] = {
         tuple(range(MOST_LOGPROBS + 1)),
         ("no effect", f"a request gets {MOST_LOGPROBS} at most"),
     ),
-    "reasoning_parser": (("",), _PLAIN_TEXT),
+    "reasoning_parser": ((), ("honoured", "")),  # by EngineArgs
     "served_model_name": ((), _NO_SERVER),
     "shutdown_timeout": ((), _NO_SERVER),
     "tool_call_parser": (("",), _PLAIN_TEXT),

@@ -9,9 +9,10 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from ._keywords import describe_unknown, refuse_if_set, warn
+from ._structured import GuidedDecodingParams, StructuredOutputsParams, string_list
 from .errors import InvalidInputError, UnsupportedError
 
-__all__ = ["RequestOutputKind", "SamplingParams", "StructuredOutputsParams"]
+__all__ = ["GuidedDecodingParams", "RequestOutputKind", "SamplingParams", "StructuredOutputsParams"]
 
 _MOST_CHOICES = 16384
 MOST_LOGPROBS = 20
@@ -31,15 +32,10 @@ _ALIASES = {
     "top_logprobs": "logprobs",
 }
 _UNSUPPORTED = (
-    "allowed_token_ids",
-    "bad_words",
     "extra_args",
-    "guided_decoding",
     "logits_processors",
     "logprob_token_ids",
     "repetition_detection",
-    "structured_outputs",
-    "thinking_token_budget",
     "truncate_prompt_tokens",
 )
 
@@ -48,13 +44,6 @@ class RequestOutputKind(enum.Enum):
     CUMULATIVE = 0  # each output holds everything so far
     DELTA = 1  # each output holds what is new
     FINAL_ONLY = 2
-
-
-class StructuredOutputsParams:
-    """Here so that a script which needs it learns why it cannot run."""
-
-    def __init__(self, **constraints: Any) -> None:
-        refuse_if_set(structured_outputs=self)
 
 
 def _integer(name: str, value: Any, lowest: int, highest: int = _INT32_MAX) -> int:
@@ -109,9 +98,17 @@ class SamplingParams:
     include_stop_str_in_output: bool = False
     output_kind: RequestOutputKind = RequestOutputKind.CUMULATIVE
     logit_bias: dict[int, float] | None = None
+    structured_outputs: StructuredOutputsParams | None = None
+    allowed_token_ids: list[int] | None = None
+    bad_words: list[str] | None = None  # always a list once checked
+    thinking_token_budget: int | None = None
 
     def __init__(self, n: int = 1, **values: Any) -> None:
         self.n = n
+        if (guided := values.pop("guided_decoding", None)) is not None:
+            if values.get("structured_outputs") is not None:
+                raise InvalidInputError("guided_decoding is structured_outputs' old name; give one")
+            values["structured_outputs"] = guided
         for name, value in values.items():
             setattr(self, name, value)
         self._check()
@@ -119,6 +116,8 @@ class SamplingParams:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dataclass_fields__:
             object.__setattr__(self, name, value)
+        elif name == "guided_decoding":
+            self.structured_outputs = value
         elif name in _UNSUPPORTED:
             refuse_if_set(**{name: value})
         elif name == "best_of":
@@ -127,6 +126,10 @@ class SamplingParams:
         else:
             known = [field.name for field in fields(self)]
             raise TypeError(describe_unknown("a field of SamplingParams", name, known, _ALIASES))
+
+    @property
+    def guided_decoding(self) -> StructuredOutputsParams | None:
+        return self.structured_outputs
 
     @classmethod
     def from_optional(cls, **values: Any) -> "SamplingParams":
@@ -147,6 +150,7 @@ class SamplingParams:
         self.n = _integer("n", self.n, 1, _MOST_CHOICES)
         self._check_distribution()
         self._check_ending()
+        self._check_constraints()
         for name in ("logprobs", "prompt_logprobs"):
             if (count := getattr(self, name)) is not None:
                 setattr(self, name, _integer(name, count, 0, MOST_LOGPROBS))
@@ -181,6 +185,26 @@ class SamplingParams:
                 _integer("a token in logit_bias", int(token), 0): _bias(bias)
                 for token, bias in self.logit_bias.items()
             }
+
+    def _check_constraints(self) -> None:
+        if not isinstance(self.structured_outputs, StructuredOutputsParams | None):
+            raise InvalidInputError(
+                f"structured_outputs is {self.structured_outputs!r:.80}, "
+                "but it must be a StructuredOutputsParams"
+            )
+        if self.allowed_token_ids is not None:
+            self.allowed_token_ids = [
+                _integer("a token in allowed_token_ids", token, 0)
+                for token in self.allowed_token_ids
+            ]
+            if not self.allowed_token_ids:
+                raise InvalidInputError("allowed_token_ids is empty, so no token could be sampled")
+        self.bad_words = string_list("bad_words", self.bad_words or [])
+        if "" in self.bad_words:
+            raise InvalidInputError("bad_words holds an empty string")
+        if (budget := self.thinking_token_budget) is not None:
+            budget = _integer("thinking_token_budget", budget, -1)
+            self.thinking_token_budget = None if budget == -1 else budget
 
     def _check_ending(self) -> None:
         if self.max_tokens is not None:

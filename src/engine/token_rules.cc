@@ -104,11 +104,13 @@ void ReplyGuide::accept(TokenId token) {
 void ReplyGuide::read_opening(TokenId token) {
   const std::string& start = rules_.request.reasoning->start;
   const std::vector<TokenId>& spelling = rules_.reasoning_start;
-  if (mark_tokens_ + 1 == static_cast<size_t>(token_count_) && spelling[mark_tokens_] == token) {
-    ++mark_tokens_;
-  }
   mark_text_ += rules_.vocabulary.tokenizer.token_bytes(token);
   mark_text_.erase(0, mark_text_.find_first_not_of(kWhitespace));
+  // Whitespace may come first. A mark that is begun in other tokens is not helped along.
+  if (!mark_text_.empty()) {
+    const bool is_next = mark_tokens_ < spelling.size() && spelling[mark_tokens_] == token;
+    mark_tokens_ = is_next ? mark_tokens_ + 1 : spelling.size();
+  }
   if (mark_text_.starts_with(start)) {
     phase_ = Phase::kReasoning;
     mark_text_.erase(0, start.size());
@@ -160,7 +162,7 @@ MaskMeaning ReplyGuide::fill(std::span<uint32_t> mask) {
     meaning.holds_for_good = phase_ == Phase::kAnswer && rules_.longest_bad_word <= 1;
   }
   if (rules_.grammar && phase_ == Phase::kUndecided && !meaning.ends_reply &&
-      mark_tokens_ == static_cast<size_t>(token_count_)) {
+      mark_tokens_ < rules_.reasoning_start.size()) {
     allow_token(mask, rules_.reasoning_start[mark_tokens_]);
   }
   if (allows_nothing(mask)) {

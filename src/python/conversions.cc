@@ -12,6 +12,31 @@ bool read_flag(nb::handle params, const char* name) {
   return static_cast<bool>(nb::bool_(params.attr(name)));
 }
 
+std::vector<std::string> strings_from(nb::handle texts) {
+  std::vector<std::string> strings;
+  for (const nb::handle text : texts) strings.emplace_back(text_from_python(text));
+  return strings;
+}
+
+OutputFormat format_from(nb::handle outputs) {
+  using Kind = OutputFormat::Kind;
+  const nb::object constraint = outputs.attr("_constraint")();
+  const auto name = nb::cast<std::string>(constraint[0]);
+  const nb::object value = constraint[1];
+  OutputFormat format{.allows_any_whitespace = !read_flag(outputs, "disable_any_whitespace")};
+  if (name == "choice") {
+    format.kind = Kind::kChoice;
+    format.choices = strings_from(value);
+  } else if (name != "json_object") {
+    format.kind = name == "json"      ? Kind::kJsonSchema
+                  : name == "regex"   ? Kind::kRegex
+                  : name == "grammar" ? Kind::kGrammar
+                                      : Kind::kStructuralTag;
+    format.source = text_from_python(value);
+  }
+  return format;
+}
+
 SamplingParams sampling_from(nb::handle params) {
   SamplingParams sampling;
   read_field(params, "n", sampling.n);
@@ -30,8 +55,12 @@ SamplingParams sampling_from(nb::handle params) {
   sampling.ignore_eos = read_flag(params, "ignore_eos");
   sampling.include_stop_str_in_output = read_flag(params, "include_stop_str_in_output");
   sampling.skip_special_tokens = read_flag(params, "skip_special_tokens");
-  for (const nb::handle stop : params.attr("stop")) {
-    sampling.stop.emplace_back(text_from_python(stop));
+  read_field(params, "allowed_token_ids", sampling.allowed_token_ids);
+  read_field(params, "thinking_token_budget", sampling.thinking_token_budget);
+  sampling.stop = strings_from(params.attr("stop"));
+  sampling.bad_words = strings_from(params.attr("bad_words"));
+  if (const nb::object outputs = params.attr("structured_outputs"); !outputs.is_none()) {
+    sampling.format = format_from(outputs);
   }
   if (const nb::object seed = params.attr("seed"); !seed.is_none()) {
     sampling.seed = PyLong_AsUnsignedLongLongMask(seed.ptr());

@@ -4,6 +4,7 @@
 
 #include "base/byte_size.h"
 #include "base/json.h"
+#include "engine/reasoning.h"
 #include "engine/reports.h"
 #include "python/conversions.h"
 #include "python/hosted_engine.h"
@@ -119,6 +120,32 @@ nb::tuple encode_chat(const HostedEngine& hosted, std::string_view chat_json,
   return nb::make_tuple(join(spans), tokens, dropped_characters);
 }
 
+std::string_view reasoning_format(const HostedEngine& hosted,
+                                  const std::optional<std::string>& replacement) {
+  return with_engine(hosted, [&](Engine& engine) {
+    if (replacement) return name_of(detect_formats(*replacement).reasoning);
+    const ChatTemplate* const own = engine.chat_template();
+    return name_of(own != nullptr ? detect_formats(own->source()).reasoning
+                                  : ReasoningFormat::kNone);
+  });
+}
+
+void submit(Channel& channel, const HostedEngine& hosted, int64_t key, nb::handle request,
+            std::string_view reasoning_name) {
+  Request converted = request_from(request);
+  const bool is_chat = nb::cast<bool>(request.attr("is_chat"));
+  const ReasoningFormat reasoning = reasoning_format_named(reasoning_name);
+  const GilRelease release;
+  hosted.use([&](Engine& engine, Runtime&) {
+    mark_reasoning(converted, reasoning, is_chat, engine.tokenizer());
+  });
+  // The text comes unparsed, so the caller needs the marks to find where the format begins.
+  if (converted.reasoning) {
+    converted.kept_markers = {converted.reasoning->start, converted.reasoning->end};
+  }
+  channel.submit(hosted, key, std::move(converted));
+}
+
 std::string memory(const HostedEngine& hosted) {
   const GilRelease release;
   return hosted.use([](Engine& engine, Runtime& runtime) { return memory_json(runtime, engine); });
@@ -153,6 +180,7 @@ void bind_engine(nb::module_& module) {
       .def("encode", &encode)
       .def("encode_chat", &encode_chat, "chat_json"_a, "replacement"_a.none(),
            "trust_special_tokens"_a, "add_special_tokens"_a)
+      .def("reasoning_format", &reasoning_format, "chat_template"_a.none())
       .def("token_text",
            [](Self self, TokenId token) {
              return text_to_python(self.use([&](Engine& engine, Runtime&) {
@@ -174,11 +202,7 @@ void bind_channel(nb::module_& module) {
   nb::class_<Channel>(module, "Channel")
       .def(nb::init<>())
       .def("fileno", &Channel::descriptor)
-      .def("submit",
-           [](Channel& self, const HostedEngine& engine, int64_t key, nb::handle request) {
-             Request converted = request_from(request);
-             without_gil([&] { self.submit(engine, key, std::move(converted)); });
-           })
+      .def("submit", &submit)
       .def("take",
            [](Channel& self) {
              nb::list news;

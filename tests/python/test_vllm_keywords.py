@@ -22,7 +22,7 @@ def test_every_flag_of_an_engine_is_a_keyword(bin_dir):
     text = plimsoll(bin_dir, "bench", "--help").stdout
     text = text[text.index("Device and memory:") : text.index("Other ways")]
     flags = re.findall(r"^  --([\w-]+)", text, re.MULTILINE)
-    keywords = set(EngineArgs.__dataclass_fields__) - {"model", "dtype"}
+    keywords = set(EngineArgs.__dataclass_fields__) - {"model", "dtype", "reasoning_parser"}
     assert {flag.replace("-", "_") for flag in flags} == keywords
 
 

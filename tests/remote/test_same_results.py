@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 from plimsoll import LLM, SamplingParams
 from plimsoll.errors import DoesNotFitError, InvalidInputError, UnsupportedError
+from plimsoll.sampling_params import StructuredOutputsParams
 
 from tests.harness.server import serve
 
@@ -36,6 +37,9 @@ def same(local, remote, call):
     "fields",
     [
         {"temperature": 0},
+        {"seed": 1, "n": 2, "structured_outputs": StructuredOutputsParams(json_object=True)},
+        {"seed": 1, "structured_outputs": StructuredOutputsParams(choice=[" a", " bc"])},
+        {"seed": 1, "allowed_token_ids": [16, 17, 18], "bad_words": ["1"]},
         {"seed": 1, "n": 3, "top_p": 0.9, "min_p": 0.02},
         {"seed": 2**64 - 1, "top_k": 12, "logprobs": 3, "prompt_logprobs": 2},
         {"seed": -7, "top_k": 4, "logprobs": 0, "prompt_logprobs": 0, "n": 2},
@@ -184,13 +188,28 @@ def test_after_a_fork_only_the_tokenizer_works(remote):
     ("name", "call"),
     [
         ("chat_template", lambda llm: llm.chat(CHAT, chat_template="{{ messages }}")),
-        ("tools", lambda llm: llm.chat(CHAT, tools=[{"type": "function"}])),
         ("chat_template", lambda llm: "text" + llm.get_tokenizer().chat_template),
     ],
 )
 def test_what_http_cannot_give_is_refused_by_name(remote, name, call):
     with pytest.raises(UnsupportedError, match=f"{name}.* is not available over LLM.connect"):
         call(remote)
+
+
+@pytest.mark.filterwarnings("error")
+def test_tools_and_reasoning_before_a_format(bin_dir, model):
+    template = "{# <think> </think> <tool_call> #}{{ tools | tojson }}{{ messages[-1].content }}"
+    tools = [{"type": "function", "function": {"name": "saw", "parameters": {"type": "object"}}}]
+    outputs = StructuredOutputsParams(choice=["7"])
+    params = SamplingParams(structured_outputs=outputs, n=16, temperature=100, seed=1)
+    with (
+        serve(bin_dir, model, "--device", "cpu", "--chat-template", template) as server,
+        LLM.connect(server.url) as remote,
+        LLM(model, device="cpu", chat_template=template) as local,
+    ):
+        (output,) = same(local, remote, lambda llm: llm.chat(CHAT[:1], params, tools=tools))
+    assert "saw" in output.prompt
+    assert {choice.text[:7] for choice in output.outputs} == {"7", "<think>"}
 
 
 def test_sleep_and_the_prefix_cache(local, remote):

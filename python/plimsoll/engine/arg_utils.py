@@ -117,6 +117,7 @@ class EngineArgs:
     chat_template: str | os.PathLike[str] | None = None
     default_chat_template_kwargs: Mapping[str, Any] | None = None
     trust_special_tokens: bool = False
+    reasoning_parser: str | None = None  # only says where a format begins; replies stay plain text
     idle_release: float | None = None
     sleep_after: float | None = None
     memory_wait: float | None = None
@@ -134,6 +135,8 @@ class EngineArgs:
                 known = {*self.__dataclass_fields__, *vllm_keywords()}
                 raise TypeError(describe_unknown("a setting of the engine", name, known, _ALIASES))
             judge_keyword(name, value)
+        if name == "structured_outputs_config" and value and value.get("reasoning_parser"):
+            self.reasoning_parser = value["reasoning_parser"]
         object.__setattr__(self, name, value)
 
     def _device_name(self) -> str:

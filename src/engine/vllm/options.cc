@@ -171,7 +171,7 @@ void add_reply_options(Table& table) {
   table.add(kNoEffect, "reasoning is split off unless reasoning-parser is none",
             {on("enable-reasoning")});
   table.add(kRefused, "tools are the client's to run", {one("tool-server")});
-  table.add(kRefused, "reasoning is neither constrained nor given a budget",
+  table.add(kRefused, "reasoning lies between <think> and </think>, and no format binds it",
             {json("reasoning-config"), off("guided-decoding-enable-in-reasoning")});
   table.add(
       kRefused, "replies are constrained by XGrammar, to the schema as it is written",
