@@ -1,6 +1,7 @@
 #include "models/precision.h"
 
-#include <algorithm>
+#include <limits>
+#include <map>
 
 #include "base/arithmetic.h"
 
@@ -21,21 +22,52 @@ int64_t stored_bits(const TensorSpec& tensor, WeightFormat format) {
   return code_bits(format) * weight_count(tensor) + groups * 8 * group_scale_bytes(format);
 }
 
-void widen_most_sensitive(ModelSpec& model) {
-  std::vector<TensorSpec*> matrices;
-  double spare_bits = 0;
-  for (TensorSpec& tensor : model.tensors) {
-    if (!is_multiplied(tensor)) continue;
-    matrices.push_back(&tensor);
-    spare_bits += kMostInt4BitsPerWeight * static_cast<double>(weight_count(tensor)) -
-                  static_cast<double>(stored_bits(tensor, tensor.format));
+// Roughly the percentage of a 4-bit model's KL divergence that one matrix causes, as measured on
+// SmolLM2 at three sizes. Blocks alternate between a token mixer and an MLP, and each ends with the
+// matrix that is sharded by columns.
+double loss_share(const TensorSpec& tensor, int block, int layer_count) {
+  const int layer = block / 2;
+  const bool is_last_layer = layer == layer_count - 1;
+  const bool ends_block = tensor.shard_axis == ShardAxis::kColumns;
+  if (block % 2 == 0) {
+    if (ends_block) return layer < 2 ? 0.35 : 0.1;
+    return (layer < 2 ? 1.8 : 1.1) - 0.7 * layer / layer_count;
   }
-  std::ranges::stable_sort(matrices, {}, [](const TensorSpec* tensor) {
-    return tensor->use == TensorUse::kHead ? 0 : weight_count(*tensor);
-  });
+  // Early MLPs write the huge activations of attention sinks, and the last one removes them.
+  if (ends_block) return is_last_layer ? 5 : layer < 4 ? 2 : 0.25;
+  return is_last_layer ? 3.5 : 0.4;
+}
+
+// The head comes first: nothing after it averages its errors out, and it causes about a third of
+// the loss. The rest follow by their loss for each weight.
+std::vector<TensorSpec*> by_sensitivity(ModelSpec& model) {
+  std::multimap<double, TensorSpec*, std::greater<>> ranked;
+  int block = 0;
+  for (TensorSpec& tensor : model.tensors) {
+    if (tensor.use == TensorUse::kHead) {
+      ranked.emplace(std::numeric_limits<double>::infinity(), &tensor);
+    } else if (tensor.use == TensorUse::kLayer) {
+      const double share = loss_share(tensor, block, model.layer_count());
+      ranked.emplace(share / static_cast<double>(weight_count(tensor)), &tensor);
+      if (tensor.shard_axis == ShardAxis::kColumns) ++block;
+    }
+  }
+  std::vector<TensorSpec*> matrices;
+  for (const auto& entry : ranked) matrices.push_back(entry.second);
+  return matrices;
+}
+
+void widen_most_sensitive(ModelSpec& model) {
+  const std::vector<TensorSpec*> matrices = by_sensitivity(model);
+  int64_t spare_bits = 0;
+  for (const TensorSpec* tensor : matrices) {
+    spare_bits +=
+        kMostInt4BitsPerWeight * weight_count(*tensor) - stored_bits(*tensor, tensor->format);
+  }
   for (TensorSpec* tensor : matrices) {
-    const auto cost_bits = static_cast<double>(stored_bits(*tensor, WeightFormat::kInt8Group128) -
-                                               stored_bits(*tensor, tensor->format));
+    if (tensor->format != WeightFormat::kInt4Compact) continue;
+    const int64_t cost_bits =
+        stored_bits(*tensor, WeightFormat::kInt8Group128) - stored_bits(*tensor, tensor->format);
     if (cost_bits > spare_bits) continue;
     spare_bits -= cost_bits;
     tensor->format = WeightFormat::kInt8Group128;
@@ -48,6 +80,7 @@ void set_precision(ModelSpec& model, Precision precision) {
   const WeightFormat wide =
       precision == Precision::kFp8 ? WeightFormat::kFp8Group128 : WeightFormat::kInt8Group128;
   for (TensorSpec& tensor : model.tensors) {
+    if (tensor.is_never_quantised) continue;
     if (is_multiplied(tensor)) {
       tensor.format = precision == Precision::kInt4 ? WeightFormat::kInt4Compact : wide;
     } else if (tensor.use == TensorUse::kLookup) {
