@@ -22,6 +22,17 @@ int64_t stored_bits(const TensorSpec& tensor, WeightFormat format) {
   return code_bits(format) * weight_count(tensor) + groups * 8 * group_scale_bytes(format);
 }
 
+WeightFormat first_format(const TensorSpec& tensor, Precision precision) {
+  using enum WeightFormat;
+  if (tensor.use == TensorUse::kLookup) {
+    return tensor.placement == Placement::kHost ? kPackedBf16 : kInt8Group128;
+  }
+  if (precision == Precision::kInt4) return kInt4Compact;
+  // FP8 checkpoints leave the head alone. Integers keep far more of it than FP8, in the same room.
+  return precision == Precision::kFp8 && tensor.use == TensorUse::kLayer ? kFp8Group128
+                                                                         : kInt8Group128;
+}
+
 // Roughly the percentage of a 4-bit model's KL divergence that one matrix causes, as measured on
 // SmolLM2 at three sizes. Blocks alternate between a token mixer and an MLP, and each ends with the
 // matrix that is sharded by columns.
@@ -77,16 +88,9 @@ void widen_most_sensitive(ModelSpec& model) {
 }  // namespace
 
 void set_precision(ModelSpec& model, Precision precision) {
-  const WeightFormat wide =
-      precision == Precision::kFp8 ? WeightFormat::kFp8Group128 : WeightFormat::kInt8Group128;
   for (TensorSpec& tensor : model.tensors) {
-    if (tensor.is_never_quantised) continue;
-    if (is_multiplied(tensor)) {
-      tensor.format = precision == Precision::kInt4 ? WeightFormat::kInt4Compact : wide;
-    } else if (tensor.use == TensorUse::kLookup) {
-      tensor.format = tensor.placement == Placement::kHost ? WeightFormat::kPackedBf16
-                                                           : WeightFormat::kInt8Group128;
-    }
+    if (tensor.use == TensorUse::kVector || tensor.is_never_quantised) continue;
+    tensor.format = first_format(tensor, precision);
   }
   if (precision == Precision::kInt4) widen_most_sensitive(model);
 }

@@ -53,7 +53,8 @@ TEST(Precision, Int4WidensTheHeadWhereItFitsAndThenTheEdgeLayers) {
 TEST(Precision, EightBitsReplaceAnEarlierChoiceAndCountTheirScales) {
   ModelSpec spec = spec_of("Qwen2.5-7B-Instruct", Precision::kInt4);
   set_precision(spec, Precision::kFp8);
-  EXPECT_EQ(tensor_named(spec, "lm_head").format, kFp8Group128);
+  EXPECT_EQ(tensor_named(spec, ".0.self_attn.q_proj").format, kFp8Group128);
+  EXPECT_EQ(tensor_named(spec, "lm_head").format, kInt8Group128);
   EXPECT_EQ(bits_per_weight(spec), 8 + 32.0 / 128);
   set_precision(spec, Precision::kInt8);
   EXPECT_EQ(tensor_named(spec, ".14.mlp.gate_proj").format, kInt8Group128);
