@@ -193,7 +193,26 @@ bool Config::is_null(std::string_view key) const {
   return !has(key) && object_->contains(std::string(key));
 }
 
+bool Config::is_flag(std::string_view key) const {
+  const Tree* value = field(key);
+  return value != nullptr && value->is_boolean();
+}
+
 Config Config::with_flag(std::string_view key, bool value) const {
+  return with_field(key, value);
+}
+
+Config Config::with_text(std::string_view key, std::string_view value) const {
+  return with_field(key, value);
+}
+
+Config Config::with_section(std::string_view key, const Config& value) const {
+  Config changed = with_field(key, *value.object_);
+  changed.source_ = fmt::format("{} with {}", source_, value.source_);
+  return changed;
+}
+
+Config Config::with_field(std::string_view key, const Tree& value) const {
   auto object = std::make_shared<Tree>(*object_);
   (*object)[std::string(key)] = value;
   return {std::move(object), source_, key_prefix_};
@@ -240,6 +259,18 @@ PLIMSOLL_CONFIG_TYPE(std::string);
 PLIMSOLL_CONFIG_TYPE(std::vector<int64_t>);
 PLIMSOLL_CONFIG_TYPE(std::vector<std::string>);
 #undef PLIMSOLL_CONFIG_TYPE
+
+std::vector<std::string> Config::strings_within(std::string_view key) const {
+  std::vector<std::string> strings;
+  const Tree* value = field(key);
+  if (value == nullptr) return strings;
+  for (const Tree& element : *value) {
+    const auto inner = Field<std::vector<std::string>>::from(element);
+    if (!inner) reject(key, "must hold strings or lists of them, not " + describe(element));
+    strings.insert(strings.end(), inner->begin(), inner->end());
+  }
+  return strings;
+}
 
 int Config::get_count(std::string_view key) const {
   constexpr int64_t kLargestCount = int64_t{1} << 24;

@@ -27,10 +27,13 @@ class Config {
   bool is_null(std::string_view key) const;
   // A copy with one field changed.
   Config with_flag(std::string_view key, bool value) const;
+  Config with_text(std::string_view key, std::string_view value) const;
+  Config with_section(std::string_view key, const Config& value) const;
   // A copy with the fields of `overrides` in place of its own, as --hf-overrides asks. A section
   // such as text_config is changed field by field; any other value is replaced whole.
   Config overridden_by(const Config& overrides) const;
   bool has_section(std::string_view key) const;
+  bool is_flag(std::string_view key) const;
   // The fields that are not null, sorted.
   std::vector<std::string> keys() const;
 
@@ -44,6 +47,9 @@ class Config {
   T get_or(std::string_view key, T fallback) const {
     return find<T>(key).value_or(std::move(fallback));
   }
+
+  // The strings of a list, which may be a list of lists. Empty if the field is absent.
+  std::vector<std::string> strings_within(std::string_view key) const;
 
   // A whole number from 1 to 2^24, such as a width or a number of layers.
   int get_count(std::string_view key) const;
@@ -60,6 +66,7 @@ class Config {
 
   Config(std::shared_ptr<const Tree> object, std::string source, std::string key_prefix);
   const Tree* field(std::string_view key) const;
+  Config with_field(std::string_view key, const Tree& value) const;
 
   std::shared_ptr<const Tree> object_;
   std::string source_;

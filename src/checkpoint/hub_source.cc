@@ -1,11 +1,14 @@
 #include "checkpoint/hub_source.h"
 
+#include <algorithm>
 #include <array>
+#include <cctype>
 #include <utility>
 
 #include "base/log.h"
 #include "checkpoint/file.h"
 #include "checkpoint/hub_download.h"
+#include "checkpoint/quantisation.h"
 #include "checkpoint/shard_index.h"
 
 namespace plimsoll {
@@ -43,6 +46,7 @@ class HubSource final : public ModelSource {
         cache_(settings_.cache_folder, repo_id_),
         client_(settings_, repo_id_, [this] { check_cancelled(); }) {
     choose_commit();
+    if (first_file_ == "config.json") fetch_older_settings();
   }
 
   const fs::path& folder() const override { return folder_; }
@@ -122,6 +126,18 @@ class HubSource final : public ModelSource {
     }
     use_commit(lookup.file->commit);
     if (!is_cached(first_file_)) download({*lookup.file});
+  }
+
+  // The plan needs them. Going by the name spares all other models the requests.
+  void fetch_older_settings() {
+    const auto lowered = [](unsigned char letter) { return std::tolower(letter); };
+    for (const OlderSettingsFile& file : kOlderSettingsFiles) {
+      const bool is_named = !std::ranges::search(repo_id_, file.method, {}, lowered).empty();
+      if (is_named && !is_cached(file.name) &&
+          !Config::read(folder_ / first_file_).has("quantization_config")) {
+        try_hub([&] { fetch(std::string(file.name)); });
+      }
+    }
   }
 
   void use_commit(const std::string& commit) {

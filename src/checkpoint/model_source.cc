@@ -9,6 +9,7 @@
 #include "checkpoint/file.h"
 #include "checkpoint/hub_cache.h"
 #include "checkpoint/hub_source.h"
+#include "checkpoint/quantisation.h"
 
 namespace plimsoll {
 namespace {
@@ -104,7 +105,7 @@ Config ModelSource::config() const {
 }
 
 Config read_model_config(const fs::path& folder, const std::optional<Config>& overrides) {
-  const Config config = Config::read(folder / "config.json");
+  const Config config = with_older_settings(Config::read(folder / "config.json"), folder);
   return overrides ? config.overridden_by(*overrides) : config;
 }
 

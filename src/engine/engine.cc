@@ -13,7 +13,7 @@
 #include "engine/neighbours/neighbours.h"
 #include "engine/step_loop.h"
 #include "plan/planner.h"
-#include "runner/weight_loader.h"
+#include "runner/checkpoint_check.h"
 
 namespace plimsoll {
 namespace {
@@ -69,15 +69,7 @@ struct Engine::Parts {
     timer.finished("reading the tokenizer");
     source->fetch_weights();
     auto checkpoint = std::make_unique<Safetensors>(folder);
-    const std::optional<TensorTie> tie = model->spec().tie;
-    if (tie && contradicts(*checkpoint, *tie)) {
-      log_warning(
-          "config.json sets {}, but the stored {} differs from {}, so it is used, as in "
-          "transformers",
-          tie->config_field, tie->tied_name, tie->used_name);
-      model = make_model(config.with_flag(tie->config_field, false));
-    }
-    check_checkpoint(model->spec(), *checkpoint);
+    model = match_checkpoint(std::move(model), config, *checkpoint);
     return checkpoint;
   }
 

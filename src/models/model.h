@@ -21,7 +21,11 @@ class Model {
   virtual void compute_logits(Pass& pass, const Bf16* hidden, int rows, float* logits) const = 0;
 };
 
-// Throws an Error that names the field for a config that no family covers.
+// Throws an Error that names the field for a config that no family covers, or whose
+// quantisation cannot be read.
 std::unique_ptr<Model> make_model(const Config& config);
+
+// The same model, with other formats or placements for its tensors.
+std::unique_ptr<Model> with_spec(std::shared_ptr<const Model> model, ModelSpec spec);
 
 }  // namespace plimsoll

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/quantisation.h"
 #include "device/operations.h"
 
 namespace plimsoll {
@@ -44,7 +45,9 @@ struct TensorSpec {
   ShardAxis shard_axis = ShardAxis::kNone;
   Placement placement = Placement::kDevice;
   bool is_never_quantised = false;  // at load
-  bool is_float = false;  // a vector of floats, which takes the room of twice as many bf16
+  bool is_float = false;      // a vector of floats, which takes the room of twice as many bf16
+  bool is_repacked = false;   // it has the checkpoint's own codes, so its format must not change
+  bool is_reordered = false;  // as in Matrix
   std::vector<std::byte> computed;  // instead of sources: a table that follows from the config
 
   int rows() const;
@@ -88,6 +91,7 @@ struct ModelSpec {
   std::string notice;  // a sentence for the plan, on what the checkpoint has that is not served
 
   std::optional<TensorTie> tie;
+  std::optional<Quantisation> quantisation;  // the checkpoint's own
 
   int layer_count() const { return static_cast<int>(caches.size()); }
 

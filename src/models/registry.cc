@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "models/families.h"
+#include "models/published.h"
 
 namespace plimsoll {
 namespace {
@@ -22,15 +23,7 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"Qwen3_5ForCausalLM", "qwen3_5_text", make_qwen35},
 });
 
-}  // namespace
-
-std::unique_ptr<Model> make_model(const Config& config) {
-  if (const std::optional<Config> quantization = config.section("quantization_config")) {
-    config.reject("quantization_config",
-                  fmt::format("asks for '{}' weights, but only 16-bit and 32-bit ones can be read\n"
-                              "  use the model's unquantised checkpoint",
-                              quantization->get_or<std::string>("quant_method", "quantised")));
-  }
+std::unique_ptr<Model> make_unquantised(const Config& config) {
   // The architecture decides where there is one: a reward model shares its base's model_type.
   const auto architectures = config.get_or<std::vector<std::string>>("architectures", {});
   const bool by_architecture = !architectures.empty();
@@ -44,6 +37,17 @@ std::unique_ptr<Model> make_model(const Config& config) {
   }
   config.reject(by_architecture ? "architectures" : "model_type",
                 fmt::format("is '{}', which Plimsoll cannot run\n  it runs: {}", name, supported));
+}
+
+}  // namespace
+
+std::unique_ptr<Model> make_model(const Config& config) {
+  std::optional<Quantisation> quantisation = read_quantisation(config);
+  std::unique_ptr<Model> model = make_unquantised(config);
+  if (!quantisation) return model;
+  ModelSpec spec = model->spec();
+  adopt_quantisation(spec, std::move(*quantisation));
+  return with_spec(std::move(model), std::move(spec));
 }
 
 }  // namespace plimsoll

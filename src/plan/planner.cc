@@ -110,6 +110,7 @@ class Planner {
         .max_model_len = chosen.max_model_len,
         .max_num_batched_tokens = chosen.shape.limits.rows,
         .max_num_seqs = chosen.shape.limits.segments};
+    if (spec_.quantisation) plan.quantization = spec_.quantisation->method;
     if (!traits_.is_host) {
       plan.host = pool_plan("the host", around.host_limit_bytes, floor.host, peak.host);
     }

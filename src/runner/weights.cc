@@ -16,9 +16,9 @@ std::vector<Matrix> shapes_of(const ModelSpec& model) {
     }
     const auto computed_rows = static_cast<int>(ceil_div(tensor.computed.size(), sizeof(Bf16)));
     const int rows = tensor.rows() * (tensor.is_float ? 2 : 1);
-    matrices.push_back(tensor.computed.empty()
-                           ? Matrix{nullptr, rows, tensor.columns, tensor.format}
-                           : Matrix{nullptr, computed_rows, 1, tensor.format});
+    matrices.push_back(tensor.computed.empty() ? Matrix{nullptr, rows, tensor.columns,
+                                                        tensor.format, tensor.is_reordered}
+                                               : Matrix{nullptr, computed_rows, 1, tensor.format});
   }
   return matrices;
 }

@@ -12,7 +12,8 @@ TEST(ModelConfig, ErrorsNameTheField) {
   const std::pair<const char*, const char*> cases[] = {
       {R"("model_type": "bert")", "model_type is 'bert'"},
       {R"("architectures": ["LlamaForSequenceClassification"])", "architectures is"},
-      {R"("quantization_config": {"quant_method": "awq"})", "quantization_config asks for 'awq'"},
+      {R"("quantization_config": {"quant_method": "hqq"})",
+       "quantization_config.quant_method is 'hqq'"},
       {R"("hidden_size": null)", "hidden_size is missing"},
       {R"("vocab_size": -1)", "vocab_size must be"},
       {R"("hidden_act": "gelu")", "hidden_act is 'gelu'"},

@@ -1,0 +1,62 @@
+#include "models/published.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+namespace plimsoll {
+namespace {
+
+// Narrow codes fit in wide ones, and a large group is several small ones.
+std::optional<WeightFormat> common_format(std::span<const std::optional<Coding>> codings) {
+  using enum WeightFormat;
+  size_t fp8_count = 0;
+  size_t reordered_count = 0;
+  bool has_wide_codes = false;
+  bool has_small_groups = false;
+  for (const std::optional<Coding>& coding : codings) {
+    if (!coding) return std::nullopt;
+    fp8_count += coding->packing == Packing::kFp8 ? 1 : 0;
+    reordered_count += coding->is_reordered ? 1 : 0;
+    has_wide_codes |= coding->bits == 8;
+    has_small_groups |= coding->group_columns % group_columns(kInt4Group128) != 0;
+  }
+  if (reordered_count % codings.size() != 0 || fp8_count % codings.size() != 0) return std::nullopt;
+  if (fp8_count > 0) return kFp8Group128;
+  if (has_wide_codes) return has_small_groups ? kInt8Group32 : kInt8Group128;
+  return has_small_groups ? kInt4Group32 : kInt4Group128;
+}
+
+}  // namespace
+
+std::optional<Module> module_of(const TensorSpec& tensor, const TensorSource& source) {
+  constexpr std::string_view kLeaf = ".weight";
+  std::string_view name = source.name;
+  if (tensor.use == TensorUse::kVector || !name.ends_with(kLeaf)) return std::nullopt;
+  name.remove_suffix(kLeaf.size());
+  if (tensor.use == TensorUse::kLayer) return Module{name, ModuleKind::kLayer};
+  // A tied head is the embedding table.
+  return Module{name, name.ends_with("lm_head") ? ModuleKind::kHead : ModuleKind::kEmbedding};
+}
+
+void adopt_codings(TensorSpec& tensor, std::span<const std::optional<Coding>> codings) {
+  const std::optional<WeightFormat> format = common_format(codings);
+  if (format || tensor.is_repacked) tensor.format = format.value_or(WeightFormat::kPackedBf16);
+  tensor.is_repacked = format.has_value();
+  tensor.is_reordered = format && codings.front().value().is_reordered;
+}
+
+void adopt_quantisation(ModelSpec& model, Quantisation quantisation) {
+  for (TensorSpec& tensor : model.tensors) {
+    if (tensor.use == TensorUse::kVector) continue;
+    std::vector<std::optional<Coding>> codings;
+    for (const TensorSource& source : tensor.sources) {
+      const std::optional<Module> module = module_of(tensor, source);
+      codings.push_back(module ? quantisation.coding_of(*module) : std::nullopt);
+    }
+    adopt_codings(tensor, codings);
+  }
+  model.quantisation = std::move(quantisation);
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,214 @@
+#include "runner/checkpoint_check.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "models/published.h"
+
+namespace plimsoll {
+namespace {
+
+using Names = std::vector<std::string_view>;
+using NameSet = std::set<std::string_view>;
+
+// What quantised checkpoints keep for activations and the cache, or that shapes tell anyway.
+constexpr auto kSpareEndings = std::to_array<std::string_view>(
+    {".input_scale", ".input_zero_point", ".activation_scale", ".output_scale", ".q_scale",
+     ".k_scale", ".v_scale", ".kv_scale", ".prob_scale", ".k_zero_point", ".v_zero_point",
+     ".weight_zero_point", ".weight_shape"});
+
+int64_t element_count(const StoredTensor& tensor) {
+  int64_t elements = 1;
+  for (const int64_t size : tensor.shape) elements *= size;
+  return elements;
+}
+
+// transformers saves the text part of a vision model under either prefix, with the same config.
+std::unique_ptr<Model> with_stored_names(std::unique_ptr<Model> model,
+                                         const Safetensors& checkpoint) {
+  static constexpr std::string_view kOuter = "model.";
+  static constexpr std::string_view kInner = "model.language_model.";
+  const auto next = checkpoint.tensors().lower_bound(kInner);
+  if (next == checkpoint.tensors().end() || !next->first.starts_with(kInner)) return model;
+  const auto rename = [](std::string& name) {
+    if (name.starts_with(kOuter) && !name.starts_with(kInner)) {
+      name.replace(0, kOuter.size(), kInner);
+    }
+  };
+  ModelSpec spec = model->spec();
+  for (TensorSpec& tensor : spec.tensors) {
+    for (TensorSource& source : tensor.sources) rename(source.name);
+  }
+  if (spec.tie) rename(spec.tie->used_name);
+  return with_spec(std::move(model), std::move(spec));
+}
+
+// Whether both tensors are stored and are not the same, judged from slices all through them.
+bool contradicts(const Safetensors& checkpoint, const TensorTie& tie) {
+  const auto is_quantised = [&](const std::string& name) {
+    return QuantisedTensor::is_stored(checkpoint, name.substr(0, name.rfind('.')));
+  };
+  if (is_quantised(tie.tied_name)) return true;
+  const StoredTensor* const used = checkpoint.find(tie.used_name);
+  const StoredTensor* const tied = checkpoint.find(tie.tied_name);
+  if (tied != nullptr && is_quantised(tie.used_name)) return true;
+  if (used == nullptr || tied == nullptr) return false;
+  if (used->shape != tied->shape) return true;
+  constexpr int64_t kSlices = 512;
+  constexpr int64_t kSliceElements = 8192;
+  const int64_t elements = element_count(*used);
+  std::vector<Bf16> first(std::min(elements, kSliceElements));
+  std::vector<Bf16> second(first.size());
+  for (int64_t slice = 0; slice <= kSlices; ++slice) {
+    const int64_t start = (elements - std::ssize(first)) * slice / kSlices;
+    checkpoint.read_bf16(*used, start, first);
+    checkpoint.read_bf16(*tied, start, second);
+    if (!std::ranges::equal(first, second, {}, &Bf16::bits, &Bf16::bits)) return true;
+  }
+  return false;
+}
+
+void check_unquantised(const TensorSpec& tensor, const TensorSource& source,
+                       const Safetensors& checkpoint) {
+  const StoredTensor* const stored = checkpoint.find(source.name);
+  if (stored == nullptr) {
+    fail_input(
+        "the checkpoint has no tensor {}, which its config.json calls for\n"
+        "  the files are incomplete, or belong to another config: download them again",
+        source.name);
+  }
+  std::vector<int64_t> shape = {source.rows};
+  if (tensor.use != TensorUse::kVector) shape.push_back(tensor.columns);
+  if (!source.stored_shape.empty()) shape = source.stored_shape;
+  const std::string file = checkpoint.path_of(*stored).string();
+  if (stored->shape != shape) {
+    fail_input("{}: the tensor {} has the shape {}, but config.json calls for {}", file,
+               source.name, shape_text(stored->shape), shape_text(shape));
+  }
+  if (!stored->is_unquantised()) {
+    fail_input("{}: the tensor {} is {}, but only BF16, F16 and F32 weights can be read", file,
+               source.name, stored->dtype);
+  }
+}
+
+// Gives the tensor the format that its stored sources call for. Returns whether any is quantised.
+bool match_tensor(const ModelSpec& model, TensorSpec& tensor, const Safetensors& checkpoint,
+                  NameSet& used) {
+  std::vector<std::optional<Coding>> codings;
+  std::optional<QuantisedTensor> first;
+  for (const TensorSource& source : tensor.sources) {
+    const std::optional<QuantisedTensor> found = find_quantised(model, tensor, source, checkpoint);
+    if (!found) {
+      check_unquantised(tensor, source, checkpoint);
+      used.insert(source.name);
+      codings.emplace_back();
+      continue;
+    }
+    for (const auto* part : {found->codes, found->scales, found->zeros, found->group_indices}) {
+      if (part != nullptr) used.insert(part->name);
+    }
+    // A matrix has one order of columns.
+    const bool is_in_order = !first || first->has_order_of(*found);
+    codings.push_back(is_in_order ? std::optional(found->coding) : std::nullopt);
+    if (!first) first = found;
+  }
+  if (tensor.use != TensorUse::kVector) adopt_codings(tensor, codings);
+  return first.has_value();
+}
+
+// AutoGPTQ gave a bias of zeros to layers that have none.
+bool is_empty_bias(const Safetensors& checkpoint, const StoredTensor& stored) {
+  if (!stored.name.ends_with(".bias") || !stored.is_unquantised()) return false;
+  std::array<float, 2048> buffer;
+  const int64_t elements = element_count(stored);
+  for (int64_t at = 0; at < elements; at += std::ssize(buffer)) {
+    const auto values = std::span(buffer).first(std::min(std::ssize(buffer), elements - at));
+    checkpoint.read_floats(stored, at, values);
+    if (std::ranges::any_of(values, [](float value) { return value != 0; })) return false;
+  }
+  return true;
+}
+
+bool is_spare(const ModelSpec& model, const Safetensors& checkpoint, const StoredTensor& stored) {
+  const auto ends_name = [&](std::string_view ending) { return stored.name.ends_with(ending); };
+  const auto starts_name = [&](std::string_view prefix) { return stored.name.starts_with(prefix); };
+  return std::ranges::any_of(model.spare_tensors, ends_name) ||
+         std::ranges::any_of(model.spare_prefixes, starts_name) ||
+         (model.quantisation &&
+          (std::ranges::any_of(kSpareEndings, ends_name) || is_empty_bias(checkpoint, stored)));
+}
+
+void report_unused(const ModelSpec& model, const Safetensors& checkpoint, const NameSet& used) {
+  Names unused;
+  for (const auto& [name, stored] : checkpoint.tensors()) {
+    if (!used.contains(name) && !is_spare(model, checkpoint, stored)) unused.push_back(name);
+  }
+  if (!unused.empty()) {
+    log_warning("config.json has no use for {} of the checkpoint's tensors, such as {}",
+                unused.size(), unused.front());
+  }
+  if (model.quantisation && model.quantisation->quantises_activations) {
+    log_info("Only the weights are quantised: activations stay in bf16, and use no scales.");
+  }
+  if (model.quantisation && model.quantisation->quantises_cache) {
+    log_info("The checkpoint's scales for a quantised KV cache are not used.");
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Model> match_checkpoint(std::unique_ptr<Model> model, const Config& config,
+                                        const Safetensors& checkpoint) {
+  model = with_stored_names(std::move(model), checkpoint);
+  if (const std::optional<TensorTie> tie = model->spec().tie;
+      tie && contradicts(checkpoint, *tie)) {
+    log_warning(
+        "config.json sets {}, but the stored {} differs from {}, so it is used, as in "
+        "transformers",
+        tie->config_field, tie->tied_name, tie->used_name);
+    model = with_stored_names(make_model(config.with_flag(tie->config_field, false)), checkpoint);
+  }
+  const ModelSpec& declared = model->spec();
+  ModelSpec stored = declared;
+  NameSet used;
+  Names changed;
+  Names decoded;
+  for (size_t index = 0; index < stored.tensors.size(); ++index) {
+    TensorSpec& tensor = stored.tensors[index];
+    if (tensor.sources.empty()) continue;
+    const bool has_codes = match_tensor(declared, tensor, checkpoint, used);
+    if (has_codes && !tensor.is_repacked) decoded.push_back(tensor.sources.front().name);
+    const TensorSpec& before = declared.tensors[index];
+    if (tensor.format != before.format || tensor.is_reordered != before.is_reordered) {
+      changed.push_back(tensor.sources.front().name);
+    }
+  }
+  report_unused(declared, checkpoint, used);
+  if (!decoded.empty()) {
+    log_warning(
+        "{} of the matrices, such as the one with {}, join tensors that are not quantised alike, "
+        "so they are decoded to bf16, which takes more memory",
+        decoded.size(), decoded.front());
+  }
+  if (changed.empty()) return model;
+  log_info(
+      "{} of the matrices, such as the one with {}, are not stored as config.json says, so "
+      "the plan follows the files.",
+      changed.size(), changed.front());
+  return with_spec(std::move(model), std::move(stored));
+}
+
+std::optional<QuantisedTensor> find_quantised(const ModelSpec& model, const TensorSpec& tensor,
+                                              const TensorSource& source,
+                                              const Safetensors& checkpoint) {
+  const std::optional<Module> module = module_of(tensor, source);
+  if (!module) return std::nullopt;
+  return QuantisedTensor::find(checkpoint, model.quantisation, *module, source.rows,
+                               tensor.columns);
+}
+
+}  // namespace plimsoll

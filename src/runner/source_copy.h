@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+
+#include "checkpoint/quantised_tensor.h"
+#include "device/device.h"
+
+namespace plimsoll {
+
+// Where one of a tensor's sources goes.
+struct Destination {
+  const Matrix& matrix;
+  int first_row = 0;
+  int64_t staging_bytes = 0;
+};
+
+// Carries one source into its rows of a matrix. Each piece needs no memory but a writer's buffer,
+// and several threads may copy pieces at once.
+class SourceCopy {
+ public:
+  virtual ~SourceCopy() = default;
+
+  // The tensor that has most of the bytes. Pieces follow its order.
+  virtual const StoredTensor& stored() const = 0;
+  virtual int piece_count() const = 0;
+  virtual void copy_piece(int piece, WeightWriter& writer) const = 0;
+};
+
+// As bf16, which the writer quantises if the matrix is coded.
+std::unique_ptr<SourceCopy> copy_as_bf16(const Safetensors& checkpoint, const StoredTensor& stored,
+                                         int rows, const Destination& destination);
+// A vector whose every value takes two rows.
+std::unique_ptr<SourceCopy> copy_as_floats(const Safetensors& checkpoint,
+                                           const StoredTensor& stored, int rows,
+                                           const Destination& destination);
+
+// With no loss, into a coded format that can hold it.
+std::unique_ptr<SourceCopy> copy_codes(const QuantisedTensor& tensor,
+                                       const Destination& destination);
+// Decoded and rounded to bf16.
+std::unique_ptr<SourceCopy> copy_decoded(const QuantisedTensor& tensor,
+                                         const Destination& destination);
+
+// How many rows of `row_bytes` fit, as a multiple of `granule`. Throws if that is none.
+int rows_that_fit(int64_t room_bytes, int64_t row_bytes, int granule, const StoredTensor& stored);
+
+}  // namespace plimsoll
