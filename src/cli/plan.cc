@@ -9,7 +9,7 @@ namespace plimsoll {
 namespace {
 
 void print_row(std::string_view name, std::string_view floor, std::string_view peak) {
-  fmt::print("  {:<12}{:>12}{:>12}\n", name, floor, peak);
+  fmt::print("  {:<16}{:>12}{:>12}\n", name, floor, peak);
 }
 
 void print_pool(const PoolPlan& pool) {

@@ -1,5 +1,6 @@
 #include "engine/block_pool.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -43,7 +44,10 @@ void BlockPool::release(BlockId block) {
 
 void BlockPool::publish(BlockId block, const BlockKey& key) {
   PLIMSOLL_CHECK(at(block).holders > 0);
-  if (at(block).has_key || !blocks_by_key_.emplace(key, block).second) return;
+  const std::optional<BlockId> twin = find(key);
+  if (at(block).has_key || (twin && is_live(*twin))) return;
+  if (twin) forget(key);
+  blocks_by_key_.emplace(key, block);
   at(block).key = key;
   at(block).has_key = true;
 }
@@ -53,14 +57,22 @@ std::optional<BlockId> BlockPool::find(const BlockKey& key) const {
   return found == blocks_by_key_.end() ? std::nullopt : std::optional(found->second);
 }
 
+void BlockPool::forget(BlockKey key) {
+  const std::optional<BlockId> block = find(key);
+  if (!block) return;
+  forget_key(*block);
+  if (is_live(*block)) return;
+  unlink_cached(*block);
+  add_empty(*block);
+}
+
 void BlockPool::forget_all_keys() {
-  while (!blocks_by_key_.empty()) {
-    const BlockId block = blocks_by_key_.begin()->second;
-    forget_key(block);
-    if (is_live(block)) continue;
-    unlink_cached(block);
-    add_empty(block);
-  }
+  while (!blocks_by_key_.empty()) forget(blocks_by_key_.begin()->first);
+}
+
+int BlockPool::idle_slab_count() const {
+  return static_cast<int>(std::ranges::count_if(
+      slabs_, [](const Slab& slab) { return !slab.blocks.empty() && slab.live_blocks == 0; }));
 }
 
 std::optional<int> BlockPool::unmapped_slab(int first) const {

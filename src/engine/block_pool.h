@@ -21,6 +21,7 @@ class BlockPool {
   BlockPool(int blocks_per_slab, int max_slabs);
 
   int slab_count() const { return slab_count_; }
+  int idle_slab_count() const;
   int empty_blocks() const { return empty_blocks_; }
   // What allocate() can still give: the empty blocks and the cached ones.
   int available_blocks() const { return slab_count_ * blocks_per_slab_ - live_blocks_; }
@@ -31,9 +32,11 @@ class BlockPool {
   void retain(BlockId block);
   void release(BlockId block);
 
-  // Makes a full block findable, unless another block has that key already.
+  // Makes a full block findable, unless a live block has that key already. A cached one gives way,
+  // or its eviction would cut a prefix that is still in use.
   void publish(BlockId block, const BlockKey& key);
   std::optional<BlockId> find(const BlockKey& key) const;
+  void forget(BlockKey key);
   void forget_all_keys();
 
   // The lowest slab from `first` on that is not mapped.

@@ -125,6 +125,11 @@ Job::Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
   }
   spec.edits = LogitEdits(spec.sampling, request.prompt, sampling_.logit_bias, barred);
   if (!request.cache_salt.empty()) spec.key_extras.push_back({0, request.cache_salt});
+  // In a chat, the first end token closes the system message.
+  if (const auto end = std::ranges::find_first_of(request.prompt, end_tokens);
+      end != request.prompt.end()) {
+    spec.opening_tokens = static_cast<int>(end - request.prompt.begin());
+  }
   specs_.assign(sampling_.n, spec);
   choices_.reserve(sampling_.n);
   // A format has matched the first token's leading space too.

@@ -1,6 +1,9 @@
 #include "engine/memory_policy.h"
 
+#include <algorithm>
 #include <span>
+
+#include "base/arithmetic.h"
 
 namespace plimsoll {
 
@@ -71,12 +74,38 @@ class MemoryPolicy::Draft {
   void spare_cached_blocks(const BlockCounts& wanted, int64_t reserved_bytes) {
     for (int group = 0; group < cache_.group_count(); ++group) {
       while (cache_.pool(group).empty_blocks() + new_blocks_[group] < wanted[group] &&
-             try_map(group, reserved_bytes)) {
+             (try_map(group, reserved_bytes) || try_to_even_out(group, wanted, reserved_bytes))) {
       }
     }
   }
 
  private:
+  int64_t spare_bytes(int group, const BlockCounts& wanted, int more_slabs) const {
+    const CacheGroup& layout = cache_.group(group);
+    return layout.block_bytes() * (cache_.pool(group).available_blocks() + new_blocks_[group] +
+                                   more_slabs * layout.blocks_per_slab - wanted[group]);
+  }
+
+  // Snapshots are no use without cached keys and values, nor those without snapshots. So when
+  // memory is full, the side that has less to spare gets a slab at the other's expense.
+  bool try_to_even_out(int group, const BlockCounts& wanted, int64_t reserved_bytes) {
+    if (!cache_.pool(group).unmapped_slab(next_slabs_[group])) return false;
+    const int64_t lacking_bytes = cache_.group(group).slab_bytes + reserved_bytes - headroom_bytes_;
+    for (int other = 0; other < cache_.group_count(); ++other) {
+      if (cache_.group(other).holds_states() == cache_.group(group).holds_states()) continue;
+      const auto slabs = static_cast<int>(ceil_div(lacking_bytes, cache_.group(other).slab_bytes));
+      if (new_blocks_[other] > 0 ||
+          spare_bytes(other, wanted, -slabs) <
+              std::max<int64_t>(spare_bytes(group, wanted, 1), 0) ||
+          cache_.pool(other).idle_slab_count() < slabs) {
+        continue;
+      }
+      for (int slab = 0; slab < slabs; ++slab) try_unmap(other);
+      return try_map(group, reserved_bytes);
+    }
+    return false;
+  }
+
   bool has_surplus(int group, const BlockCounts& needed) const {
     return cache_.pool(group).available_blocks() - needed[group] >=
            cache_.group(group).blocks_per_slab;

@@ -20,7 +20,7 @@ struct Demand {
   BlockCounts oldest;
   BlockCounts running;
   BlockCounts next_admission;
-  BlockCounts all_admissions;
+  BlockCounts all_admissions;  // and the snapshots that are due
 };
 
 // Decides which slabs and how much scratch are mapped.

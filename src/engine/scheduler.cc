@@ -17,11 +17,18 @@ bool is_held_by_mask(const Sequence& sequence, int free_mask_words) {
   return sequence.awaits_mask() || std::ssize(sequence.mask) > free_mask_words;
 }
 
+int next_rows(const Sequence& sequence, int most_rows) {
+  const int start = sequence.scheduled_tokens;
+  const int rows = std::min(sequence.unscheduled_rows(), most_rows);
+  const bool is_last = rows == sequence.unscheduled_rows();
+  return sequence.snapshots.chunk_end(start, start + rows, is_last) - start;
+}
+
 }  // namespace
 
-Scheduler::Scheduler(const RunnerShape& shape, bool shares_prefixes)
+Scheduler::Scheduler(const RunnerShape& shape, bool shares_prefixes, const SnapshotSpacing& spacing)
     : limits_(shape.limits),
-      cache_(shape.cache_groups, shares_prefixes),
+      cache_(shape.cache_groups, shares_prefixes, spacing),
       memory_(cache_, shape.scratch_tiers) {
   for (int slot = limits_.segments - 1; slot >= 0; --slot) free_slots_.push_back(slot);
   step_.batch.page_tables.resize(shape.cache_groups.size());
@@ -200,6 +207,10 @@ Demand Scheduler::forecast() const {
     cache_.add_spare_demand(sequences, demand.all_admissions);
     if (sequences++ == running_count()) demand.next_admission = demand.all_admissions;
   }
+  for (const Sequence* const sequence : running_) {
+    if (sequence->unscheduled_rows() > 0)
+      cache_.add_snapshot_demand(*sequence, demand.all_admissions);
+  }
   if (running_.empty()) demand.running = demand.next_admission;
   if (demand.oldest.empty()) demand.oldest = demand.running;
   return demand;
@@ -226,7 +237,7 @@ Scheduler::Fitting Scheduler::choose_running(Room& room, std::vector<Share>& sha
   Fitting fitting = Fitting::kAllFit;
   for (size_t index = 0; index < running_.size(); ++index) {
     Sequence& sequence = *running_[index];
-    const int rows = std::min(sequence.unscheduled_rows(), room.rows);
+    const int rows = next_rows(sequence, room.rows);
     if (rows == 0 || is_held_by_mask(sequence, room.mask_words)) continue;
     while (!cache_.try_extend(sequence, rows)) {
       if (index + 1 == running_.size()) return Fitting::kSomeWait;
@@ -253,6 +264,9 @@ void Scheduler::admit_waiting(Room& room, std::vector<Share>& shares, bool is_ov
     }
     // Nobody overtakes, or a long prompt could wait for ever.
     if (!cache_.try_admit(sequence, room.rows, running_count())) return;
+    // Until its first step it would pin a snapshot, which the oldest sequence may need the room of.
+    const int rows = next_rows(sequence, room.rows);
+    if (!try_take(room, sequence, rows)) return cache_.release(sequence);
     next = waiting_.erase(next);
     running_.insert(std::ranges::lower_bound(running_, sequence.spec.id, {}, id_of), &sequence);
     sequence.slot = free_slots_.back();
@@ -261,9 +275,6 @@ void Scheduler::admit_waiting(Room& room, std::vector<Share>& shares, bool is_ov
       sequence.first_cached_tokens = sequence.scheduled_tokens;
       if (!sequence.spec.leader) cached_prompt_tokens_ += sequence.scheduled_tokens;
     }
-
-    const int rows = std::min(sequence.unscheduled_rows(), room.rows);
-    if (!try_take(room, sequence, rows)) return;
     shares.push_back({&sequence, rows});
   }
 }
@@ -305,6 +316,7 @@ void Scheduler::append_to_batch(Share& share) {
     batch.tokens.push_back(is_known ? sequence.tokens[token] : token_in_slot(sequence.slot));
     batch.positions.push_back({{token, token, token}});
   }
+  cache_.take_snapshot_if_due(sequence);
   cache_.append_pages(sequence, share.rows, batch.page_tables);
   append_picks(share, first_row);
   sequence.scheduled_tokens = share.end_token;

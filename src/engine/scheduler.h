@@ -27,7 +27,7 @@ struct Outcome {
 // names it has completed.
 class Scheduler {
  public:
-  Scheduler(const RunnerShape& shape, bool shares_prefixes);
+  Scheduler(const RunnerShape& shape, bool shares_prefixes, const SnapshotSpacing& spacing = {});
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 

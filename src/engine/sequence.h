@@ -8,6 +8,7 @@
 
 #include "engine/block_pool.h"
 #include "engine/logit_edits.h"
+#include "engine/snapshot_plan.h"
 
 namespace plimsoll {
 
@@ -33,11 +34,16 @@ struct SequenceSpec {
   // Waits until this sequence has computed the prompt, then shares its blocks.
   std::optional<SequenceId> leader;
   bool is_masked = false;  // it waits for Scheduler::set_mask() before each token
+  int opening_tokens = 0;  // of the prompt, which other requests may well start with too
 };
 
+// In a group of states, the last block is the sequence's own. Those before it are snapshots, held
+// until the step that starts from them has completed.
 struct BlockTable {
   std::vector<BlockId> blocks;  // by position; those before first_held are stale
   int first_held = 0;
+  std::vector<int> snapshot_tokens;  // what each snapshot is the state after
+  int reply_snapshot_tokens = 0;     // the same, for the last that the reply has left in the cache
 };
 
 // The scheduler's state of a sequence.
@@ -61,6 +67,7 @@ struct Sequence {
 
   int slot = Pick::kNone;  // has one while it runs
   std::vector<BlockTable> tables;
+  SnapshotPlan snapshots;
   int scheduled_tokens = 0;  // in the cache, or on their way there
   int completed_tokens = 0;
   int scored_rows = 0;

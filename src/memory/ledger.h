@@ -12,6 +12,7 @@ namespace plimsoll {
 enum class Account {
   kWeights,
   kKvCache,
+  kRecurrentState,  // of running sequences, and snapshots of it
   kScratch,
   kStaging,  // buffers on the way to a device
   kContext,  // the driver's own share of a GPU

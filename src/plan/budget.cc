@@ -23,6 +23,8 @@ int64_t reply_growth_bytes(int max_model_len) {
 constexpr int64_t kMostRequestBytes = 4 * kGiB;
 // Of the host's spare room, this part is promised to requests, so a full cache never refuses them.
 constexpr int64_t kSpareDivisorForRequests = 8;
+// Where memory allows, there is a snapshot for each sequence, or so many if that is more.
+constexpr int64_t kFewestSnapshots = 16;
 
 Needs needs_of(const AccountBytes& on_device, const AccountBytes& on_host, int64_t request_bytes,
                const DeviceTraits& traits, const Surroundings& around) {
@@ -78,9 +80,10 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
     const int64_t more_slabs =
         std::min((host_spare_bytes - promised_bytes) / host_bytes_per_slab,
                  spare_of(around.device_limit_bytes, least.device) / group.slab_bytes);
-    const int64_t usable_slabs =
-        ceil_div(int64_t{limits.segments} * group.most_blocks(footprint.max_model_len, limits.rows),
-                 group.blocks_per_slab);
+    const int64_t live_blocks =
+        int64_t{limits.segments} * group.most_blocks(footprint.max_model_len, limits.rows);
+    const int64_t snapshots = group.holds_states() ? std::max(live_blocks, kFewestSnapshots) : 0;
+    const int64_t usable_slabs = ceil_div(live_blocks + snapshots, group.blocks_per_slab);
     // Kernels index a token's place in the cache with 32 bits.
     const int64_t addressable_slabs =
         std::numeric_limits<int32_t>::max() / kBlockTokens / group.slab_stride_pages;
@@ -95,6 +98,36 @@ int64_t most_cache_bytes(const RunnerShape& shape) {
   int64_t bytes = 0;
   for (const CacheGroup& group : shape.cache_groups) bytes += group.max_slabs * group.slab_bytes;
   return bytes;
+}
+
+int64_t most_key_value_bytes(const RunnerShape& shape, int64_t room_bytes) {
+  for (const CacheGroup& group : shape.cache_groups) {
+    if (group.holds_states()) room_bytes -= group.slab_bytes;
+  }
+  int64_t bytes = 0;
+  for (const CacheGroup& group : shape.cache_groups) {
+    if (group.holds_states()) continue;
+    const int64_t slabs = std::min<int64_t>(group.max_slabs, room_bytes / group.slab_bytes);
+    room_bytes -= slabs * group.slab_bytes;
+    bytes += slabs * group.blocks_per_slab * group.block_bytes();
+  }
+  return bytes;
+}
+
+int most_requests(const RunnerShape& shape, int tokens, int64_t room_bytes) {
+  const auto holds = [&](int64_t requests) {
+    int64_t bytes = 0;
+    for (const CacheGroup& group : shape.cache_groups) {
+      const int64_t slabs =
+          ceil_div(requests * group.most_blocks(tokens, shape.limits.rows), group.blocks_per_slab);
+      if (slabs > group.max_slabs) return false;
+      bytes += slabs * group.slab_bytes;
+    }
+    return bytes <= room_bytes;
+  };
+  int requests = 1;
+  while (requests < shape.limits.segments && holds(requests + 1)) ++requests;
+  return requests;
 }
 
 void limit_cache(const Footprint& footprint, int64_t limit_bytes, Budget& budget) {
@@ -113,19 +146,22 @@ Needs greatest_needs(const Footprint& footprint, const Budget& budget, const Dev
                      const Surroundings& around) {
   AccountBytes device = footprint.device;
   AccountBytes host = footprint.host;
-  const int64_t cache_bytes = most_cache_bytes(budget.shape);
+  AccountBytes most{};
   int64_t bookkeeping_bytes = 0;
   for (const CacheGroup& group : budget.shape.cache_groups) {
+    bytes_in(most, group.account()) += group.max_slabs * group.slab_bytes;
     bookkeeping_bytes += group.max_slabs * group.slab_bookkeeping_bytes();
   }
   const Needs least = least_needs(footprint, traits, around);
   const int64_t spare_bytes =
       std::max<int64_t>(around.device_limit_bytes - total_bytes(least.device.accounts), 0);
-  int64_t& cache_account = bytes_in(device, Account::kKvCache);
-  cache_account = std::min(cache_bytes, cache_account + spare_bytes);
+  for (const Account account : {Account::kKvCache, Account::kRecurrentState}) {
+    int64_t& bytes = bytes_in(device, account);
+    bytes = std::min(bytes_in(most, account), bytes + spare_bytes);
+  }
   bytes_in(host, Account::kKvCache) = bookkeeping_bytes;
 
-  // The cache and the requests compete, so their peaks need not come together.
+  // The caches and the requests compete, so their peaks need not come together.
   Needs needs =
       needs_of(device, host, budget.request_cap_bytes + reply_growth_bytes(footprint.max_model_len),
                traits, around);

@@ -54,6 +54,10 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
 
 // With all of its slabs mapped.
 int64_t most_cache_bytes(const RunnerShape& shape);
+// Where all groups' slabs together may take `room_bytes`: what the blocks of keys and values can
+// hold beside one recurrent state, and how many requests of so many tokens run at once.
+int64_t most_key_value_bytes(const RunnerShape& shape, int64_t room_bytes);
+int most_requests(const RunnerShape& shape, int tokens, int64_t room_bytes);
 
 // Lowers the budget's cache to whole slabs within the limit, but not below the footprint's.
 void limit_cache(const Footprint& footprint, int64_t limit_bytes, Budget& budget);

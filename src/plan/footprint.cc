@@ -23,7 +23,8 @@ BatchLimits batch_limits(const ModelSpec& model, const std::vector<CacheGroup>& 
                          int max_model_len, int rows, int sequences) {
   int64_t longest_pages = 0;
   for (const CacheGroup& group : groups) {
-    longest_pages += group.most_blocks(std::max(max_model_len, rows), rows);
+    longest_pages +=
+        group.most_blocks(std::max(max_model_len, rows), rows) + group.snapshot_pages();
   }
   const int64_t segments = std::min(rows, sequences);
   const int64_t masks = std::min(segments, std::max(segments / kSequencesPerMask, kFewestMasks));

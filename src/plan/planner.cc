@@ -115,7 +115,7 @@ class Planner {
       plan.host = pool_plan("the host", around.host_limit_bytes, floor.host, peak.host);
     }
     count_work(plan);
-    count_cache(budget.shape, peak.device.accounts[static_cast<size_t>(Account::kKvCache)], plan);
+    count_cache(chosen, budget.shape, plan);
     explain(smallest, plan);
     return plan;
   }
@@ -142,25 +142,16 @@ class Planner {
     }
   }
 
-  static void count_cache(const RunnerShape& shape, int64_t cache_bytes, Plan& plan) {
-    const int64_t most_bytes = most_cache_bytes(shape);
-    int64_t longest_bytes = 0;
-    int64_t block_bytes = 0;
+  void count_cache(const Footprint& chosen, const RunnerShape& shape, Plan& plan) const {
     for (const CacheGroup& group : shape.cache_groups) {
-      if (group.cache.kind != CacheKind::kState) {
-        plan.kv_bytes_per_token += group.block_bytes() / kBlockTokens;
-      }
-      longest_bytes +=
-          group.most_blocks(plan.max_model_len, shape.limits.rows) * group.block_bytes();
-      block_bytes += int64_t{group.max_slabs} * group.blocks_per_slab * group.block_bytes();
+      if (!group.holds_states()) plan.kv_bytes_per_token += group.block_bytes() / kBlockTokens;
     }
     if (!plan.fits) return;
-    // Less the ends of slabs, which hold no whole block. On the CPU the account has bookkeeping
-    // too.
-    const int64_t usable_bytes = std::min(cache_bytes, most_bytes) - (most_bytes - block_bytes);
-    plan.kv_capacity_tokens = usable_bytes / std::max<int64_t>(plan.kv_bytes_per_token, 1);
-    plan.concurrent_longest_requests =
-        static_cast<int>(std::clamp<int64_t>(usable_bytes / longest_bytes, 1, plan.max_num_seqs));
+    const int64_t room_bytes = most_cache_bytes(chosen.shape) + request_.around.device_limit_bytes -
+                               total_bytes(needs(chosen).device.accounts);
+    plan.kv_capacity_tokens =
+        most_key_value_bytes(shape, room_bytes) / std::max<int64_t>(plan.kv_bytes_per_token, 1);
+    plan.concurrent_longest_requests = most_requests(shape, plan.max_model_len, room_bytes);
   }
 
   void explain(const Footprint& smallest, Plan& plan) const {
@@ -168,6 +159,7 @@ class Planner {
       plan.refusal = needs(smallest).fit(request_.around) ? cache_refusal(smallest) : refusal(plan);
       return;
     }
+    if (!spec_.notice.empty()) plan.decisions.push_back(spec_.notice);
     if (plan.max_num_batched_tokens < largest_rows_) {
       plan.decisions.push_back(fmt::format(
           "Steps take at most {} tokens instead of {}, to leave room for the cache. Answers do not "

@@ -8,7 +8,7 @@ CacheStorage::CacheStorage(PageMapper& mapper, const Claim& device_claim, const 
   for (const CacheGroup& group : groups) {
     const auto group_index = static_cast<int>(regions_.size());
     std::byte* base = regions_
-                          .emplace_back(mapper, device_claim, Account::kKvCache,
+                          .emplace_back(mapper, device_claim, group.account(),
                                         group.max_slabs * group.slab_stride_bytes())
                           .base();
     layer_pages_.resize(std::max<size_t>(layer_pages_.size(), group.layers.back() + 1));

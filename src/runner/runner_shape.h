@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "device/sizing.h"
+#include "memory/ledger.h"
 #include "models/model_spec.h"
 #include "runner/step.h"
 
@@ -21,6 +22,10 @@ struct CacheGroup {
 
   bool holds_states() const { return cache.kind == CacheKind::kState; }
   CacheShape shape() const { return holds_states() ? CacheShape(cache.state) : cache.shape; }
+
+  Account account() const { return holds_states() ? Account::kRecurrentState : Account::kKvCache; }
+  // What a segment may name in a page table besides its own blocks.
+  int snapshot_pages() const { return holds_states() ? 1 : 0; }
 
   // From a base that is offset by blocks_per_slab pages for each earlier layer.
   int32_t page_of(BlockId block) const {

@@ -11,6 +11,7 @@ from tests.harness.devices import CPU, CUDA, lack_gpu
 from tests.harness.load import complete_all, completion, random_tokens, spread, vocabulary_size
 from tests.harness.reference import check_accuracy
 from tests.harness.server import plan, serve
+from tools.make_checkpoint import text_of
 
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -35,6 +36,8 @@ FAMILIES = {
     "qwen2-some-layers-slide": ("Qwen2.5-7B-Instruct", {"overrides": SOME_LAYERS_SLIDE}),
     "qwen2-yarn": ("Qwen2.5-7B-Instruct", {"overrides": {"rope_scaling": YARN}}),
     "qwen3": ("Qwen3-0.6B", {}),
+    "qwen3.5": ("Qwen3.5-9B", {}),
+    "qwen3.5-tied": ("Qwen3.5-0.8B", {}),
 }
 RESPELLED = {"llama3-tied", "qwen3"}
 
@@ -90,8 +93,14 @@ def answer_at_the_floor(bin_dir, model, device, *flags):
     """At the floor, steps are the smallest and the cache is sure of one longest sequence only."""
     random, vocabulary = Random(2), vocabulary_size(model)
     flags = (*device.flags, *flags, "--max-model-len", 768)
-    floor_bytes = plan(bin_dir, model, *flags, env=device.env)["floor_bytes"]
-    with serve(bin_dir, model, *flags, "--memory-limit", floor_bytes, env=device.env) as server:
+    floor = plan(bin_dir, model, *flags, env=device.env)
+    limit_bytes = floor["floor_bytes"]
+    # With room for one recurrent state, nothing would be shared, batched or preempted.
+    if states := floor["device"]["accounts"].get("recurrent_state"):
+        flags += ("--max-num-batched-tokens", 64)
+        limit_bytes = plan(bin_dir, model, *flags, env=device.env)["floor_bytes"]
+        limit_bytes += 3 * states["floor_bytes"]
+    with serve(bin_dir, model, *flags, "--memory-limit", limit_bytes, env=device.env) as server:
         answers = send_shared_prefix(server, random, vocabulary)
         # On a GPU the cache also gets what the context was allowed and did not take.
         for count in (24, 96):
@@ -110,7 +119,7 @@ def assert_accurate(model, runs):
 
 
 def deepened(model, options):
-    width = json.loads((model / "config.json").read_text())["hidden_size"]
+    width = text_of(json.loads((model / "config.json").read_text()))["hidden_size"]
     overrides = dict(options.get("overrides", {}))
     overrides["intermediate_size"] = GPU_LAYER_WEIGHTS // (3 * width) // 128 * 128
     if "max_window_layers" in overrides:
@@ -152,7 +161,7 @@ def test_rule_catches_a_wrong_rope_base(bin_dir, tiny_checkpoint, tmp_path, devi
 
 @pytest.mark.slow
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["Qwen2.5-7B-Instruct", "Llama-3.1-8B-Instruct"])
+@pytest.mark.parametrize("name", ["Qwen2.5-7B-Instruct", "Llama-3.1-8B-Instruct", "Qwen3.5-9B"])
 def test_model_at_its_published_shape_is_accurate(bin_dir, full_checkpoint, name):
     if not torch.cuda.is_available():
         lack_gpu("this PyTorch has no CUDA, which the reference needs")

@@ -53,6 +53,15 @@ TEST(BlockPool, TakesEmptyBlocksBeforeCachedOnesAndKeepsOneBlockAKey) {
   EXPECT_EQ(pool.find(key_of(0)), first);
 }
 
+TEST(BlockPool, ACachedBlockGivesItsKeyToALiveTwin) {
+  BlockPool pool = full_pool();
+  for (const BlockId block : {3, 7}) pool.release(block);
+  ASSERT_EQ(pool.allocate(), 3);
+  pool.publish(3, key_of(7));
+  EXPECT_EQ(pool.find(key_of(7)), 3);
+  EXPECT_EQ(pool.empty_blocks(), 1);
+}
+
 TEST(BlockPool, DropsTheIdleSlabThatCachesLeast) {
   BlockPool pool = full_pool();
   EXPECT_FALSE(pool.drop_idle_slab());

@@ -191,8 +191,13 @@ void FakeRunner::visit_cache(const Launched& launched, int segment, int layer, P
   };
 
   if (cache.kind == CacheKind::kState) {
-    if (phase == Phase::kWrite && start > 0) visit(*block_at(0), start - 1, Phase::kRead);
-    visit(*block_at(0), end - 1, phase);
+    const int pages = table.offsets[segment + 1] - table.offsets[segment];
+    if (pages > 2) violate("sequence {} has {} pages of state", script.id, pages);
+    // A snapshot must outlast the step, as other segments may read it at any time.
+    if (start > 0 && (phase == Phase::kWrite || pages == 2)) {
+      visit(*block_at(0), start - 1, Phase::kRead);
+    }
+    visit(*block_at(pages - 1), end - 1, phase);
     return;
   }
   const int window = cache.shape.window_tokens;

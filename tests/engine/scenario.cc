@@ -12,8 +12,8 @@ namespace {
 // Pages are huge, so that a slab has only a few blocks, and slabs come and go all the time.
 LayerCache roll_cache(Dice& dice) {
   LayerCache cache{.shape = {.heads = 1, .kv_heads = 1, .head_size = 4096 * dice.between(1, 6)}};
-  const int kind = dice.between(1, 7);
-  if (kind == 1) {
+  const int kind = dice.between(0, 7);
+  if (kind <= 1) {
     cache.kind = CacheKind::kState;
     cache.state = {1, dice.between(1, 12), 256, 256};
   } else if (kind <= 4) {
@@ -45,6 +45,7 @@ void roll_prompt(Dice& dice, int max_model_len, const std::vector<const Script*>
   while (std::ssize(script.prompt) < length) {
     script.prompt.push_back(dice.between(0, kVocabularySize - 1));
   }
+  if (dice.one_in(3)) script.opening_tokens = dice.between(0, length);
   if (dice.one_in(5)) {
     script.key_extras = {
         {dice.one_in(2) ? 0 : dice.between(0, length - 1), dice.one_in(2) ? "a" : "b"}};
@@ -72,7 +73,11 @@ int Dice::between(int lowest, int highest) {
 Scenario roll_scenario(Dice& dice) {
   Scenario scenario{.max_model_len = dice.between(20, 200),
                     .steps_in_flight = dice.between(1, 2),
-                    .shares_prefixes = !dice.one_in(4)};
+                    .shares_prefixes = !dice.one_in(4),
+                    .spacing = {.least_tokens = dice.between(1, 32),
+                                .template_tail_tokens = dice.between(0, 8),
+                                .prompt_tokens = dice.between(1, 80),
+                                .reply_tokens = dice.between(1, 40)}};
   ModelSpec model;
   for (int kinds = dice.between(1, 3); kinds > 0; --kinds) model.caches.push_back(roll_cache(dice));
   if (dice.one_in(3)) model.caches.push_back(model.caches.front());
@@ -89,7 +94,7 @@ Scenario roll_scenario(Dice& dice) {
     const int blocks = group.most_blocks(scenario.max_model_len, shape.limits.rows);
     const int slabs = ceil_div(blocks, group.blocks_per_slab);
     group.max_slabs = slabs * dice.between(1, 6);
-    shape.limits.pages += blocks;
+    shape.limits.pages += blocks + group.snapshot_pages();
     scenario.floor_bytes += slabs * group.slab_bytes;
   }
   shape.limits.pages *= dice.between(1, 5);

@@ -24,6 +24,7 @@ struct Scenario {
   int max_model_len = 0;
   int steps_in_flight = 1;
   bool shares_prefixes = true;
+  SnapshotSpacing spacing;
   int64_t floor_bytes = 0;  // the top scratch, and one longest sequence's slabs in each group
 };
 

@@ -62,7 +62,11 @@ TEST(Scheduler, KeepsItsPromisesThroughRandomHistories) {
                                   "masked replies",
                                   "masks after preemption",
                                   "full masks",
-                                  "overlaps beside masks"}) {
+                                  "overlaps beside masks",
+                                  "snapshots",
+                                  "starts from a snapshot",
+                                  "snapshots taken over",
+                                  "snapshots used after preemption"}) {
     fmt::print("{:>12} {}\n", tally[event], event);
     EXPECT_GE(tally[event], 50) << event;
   }

@@ -36,7 +36,8 @@ SequenceSpec Script::spec() const {
           .prompt_top_count = scores_prompt ? std::optional(0) : std::nullopt,
           .key_extras = key_extras,
           .leader = leader,
-          .is_masked = changing_masks.has_value()};
+          .is_masked = changing_masks.has_value(),
+          .opening_tokens = opening_tokens};
 }
 
 Mask Script::mask_at(int position) const {

@@ -40,6 +40,7 @@ struct Script {
   std::optional<SequenceId> leader;
   std::vector<TokenId> prompt;
   std::vector<KeyExtra> key_extras;
+  int opening_tokens = 0;
   Pick sampling;
   std::vector<std::pair<TokenId, float>> biases;
   std::vector<TokenId> barred;

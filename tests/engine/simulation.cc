@@ -208,13 +208,16 @@ class Simulation {
       violate("the cache grows to {} bytes, over the limit of {}", mapper_.mapped_bytes(),
               limit_bytes_);
     }
-    int64_t pooled_bytes = 0;
-    for (int group = 0; group < scheduler_.cache().group_count(); ++group) {
-      pooled_bytes +=
-          scheduler_.cache().pool(group).slab_count() * scheduler_.cache().group(group).slab_bytes;
+    auto account_bytes = ledger_.report().account_bytes;
+    for (int index = 0; index < scheduler_.cache().group_count(); ++index) {
+      const CacheGroup& group = scheduler_.cache().group(index);
+      account_bytes[static_cast<size_t>(group.account())] -=
+          scheduler_.cache().pool(index).slab_count() * group.slab_bytes;
     }
-    if (pooled_bytes != ledger_.report().account_bytes[static_cast<size_t>(Account::kKvCache)]) {
-      violate("the pools count other slabs than are mapped");
+    for (const Account account : {Account::kKvCache, Account::kRecurrentState}) {
+      if (account_bytes[static_cast<size_t>(account)] != 0) {
+        violate("the pools count other slabs than are charged to {}", account_name(account));
+      }
     }
     if (!report.was_refused) return;
     ++tally_["refusals"];
@@ -231,6 +234,7 @@ class Simulation {
       if (id == oldest && progress.scheduled_tokens > segment.cached_tokens) {
         violate("the oldest sequence starts again");
       }
+      count_snapshots(step.batch, scripts.size(), progress);
       progress.scheduled_tokens = segment.cached_tokens + segment.row_count;
       progress.has_started = true;
       scripts.push_back(scripts_by_id_[id]);
@@ -243,6 +247,22 @@ class Simulation {
     }
     count(step);
     runner_.launch(step, std::move(scripts));
+  }
+
+  void count_snapshots(const Batch& batch, size_t segment, const Progress& progress) {
+    const int start = batch.segments[segment].cached_tokens;
+    for (size_t group = 0; group < batch.page_tables.size() && start > 0; ++group) {
+      if (!scenario_.shape.cache_groups[group].holds_states()) continue;
+      const std::vector<int32_t>& offsets = batch.page_tables[group].offsets;
+      const bool has_two_pages = offsets[segment + 1] - offsets[segment] == 2;
+      if (!progress.has_started) {
+        ++tally_[has_two_pages ? "starts from a snapshot" : "snapshots taken over"];
+      } else if (has_two_pages && start == progress.scheduled_tokens) {
+        ++tally_["snapshots"];
+      } else if (has_two_pages && progress.scheduled_tokens == 0) {
+        ++tally_["snapshots used after preemption"];
+      }
+    }
   }
 
   void count(const Step& step) {
@@ -304,7 +324,7 @@ class Simulation {
   Reservation neighbour_ = ledger_.open_claim().reserve(Account::kContext, 0);
   FakeMapper mapper_;
   FakeRunner runner_{scenario_.shape, mapper_, claim_, host_claim_};
-  Scheduler scheduler_{scenario_.shape, scenario_.shares_prefixes};
+  Scheduler scheduler_{scenario_.shape, scenario_.shares_prefixes, scenario_.spacing};
 
   std::deque<Script> scripts_;
   std::vector<const Script*> scripts_by_id_;

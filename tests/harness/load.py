@@ -20,7 +20,8 @@ class Answer:
 
 
 def vocabulary_size(model):
-    return json.loads((Path(model) / "config.json").read_text())["vocab_size"]
+    config = json.loads((Path(model) / "config.json").read_text())
+    return config.get("text_config", config)["vocab_size"]
 
 
 def random_tokens(random, count, vocabulary):

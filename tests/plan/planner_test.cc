@@ -48,6 +48,7 @@ TEST_P(Planner, KnowsPublishedSizesAndFitsExactlyAtItsFloor) {
       {"Llama-3.1-8B-Instruct", 8'030'261'248, 131'072},
       {"Llama-3.2-1B-Instruct", 1'235'814'400, 32'768},
       {"Qwen3-0.6B", 596'049'920, 114'688},
+      {"Qwen3.5-9B", 8'953'803'264, 32'768},
       {"Qwen3-8B", 8'190'735'360, 147'456},
       {"SmolLM2-135M-Instruct", 134'515'008, 23'040}};
   for (const auto& [name, parameters, kv_bytes_per_token] : models) {
@@ -97,7 +98,7 @@ TEST_P(Planner, NeverChangesWhatWasSet) {
 }
 
 TEST_P(Planner, StaysBetweenFloorAndLimitAtEveryLimit) {
-  for (const char* const name : {"Llama-3.2-1B-Instruct", kMistral}) {
+  for (const char* const name : {"Llama-3.2-1B-Instruct", kMistral, "Qwen3.5-0.8B"}) {
     const int64_t least_bytes = floor_bytes(name, 8192);
     int last_context = 8192;
     for (int64_t spare_bytes = 0; spare_bytes < 100 * kGiB; spare_bytes += spare_bytes / 2 + kMiB) {
@@ -110,6 +111,20 @@ TEST_P(Planner, StaysBetweenFloorAndLimitAtEveryLimit) {
       last_context = fitted.max_model_len;
       EXPECT_GE(fitted.kv_capacity_tokens, name == kMistral ? 4096 : fitted.max_model_len);
     }
+  }
+}
+
+TEST_P(Planner, CountsARecurrentStateForEachRequest) {
+  constexpr int64_t kStateBytes = 50 * kMiB;  // 51,511,296, in whole mappings
+  constexpr int64_t kRequestBytes = kStateBytes + int64_t{1024} * 32'768;
+  const FitOptions options{.max_model_len = 1024, .max_num_batched_tokens = 64};
+  const PoolPlan least = plan("Qwen3.5-9B", kPlentyBytes, options).device;
+  EXPECT_EQ(
+      std::ranges::find(least.lines, Account::kRecurrentState, &PlanLine::account)->floor_bytes,
+      kStateBytes);
+  for (const int requests : {1, 2, 5}) {
+    const int64_t limit_bytes = least.floor_bytes + requests * kRequestBytes - 8 * kMiB;
+    EXPECT_EQ(plan("Qwen3.5-9B", limit_bytes, options).concurrent_longest_requests, requests);
   }
 }
 
