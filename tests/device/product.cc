@@ -138,7 +138,8 @@ double Product::relative_error(const Variant& variant, int rows) const {
 double Product::input_error() const {
   const WeightFormat format = op_.weight.format;
   if (!rig_.sizing().traits().is_host || !is_coded(format)) return 0;
-  return format == WeightFormat::kFp8Group128 ? 0 : 0.5 / 32767;
+  if (format == WeightFormat::kFp8Group128) return 0;
+  return 0.5 / (format == WeightFormat::kInt4Compact ? 127 : 32767);
 }
 
 std::vector<Product::Sum> Product::reference_sums(Norm norm) const {

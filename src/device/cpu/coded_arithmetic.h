@@ -2,6 +2,13 @@
 
 // The ways to multiply codes. Each takes an octet of columns in kSteps steps. A step has a vector
 // of weights with a lane for each output, and one 32-bit word of a row's operands.
+//
+// Integer codes need integer activations. Each group of an input row is rounded to steps of its
+// largest size / kLargestValue, so no input is off by more than half a step, and a group's products
+// are summed exactly. On SmolLM2-135M, whose activations have outliers, 16 bits add a KL divergence
+// under 0.000001, and 8 bits add 0.003. That is too much for 8-bit weights and for checkpoints that
+// we promise to run with no loss, but little beside what quantising to 4 bits at load costs. So
+// only kInt4Compact takes 8 bits, which multiply twice as fast.
 
 #include "device/cpu/coded_kernel_set.h"
 #include "device/cpu/simd.h"
@@ -12,7 +19,35 @@ namespace plimsoll::cpu {
 template <typename Vector>
 using Signed = decltype(Vector{} < Vector{});
 
-// Integer codes meet activations of 16 bits, and a group's products are summed exactly.
+// For kInt4Compact.
+template <typename V>
+struct ByteArithmetic {
+  using Value = int8_t;
+  using Lanes = typename V::Words;
+
+  static constexpr int kCodeBits = 4;
+  static constexpr int kUnitBytes = 4;
+  static constexpr int kScaleBytes = 2;
+  static constexpr int kSteps = kOctetColumns / 4;
+  static constexpr float kLargestValue = 127;
+  // Without VNNI, a group is summed in two halves of 16 bits.
+  static_assert(group_columns(WeightFormat::kInt4Compact) * 15 * kLargestValue < 2 * 32767);
+
+  PLIMSOLL_INLINE static Lanes weights(const std::byte* units, int step) {
+    static constexpr Lanes kMask = Lanes{} + 0x0f0f0f0fU;
+    return V::masked(V::load_words(units) >> (step * kCodeBits), kMask);
+  }
+
+  PLIMSOLL_INLINE static Lanes add_products(Lanes weights, typename V::Words operand, Lanes sums) {
+    return V::add_byte_products(weights, operand, sums);
+  }
+
+  PLIMSOLL_INLINE static typename V::Floats total(Lanes sums) {
+    return __builtin_convertvector(Signed<Lanes>(V::join_byte_sums(sums)), typename V::Floats);
+  }
+};
+
+// For the other integer codes.
 template <typename V, int kBits>
 struct ShortArithmetic {
   using Value = int16_t;
@@ -20,15 +55,15 @@ struct ShortArithmetic {
 
   static constexpr int kCodeBits = kBits;
   static constexpr int kUnitBytes = 4;
+  static constexpr int kScaleBytes = 4;
   static constexpr int kSteps = kOctetColumns / 2;
   static constexpr float kLargestValue = 32767;
 
   PLIMSOLL_INLINE static Lanes weights(const std::byte* units, int step) {
     constexpr int kUnitSteps = 16 / kBits;
-    // Volatile, so that it does not hold a register throughout the loop.
-    static constinit const volatile Lanes mask = Lanes{} + ((1U << kBits) - 1) * 0x10001U;
+    static constexpr Lanes kMask = Lanes{} + ((1U << kBits) - 1) * 0x10001U;
     const Lanes unit = V::load_words(units + step / kUnitSteps * kCodedPanelOutputs * kUnitBytes);
-    return (unit >> (step % kUnitSteps * kBits)) & Lanes{mask};
+    return V::masked(unit >> (step % kUnitSteps * kBits), kMask);
   }
 
   PLIMSOLL_INLINE static Lanes add_products(Lanes weights, typename V::Words operand, Lanes sums) {
@@ -48,17 +83,18 @@ struct Fp8Arithmetic {
 
   static constexpr int kCodeBits = 8;
   static constexpr int kUnitBytes = 2;
+  static constexpr int kScaleBytes = 4;
   static constexpr int kSteps = kOctetColumns;
   // The same fields in fp16 stand for this much less.
   static constexpr float kFactor = 256;
 
   PLIMSOLL_INLINE static Lanes weights(const std::byte* units, int step) {
     using Halves = typename V::Halves;
-    static constinit const volatile Halves mask = Halves{} + 0xbf80;
+    static constexpr Halves kMask = Halves{} + 0xbf80;
     Halves pairs;
     std::memcpy(&pairs, units + step / 2 * kCodedPanelOutputs * kUnitBytes, sizeof(pairs));
     if (step % 2 == 0) pairs <<= 8;
-    return V::from_fp16(Halves(Signed<Halves>(pairs) >> 1) & Halves{mask});
+    return V::from_fp16(V::masked(Halves(Signed<Halves>(pairs) >> 1), kMask));
   }
 
   PLIMSOLL_INLINE static Lanes add_products(Lanes weights, typename V::Words operand, Lanes sums) {

@@ -50,6 +50,15 @@ class CodedInput {
     return V::load(gathered);
   }
 
+  PLIMSOLL_INLINE static void store_values(Value* to, typename V::Words words) {
+    if constexpr (sizeof(Value) == 1) {
+      V::store_low_bytes(to, words);
+    } else {
+      const auto shorts = __builtin_convertvector(words, typename V::Halves);
+      std::memcpy(to, &shorts, sizeof(shorts));
+    }
+  }
+
   PLIMSOLL_INLINE static void store_group(const Floats* values, int vector_count, Operands& to,
                                           int column, int group) {
     if constexpr (std::is_same_v<Value, float>) {
@@ -76,8 +85,7 @@ class CodedInput {
       for (int i = 0; i < vector_count; ++i) {
         const Floats rounded = values[i] * inverse_step + kRounder;
         sums += rounded - kRounder;
-        const auto shorts = __builtin_convertvector(V::as_words(rounded), typename V::Halves);
-        std::memcpy(to.values + column + i * V::kLanes, &shorts, sizeof(shorts));
+        store_values(to.values + column + i * V::kLanes, V::as_words(rounded));
       }
       to.steps[group] = largest / Arithmetic::kLargestValue;
       to.sums[group] = V::sum_of_lanes(sums) * (Arithmetic::kCodeBits == 4 ? -0.25F : -1);

@@ -11,32 +11,28 @@ template <typename V>
 class CodedKernel {
  public:
   static void prepare_row(const LinearOp& op, int row, std::byte* operands) {
-    if (op.weight.format == WeightFormat::kFp8Group128) {
-      CodedInput<V, Floats>::prepare_row(op, row, operands);
-    } else if (code_bits(op.weight.format) == 8) {
-      CodedInput<V, Bytes>::prepare_row(op, row, operands);
-    } else {
-      CodedInput<V, Nibbles>::prepare_row(op, row, operands);
-    }
+    for_format(op.weight.format).prepare_row(op, row, operands);
   }
-
-  static void multiply(const LinearTask& task) {
-    if (task.op.weight.format == WeightFormat::kFp8Group128) {
-      Strips<V, CodedProduct<V, Floats>>::multiply(task);
-    } else if (code_bits(task.op.weight.format) == 8) {
-      Strips<V, CodedProduct<V, Bytes>>::multiply(task);
-    } else {
-      Strips<V, CodedProduct<V, Nibbles>>::multiply(task);
-    }
-  }
+  static void multiply(const LinearTask& task) { for_format(task.op.weight.format).multiply(task); }
 
  private:
-  using Floats = Fp8Arithmetic<V>;
-  using Bytes = ShortArithmetic<V, 8>;
-  using Nibbles = ShortArithmetic<V, 4>;
+  struct Functions {
+    decltype(CodedKernelSet::prepare_row) prepare_row;
+    decltype(CodedKernelSet::multiply) multiply;
+  };
+
+  template <typename Arithmetic>
+  static constexpr Functions kWith = {CodedInput<V, Arithmetic>::prepare_row,
+                                      Strips<V, CodedProduct<V, Arithmetic>>::multiply};
+
+  static Functions for_format(WeightFormat format) {
+    if (format == WeightFormat::kInt4Compact) return kWith<ByteArithmetic<V>>;
+    if (format == WeightFormat::kFp8Group128) return kWith<Fp8Arithmetic<V>>;
+    return code_bits(format) == 4 ? kWith<ShortArithmetic<V, 4>> : kWith<ShortArithmetic<V, 8>>;
+  }
 };
 
-// `Isa` is as Simd needs it, and also has add_short_products() and from_fp16().
+// `Isa` is as Simd needs it, and also has the functions of X86Coded.
 template <typename Isa>
 inline constexpr CodedKernelSet kCodedKernelSetFor = {
     .strip_outputs = kStripVectors * Simd<Isa>::kLanes,

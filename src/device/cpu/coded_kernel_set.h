@@ -5,7 +5,6 @@
 
 #include "device/cpu/coded_panels.h"
 #include "device/cpu/kernel_set.h"
-#include "device/quantise_math.h"
 
 namespace plimsoll::cpu {
 
@@ -20,9 +19,13 @@ struct CodedOperands {
 };
 
 constexpr int64_t coded_operands_bytes(WeightFormat format) {
-  return format == WeightFormat::kFp8Group128 ? sizeof(CodedOperands<float>)
-                                              : sizeof(CodedOperands<int16_t>);
+  if (format == WeightFormat::kInt4Compact) return sizeof(CodedOperands<int8_t>);
+  if (format == WeightFormat::kFp8Group128) return sizeof(CodedOperands<float>);
+  return sizeof(CodedOperands<int16_t>);
 }
+
+// fit_range(), for kernels. They may not include it, since they compile its search for themselves.
+GroupScale fit_range_of_group(WeightFormat format, float lowest, float highest);
 
 struct CodedKernelSet {
   int strip_outputs;

@@ -58,9 +58,10 @@ class Group {
   static constexpr int kUnitColumns = kUnitBits / kBits;
   static constexpr uint32_t kCodeMask = (1U << kBits) - 1;
 
-  // Two columns that are multiplied together lie in the two halves of a unit.
+  // The columns that are multiplied together are spread evenly over a unit.
   static constexpr int shift_of(int column) {
-    return column / 2 * kBits + column % 2 * (kUnitBits / 2);
+    constexpr int kTogether = kIsCompact ? 4 : 2;
+    return column / kTogether * kBits + column % kTogether * (kUnitBits / kTogether);
   }
 
   static Unit unit_of(const uint8_t* codes) {

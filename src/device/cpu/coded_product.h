@@ -5,8 +5,9 @@
 
 namespace plimsoll::cpu {
 
-// The sums of a strip of coded weights. Codes are unpacked in registers, once for a tile of rows.
-// An output is one chain over the groups: sum += (code . values - zero * sum of values) * scales.
+// The sums of a strip of coded weights. A few rows unpack codes in registers, and many share a
+// slice that is unpacked beforehand. Either way, an output is one chain over the groups: sum +=
+// (code . values - zero * sum of values) * scales.
 template <typename V, typename Arithmetic>
 class CodedProduct {
  public:
@@ -22,10 +23,11 @@ class CodedProduct {
     for (int row = 0; row < task.row_count; ++row) {
       std::memset(sums + row * kSumsPerRow, 0, kStripOutputs * sizeof(float));
     }
+    Lanes unpacked[kSliceColumns / kOctetColumns * kOctetVectors];
     Block block{.panels = panels,
-                .is_compact = op.weight.format == WeightFormat::kInt4Compact,
                 .first_output = output % kCodedPanelOutputs,
-                .step_bytes = step_bytes};
+                .step_bytes = step_bytes,
+                .unpacked = tile_count >= kFewestSharingTiles ? unpacked : nullptr};
     const int slice_bytes = kSliceColumns / panels.group_size * panels.group_bytes;
     const std::byte* const start = op.weight.data + panels.group_offset(output, 0);
     const std::byte* const next_start = op.weight.data + panels.group_offset(next_output, 0);
@@ -37,6 +39,7 @@ class CodedProduct {
       block.octet_count = ceil_div(std::min(columns_left, kSliceColumns), kOctetColumns);
       block.ahead = columns_left > kSliceColumns ? block.weights + slice_bytes : next_start;
       block.sums = sums;
+      if (block.unpacked) unpack(block, unpacked);
       for (int tile = 0, rows_left = task.row_count; tile < tile_count; ++tile) {
         const int rows = tile_count == 1 ? rows_left : ceil_div(rows_left, tile_count - tile);
         multiply_block<kTileRows>(block, rows);
@@ -57,20 +60,47 @@ class CodedProduct {
 
   static constexpr int kStripOutputs = kStripVectors * V::kLanes;
   static constexpr int kOctetBytes = kCodedPanelOutputs * Arithmetic::kCodeBits;
+  static constexpr int kOctetVectors = Arithmetic::kSteps * kStripVectors;
+  static constexpr int kFewestSharingTiles = 3;
+  static constexpr int kScalesBytes = kCodedPanelOutputs * Arithmetic::kScaleBytes;
   static constexpr bool kHasZeros = !std::is_same_v<Value, float>;
+
+  struct GroupScales {
+    Floats scales;
+    Floats zeros;  // as they are stored, which the operands' sums allow for
+  };
 
   // One slice of one strip, for a few rows.
   struct Block {
     const CodedPanels& panels;
-    bool is_compact;
-    int first_output;  // within its panel
-    int step_bytes;    // by which `ahead` moves on for each octet
+    int first_output;       // within its panel
+    int step_bytes;         // by which `ahead` moves on for each octet
+    const Lanes* unpacked;  // [step][vector], if there is such a slice
     const Operands* operands;
     const std::byte* weights;
     int octet_count;
     const std::byte* ahead;
     float* sums;
   };
+
+  static void unpack(const Block& block, Lanes* to) {
+    const int64_t panel_bytes = block.panels.panel_bytes;
+    const int group_octets = block.panels.group_size / kOctetColumns;
+    const std::byte* units = block.weights + block.first_output * Arithmetic::kUnitBytes;
+    for (int left = block.octet_count; left > 0; left -= group_octets) {
+      units += kScalesBytes;
+      for (int octet = std::min(left, group_octets); octet > 0; --octet, units += kOctetBytes) {
+        PLIMSOLL_UNROLL
+        for (int step = 0; step < Arithmetic::kSteps; ++step) {
+          PLIMSOLL_UNROLL
+          for (int vector = 0; vector < kStripVectors; ++vector) {
+            *to++ = Arithmetic::weights(
+                units + vector_offset(vector, Arithmetic::kUnitBytes, panel_bytes), step);
+          }
+        }
+      }
+    }
+  }
 
   template <int kRows>
   [[gnu::noinline]] static void multiply_block(const Block& block, int rows) {
@@ -79,7 +109,13 @@ class CodedProduct {
     }
     constexpr int kVectors = tile_vectors<V>(kRows);
     for (int output = 0; output < kStripOutputs; output += kVectors * V::kLanes) {
-      multiply_tile<kRows, kVectors>(block, block.first_output + output, block.sums + output);
+      Lanes products[Operands::kMostGroups][kRows][kVectors];
+      // Tiles are about equal, so those that share a slice have over half of the most rows.
+      constexpr bool kMayShare = 2 * kRows > kTileRows;
+      const int group_count =
+          block.unpacked ? multiply_groups<kMayShare>(block, block.first_output + output, products)
+                         : multiply_groups<false>(block, block.first_output + output, products);
+      add_groups(block, block.first_output + output, products, group_count, block.sums + output);
     }
   }
 
@@ -89,65 +125,108 @@ class CodedProduct {
     return output / kCodedPanelOutputs * panel_bytes + output % kCodedPanelOutputs * element_bytes;
   }
 
-  template <int kRows, int kVectors>
-  PLIMSOLL_INLINE static void multiply_tile(const Block& block, int output, float* sums) {
+  // This and the next are apart since each needs all the registers. It gives the count of groups.
+  template <bool kIsUnpacked, int kRows, int kVectors>
+  [[gnu::noinline]] static int multiply_groups(const Block& block, int output,
+                                               Lanes (*products)[kRows][kVectors]) {
     const int64_t panel_bytes = block.panels.panel_bytes;
     const int64_t panel_offset = output / kCodedPanelOutputs * panel_bytes;
-    const int lane = output % kCodedPanelOutputs;
-    const int group_octets = block.panels.group_size / kOctetColumns;
-    const std::byte* weights = block.weights + panel_offset;
+    const int64_t step_bytes = block.step_bytes;
+    const int group_size = block.panels.group_size;
+    const std::byte* units =
+        block.weights + panel_offset + output % kCodedPanelOutputs * Arithmetic::kUnitBytes;
     const std::byte* ahead = block.ahead + panel_offset;
+    const Lanes* unpacked =
+        kIsUnpacked ? block.unpacked + (output - block.first_output) / V::kLanes : nullptr;
     const Value* values = block.operands->values;
-    for (int group = 0, left = block.octet_count; left > 0; ++group, left -= group_octets) {
-      Lanes products[kRows][kVectors];
+    const Value* const end = values + block.octet_count * kOctetColumns;
+    int group = 0;
+    for (; values != end; ++group) {
+      Lanes sums[kRows][kVectors];
       PLIMSOLL_UNROLL
-      for (int i = 0; i < kRows * kVectors; ++i) products[i / kVectors][i % kVectors] = Lanes{};
-      const std::byte* units = weights + block.panels.scales_bytes + lane * Arithmetic::kUnitBytes;
-      const Value* const end = values + std::min(left, group_octets) * kOctetColumns;
+      for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = Lanes{};
+      units += kScalesBytes;
+      const Value* const group_end = end - values < group_size ? end : values + group_size;
       do {
-        fetch<kVectors>(ahead, panel_bytes);
-        add_octet(products, units, panel_bytes, values);
-        ahead += block.step_bytes;
+        fetch<kVectors, kIsUnpacked ? kFewestSharingTiles : 1>(ahead, panel_bytes);
+        add_octet<kIsUnpacked>(sums, units, panel_bytes, unpacked, values);
+        if (kIsUnpacked) unpacked += kOctetVectors;
+        ahead += step_bytes;
         units += kOctetBytes;
         values += kOctetColumns;
-      } while (values != end);
+      } while (values != group_end);
       PLIMSOLL_UNROLL
-      for (int vector = 0; vector < kVectors; ++vector) {
-        const Words scales = load_scales(block, weights, lane, vector);
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        products[group][i / kVectors][i % kVectors] = sums[i / kVectors][i % kVectors];
+      }
+    }
+    return group;
+  }
+
+  template <int kRows, int kVectors>
+  PLIMSOLL_INLINE static void add_groups(const Block& block, int output,
+                                         const Lanes (*products)[kRows][kVectors], int group_count,
+                                         float* sums) {
+    // As many vectors as fit go together, lest each sum wait for the one before.
+    constexpr int kTogether = kRows * kVectors + 6 <= V::kRegisters ? kVectors : kVectors / 2;
+    const int64_t panel_bytes = block.panels.panel_bytes;
+    const int64_t group_bytes = block.panels.group_bytes;
+    const Operands* const operands = block.operands;
+    PLIMSOLL_UNROLL
+    for (int first = 0; first < kVectors; first += kTogether) {
+      const std::byte* scales = block.weights + output / kCodedPanelOutputs * panel_bytes +
+                                output % kCodedPanelOutputs * Arithmetic::kScaleBytes;
+      Tile<V, kRows, kTogether> tile;
+      tile.load(sums + first * V::kLanes, kSumsPerRow);
+      for (int64_t group = 0; group < group_count; ++group, scales += group_bytes) {
         PLIMSOLL_UNROLL
-        for (int row = 0; row < kRows; ++row) {
-          add_group(products[row][vector], scales, block.operands[row], group,
-                    sums + row * kSumsPerRow + vector * V::kLanes);
+        for (int i = 0; i < kTogether; ++i) {
+          const GroupScales group_scales =
+              load_scales(scales + vector_offset(first + i, Arithmetic::kScaleBytes, panel_bytes));
+          PLIMSOLL_UNROLL
+          for (int row = 0; row < kRows; ++row) {
+            Floats total = Arithmetic::total(products[group][row][first + i]);
+            if constexpr (kHasZeros) {
+              total =
+                  V::multiply_add(group_scales.zeros, V::splat(operands[row].sums[group]), total);
+            }
+            tile.sums[row][i] = V::multiply_add(
+                total, group_scales.scales * operands[row].steps[group], tile.sums[row][i]);
+          }
         }
       }
-      weights += block.panels.group_bytes;
+      tile.store(sums + first * V::kLanes, kSumsPerRow);
     }
   }
 
-  // An octet's codes, and its share of the scales.
-  template <int kVectors>
+  // A tile's share of an octet's codes and scales.
+  template <int kVectors, int kTiles>
   PLIMSOLL_INLINE static void fetch(const std::byte* ahead, int64_t panel_bytes) {
     constexpr int kPanels = ceil_div(kVectors * V::kLanes, kCodedPanelOutputs);
     PLIMSOLL_UNROLL
     for (int panel = 0; panel < kPanels; ++panel) {
       PLIMSOLL_UNROLL
-      for (int offset = 0; offset <= kOctetBytes; offset += kLineBytes) {
+      for (int offset = 0; offset <= kOctetBytes / kTiles; offset += kLineBytes) {
         __builtin_prefetch(ahead + panel * panel_bytes + offset, 0, 2);
       }
     }
   }
 
-  template <int kRows, int kVectors>
+  template <bool kIsUnpacked, int kRows, int kVectors>
   PLIMSOLL_INLINE static void add_octet(Lanes (&products)[kRows][kVectors], const std::byte* units,
-                                        int64_t panel_bytes, const Value* values) {
+                                        int64_t panel_bytes, const Lanes* unpacked,
+                                        const Value* values) {
     PLIMSOLL_UNROLL
     for (int step = 0; step < Arithmetic::kSteps; ++step) {
       if (kRows > 1) asm volatile("" ::: "memory");  // reading the units again saves registers
       Lanes weights[kVectors];
       PLIMSOLL_UNROLL
       for (int vector = 0; vector < kVectors; ++vector) {
-        weights[vector] = Arithmetic::weights(
-            units + vector_offset(vector, Arithmetic::kUnitBytes, panel_bytes), step);
+        weights[vector] =
+            kIsUnpacked
+                ? unpacked[step * kStripVectors + vector]
+                : Arithmetic::weights(
+                      units + vector_offset(vector, Arithmetic::kUnitBytes, panel_bytes), step);
       }
       PLIMSOLL_UNROLL
       for (int row = 0; row < kRows; ++row) {
@@ -166,31 +245,19 @@ class CodedProduct {
     }
   }
 
-  // A GroupScale for each lane.
-  PLIMSOLL_INLINE static Words load_scales(const Block& block, const std::byte* group, int lane,
-                                           int vector) {
-    const auto at = [&](int scale_bytes) {
-      const int output = vector * V::kLanes;
-      return group + output / kCodedPanelOutputs * block.panels.panel_bytes +
-             (lane + output % kCodedPanelOutputs) * scale_bytes;
-    };
-    if (Arithmetic::kCodeBits == 8 || !block.is_compact) return V::load_words(at(4));
-    typename V::Halves compact;
-    std::memcpy(&compact, at(2), sizeof(compact));
-    const Words bits = __builtin_convertvector(compact, Words);
-    return (((bits & 0xffc0U) << 12) + kCompactScaleBias) | (bits & 0x3fU);
-  }
-
-  PLIMSOLL_INLINE static void add_group(Lanes products, Words scales, const Operands& operands,
-                                        int group, float* sums) {
-    Floats total = Arithmetic::total(products);
-    if constexpr (kHasZeros) {
-      const Floats zeros = __builtin_convertvector(Signed<Words>(scales & 0xffU), Floats);
-      total = V::multiply_add(zeros, V::splat(operands.sums[group]), total);
-      scales &= ~0xffU;
+  PLIMSOLL_INLINE static GroupScales load_scales(const std::byte* from) {
+    if constexpr (Arithmetic::kScaleBytes == 2) {
+      typename V::Halves compact;
+      std::memcpy(&compact, from, sizeof(compact));
+      const Words bits = V::widen(compact);
+      const Words zeros = bits & 0x3fU;
+      return {V::as_floats(((bits ^ zeros) << 12) + kCompactScaleBias),
+              __builtin_convertvector(Signed<Words>(zeros), Floats)};
+    } else {
+      const Words bits = V::load_words(from);
+      const Words zeros = kHasZeros ? bits & 0xffU : Words{};
+      return {V::as_floats(bits ^ zeros), __builtin_convertvector(Signed<Words>(zeros), Floats)};
     }
-    const Floats factors = V::as_floats(scales) * operands.steps[group];
-    V::store(sums, V::multiply_add(total, factors, V::load(sums)));
   }
 };
 

@@ -36,6 +36,56 @@ struct X86Coded : Vectors {
     return sum;
   }
 
+  // `a` is unsigned and `b` signed.
+  PLIMSOLL_INLINE static Words add_byte_products(Words a, Words b, Words sum) {
+    if constexpr (kVnni == Vnni::kEvex) {
+      asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    } else if constexpr (kVnni == Vnni::kVex) {
+      asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    } else {
+      Words products;
+      asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+                   : "+v"(sum), "=&v"(products)
+                   : "v"(a), "v"(b));
+    }
+    return sum;
+  }
+
+  PLIMSOLL_INLINE static Words join_byte_sums(Words sums) {
+    if constexpr (kVnni == Vnni::kNone) {
+      static constexpr Words kOnes = Words{} + 0x10001U;
+      asm("vpmaddwd %2, %1, %0" : "=v"(sums) : "v"(sums), "vm"(kOnes));
+    }
+    return sums;
+  }
+
+  // The mask stays in memory where a tile has no register to spare.
+  template <typename Vector>
+  PLIMSOLL_INLINE static Vector masked(Vector bits, const Vector& mask) {
+    if constexpr (kRegisters > 16) {
+      return bits & mask;
+    } else {
+      asm volatile("vpand %1, %0, %0" : "+x"(bits) : "m"(mask));
+      return bits;
+    }
+  }
+
+  PLIMSOLL_INLINE static Words widen(Halves halves) {
+    Words words;
+    asm("vpmovzxwd %1, %0" : "=v"(words) : "v"(halves));
+    return words;
+  }
+
+  PLIMSOLL_INLINE static void store_low_bytes(void* to, Words words) {
+    if constexpr (sizeof(Words) == 64) {
+      asm("vpmovdb %1, %x0" : "=v"(words) : "v"(words));
+    } else {
+      asm("vpshufb %2, %1, %0" : "=x"(words) : "x"(words), "x"(Words{} + 0x0c080400U));
+      asm("vpermd %1, %2, %0" : "=x"(words) : "x"(words), "x"(Words{0, 4}));
+    }
+    std::memcpy(to, &words, sizeof(Words) / 4);
+  }
+
   PLIMSOLL_INLINE static Floats from_fp16(Halves halves) {
     Floats floats;
     asm("vcvtph2ps %1, %0" : "=v"(floats) : "v"(halves));
