@@ -58,7 +58,9 @@ def source(tiny_checkpoint):
 def decoded_by_packages(source, tmp_path_factory):
     """A folder for each case, which holds its twin and what its package made of it."""
     home = tmp_path_factory.mktemp("formats")
-    install = ["install", "--quiet", "--no-deps", "--target", home / "packages", *PACKAGES]
+    # An isolated build would fetch a second PyTorch.
+    flags = ["--quiet", "--no-deps", "--no-build-isolation"]
+    install = ["install", *flags, "--target", home / "packages", *PACKAGES]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     for name, (scheme, exceptions) in CASES.items():
         pack_checkpoint(
