@@ -411,3 +411,11 @@ def test_the_real_hub(bin_dir, tmp_path):
     for path in folder.iterdir():
         assert path.resolve().name == etag_of(path.name, path.read_bytes())
     assert hf_hub_download(model, "config.json", cache_dir=tmp_path) == str(folder / "config.json")
+
+
+@pytest.mark.parametrize(("repo", "is_fetched"), [("acme/tiny-GPTQ", True), (REPO, False)])
+def test_older_quantisation_settings_are_fetched_by_the_name(hub, probe, repo, is_fetched):
+    hub.publish(FILES | {"quantize_config.json": b'{"bits": 4}'})
+    answer = hub.answer
+    hub.answer = lambda _, request: answer(REPO, request)
+    assert ("quantize_config.json" in contents(probe.fetch(model=repo))) == is_fetched
