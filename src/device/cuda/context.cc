@@ -11,8 +11,8 @@ Context::Current::~Current() {
   cuCtxPopCurrent(nullptr);
 }
 
-Context::Context(CUdevice device, const Gpu& gpu, bool uses_hopper_features)
-    : device_(device), gpu_(gpu), uses_hopper_features_(uses_hopper_features) {
+Context::Context(CUdevice device, const Gpu& gpu, Abilities abilities)
+    : device_(device), gpu_(gpu), abilities_(abilities) {
 #if CUDA_VERSION >= 13000
   check(cuCtxCreate(&handle_, nullptr, CU_CTX_SCHED_AUTO, device), "creating a context");
 #else

@@ -22,19 +22,25 @@ class Context {
     Current& operator=(const Current&) = delete;
   };
 
-  Context(CUdevice device, const Gpu& gpu, bool uses_hopper_features);
+  struct Abilities {
+    bool overlaps_kernels = false;  // Hopper's dependent launch
+    bool has_warpgroups = false;    // Hopper's products and copy engine
+    bool uses_cublas = true;
+  };
+
+  Context(CUdevice device, const Gpu& gpu, Abilities abilities);
   ~Context();
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
 
   CUdevice device() const { return device_; }
   const Gpu& gpu() const { return gpu_; }
-  bool uses_hopper_features() const { return uses_hopper_features_; }
+  const Abilities& abilities() const { return abilities_; }
 
  private:
   CUdevice device_;
   const Gpu& gpu_;
-  bool uses_hopper_features_;
+  Abilities abilities_;
   CUcontext handle_ = nullptr;
 };
 

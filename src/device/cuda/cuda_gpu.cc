@@ -53,6 +53,34 @@ bool has_kernels_for(int capability) {
   return false;
 }
 
+std::string_view variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+// cuBLASLt loads its kernels into every context of the process, and they stay in the others' when
+// ours has gone.
+bool may_use_cublas(CUdevice device) {
+  const std::string_view choice = variable("PLIMSOLL_CUDA_PRODUCTS");
+  if (choice == "cublas" || choice == "own") return choice == "cublas";
+  if (!choice.empty())
+    fail_input("PLIMSOLL_CUDA_PRODUCTS is '{}', but it must be cublas or own", choice);
+  unsigned flags = 0;
+  int has_other_context = 0;
+  check(cuDevicePrimaryCtxGetState(device, &flags, &has_other_context), "describing itself");
+  return has_other_context == 0;
+}
+
+Context::Abilities abilities_of(CUdevice device) {
+  constexpr int kHopper = 90;
+  const int capability = variable("PLIMSOLL_CUDA_PORTABLE") == "1" ? 0 : capability_of(device);
+  const bool has_90a =
+      std::string_view(PLIMSOLL_CUDA_ARCHITECTURES).find("90a") != std::string_view::npos;
+  return {.overlaps_kernels = capability >= kHopper,
+          .has_warpgroups = capability == kHopper && has_90a,
+          .uses_cublas = may_use_cublas(device)};
+}
+
 class CudaGpu final : public Gpu {
  public:
   explicit CudaGpu(CUdevice device) : device_(device), card_(card_of(device)), nvml_(Nvml::open()) {
@@ -94,13 +122,9 @@ class CudaGpu final : public Gpu {
   }
 
   std::unique_ptr<Device> open() override {
-    constexpr int kHopperCapability = 90;
-    const char* const portable = std::getenv("PLIMSOLL_CUDA_PORTABLE");
-    const bool is_portable = portable != nullptr && std::string_view(portable) == "1";
     const std::lock_guard lock(mutex_);
     free_without_us_bytes_ = free_bytes();
-    auto context = std::make_shared<Context>(
-        device_, *this, !is_portable && capability_of(device_) >= kHopperCapability);
+    auto context = std::make_shared<Context>(device_, *this, abilities_of(device_));
     context_ = context;
     std::unique_ptr<Device> device = open_cuda_device(std::move(context));
     if (!nvml_) free_without_us_bytes_ = free_bytes() + device->sizing().traits().context_bytes;

@@ -44,7 +44,8 @@ class CudaStream final : public Stream {
         gemm_(context, meter_) {
     const Context::Current current(context_);
     meter_.around([&] {
-      queue_ = {stream_.emplace(context).get(), context.uses_hopper_features()};
+      queue_ = {stream_.emplace(context).get(), context.abilities().overlaps_kernels,
+                context.abilities().has_warpgroups};
       for (int index = 0; index < steps_in_flight; ++index) flights_.emplace_back(context, layout_);
       for (const CacheShape& cache : spec.cache_groups) {
         const auto* const shape = std::get_if<AttentionShape>(&cache);

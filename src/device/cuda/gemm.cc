@@ -95,15 +95,25 @@ struct Gemm::Parts {
 };
 
 Gemm::Gemm(const Context& context, ForeignMeter& meter)
-    : parts_(std::make_unique<Parts>(context, meter)) {
+    : multiprocessors_(context.gpu().card().multiprocessors) {
   const Context::Current current(context);
+  if (!context.abilities().uses_cublas) {
+    meter.around([&] { prepare_dense_product(context.abilities().has_warpgroups); });
+    return;
+  }
+  parts_ = std::make_unique<Parts>(context, meter);
   meter.around([&] { check_blas(cublasLtCreate(parts_->handle.out()), "starting"); });
 }
 
 Gemm::~Gemm() = default;
 
-void Gemm::run(cudaStream_t stream, const LinearOp& op, int output_stride,
+void Gemm::run(const Queue& queue, const LinearOp& op, int output_stride,
                std::span<std::byte> workspace) {
+  if (!parts_) {
+    launch_dense_product(queue, op, output_stride, multiprocessors_, workspace);
+    return;
+  }
+  cudaStream_t stream = queue.stream;
   Parts& parts = *parts_;
   const int bucket = row_bucket(op.rows);
   const std::tuple key(bucket, op.weight.rows, op.weight.columns, output_stride, op.epilogue,

@@ -41,9 +41,8 @@ HardwareLimits time_hardware(const Context& context, const Queue& queue, Gemm& g
       .rows = size,
       .weight = {const_cast<std::byte*>(readable.data()) + matrix_bytes(), size, size},
       .output = writable.data()};
-  const double product_seconds = best_seconds(context, queue, [&] {
-    gemm.run(queue.stream, product, size, writable.subspan(matrix_bytes()));
-  });
+  const double product_seconds = best_seconds(
+      context, queue, [&] { gemm.run(queue, product, size, writable.subspan(matrix_bytes())); });
   return {static_cast<double>(readable.size()) / read_seconds,
           2.0 * size * size * size / product_seconds};
 }

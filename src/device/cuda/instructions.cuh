@@ -69,7 +69,15 @@ __device__ inline void start_copy(void* to, const void* from, bool exists) {
                : "memory");
 }
 
-// For this thread's own.
+__device__ inline void end_copy_group() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// These two are for this thread's own copies.
+template <int kLatestGroups>
+__device__ void wait_for_copies_before() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(kLatestGroups) : "memory");
+}
 __device__ inline void wait_for_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");
 }

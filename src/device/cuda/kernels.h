@@ -10,8 +10,9 @@ namespace plimsoll::gpu {
 
 struct Queue {
   cudaStream_t stream = nullptr;
-  // Hopper's dependent launch: a kernel starts while the one before it is still finishing.
+  // A kernel starts while the one before it is still finishing.
   bool overlaps_kernels = false;
+  bool has_warpgroups = false;
 };
 
 void launch_embed(const Queue& queue, const DeviceBatch& batch, const EmbedOp& op);
@@ -24,7 +25,11 @@ void launch_coded_skinny_linear(const Queue& queue, const LinearOp& op);
 // All but the norm of a larger one.
 void launch_coded_tiled_linear(const Queue& queue, const LinearOp& op, int multiprocessors,
                                std::span<std::byte> workspace);
-// What goes around cuBLASLt's product. Preparing applies the norm and the order of the columns.
+// As Gemm::run(). Preparing is once in each context.
+void prepare_dense_product(bool has_warpgroups);
+void launch_dense_product(const Queue& queue, const LinearOp& op, int output_stride,
+                          int multiprocessors, std::span<std::byte> workspace);
+// What goes around a Gemm's product. Preparing applies the norm and the order of the columns.
 void launch_prepare_input(const Queue& queue, const LinearOp& op, Bf16* output);
 void launch_expand(const Queue& queue, const Matrix& matrix, int first_row, int row_count,
                    Bf16* output);

@@ -26,7 +26,7 @@ void multiply_in_slices(const Queue& queue, Gemm& gemm, const LinearOp& op,
                             slice.weight.rows * row_bytes, cudaMemcpyDefault, queue.stream),
             "fetching weights from the host");
     }
-    gemm.run(queue.stream, slice, weight.rows, {workspace + layout.gemm, kGemmWorkspaceBytes});
+    gemm.run(queue, slice, weight.rows, {workspace + layout.gemm, kGemmWorkspaceBytes});
   }
 }
 
@@ -43,7 +43,7 @@ void multiply_with_library(const Queue& queue, Gemm& gemm, const LinearOp& op,
   if (linear_path(op) == LinearPath::kExpanded) {
     multiply_in_slices(queue, gemm, product, layout, workspace);
   } else {
-    gemm.run(queue.stream, product, op.weight.rows, {workspace + layout.gemm, kGemmWorkspaceBytes});
+    gemm.run(queue, product, op.weight.rows, {workspace + layout.gemm, kGemmWorkspaceBytes});
   }
   if (op.epilogue == Epilogue::kSwiGlu) {
     launch_swiglu(queue, gate_up, op.rows, op.weight.rows / 2, static_cast<Bf16*>(op.output));
