@@ -8,6 +8,7 @@ from ._backend import Failure
 _FLAG = re.compile(
     r"--(device (?:cpu|cuda)|fit (?:auto|off)|(?:host-)?memory-limit|gpu-memory-utilization"
     r"|max-model-len|max-num-(?:batched-tokens|seqs|queued-reqs)|chat-template|reserve"
+    r"|quantization(?: none)?|kv-cache-dtype(?: bfloat16)?|cpu-offload-gb(?: 0)?"
     r"|stall-timeout|memory-wait|kv-slab-size|download-dir|revision"
     r"|kv-cache-memory-bytes|tokenizer|hf-(?:token|overrides)|(?:override-)?generation-config)\b"
 )
@@ -16,6 +17,8 @@ _HOLDER = re.compile(r"\bpid \d+")
 
 def _keyword(flag: re.Match[str]) -> str:
     name, _, value = flag[1].replace("-", "_").partition(" ")
+    if value.isdigit():
+        return f"{name}={value}"
     return f'{name}="{value}"' if value else name
 
 

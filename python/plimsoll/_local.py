@@ -204,9 +204,8 @@ class LocalBackend:
             wait_for(self._engine.loading())
             self._folder = str(Path(self._engine.model_folder()).absolute())
             self._templates = _Templates(self._folder, settings["default_chat_template_kwargs"])
-            for decision in self.plan()["decisions"]:
-                if decision.startswith("The context is"):
-                    warn(_engine_errors.with_keywords(decision))
+            for compromise in self.plan()["compromises"]:
+                warn(_engine_errors.with_keywords(compromise))
         except BaseException as error:
             was_ended = isinstance(error, PlimsollError) and self._engine.is_closed()
             self.close()

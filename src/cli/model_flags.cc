@@ -7,7 +7,8 @@
 namespace plimsoll {
 namespace {
 
-constexpr int64_t kLargestLimitBytes = 1024 * 1024 * kGiB;
+constexpr int kLargestLimitGibibytes = 1024 * 1024;
+constexpr int64_t kLargestLimitBytes = kLargestLimitGibibytes * kGiB;
 
 DeviceChoice parse_device(Text text) {
   if (text == "auto") return DeviceChoice::kAuto;
@@ -52,6 +53,17 @@ void add_fit_flags(FlagSet& command, FitOptions& fit) {
               });
   flags.tokens("max-num-batched-tokens", "Most tokens in one step", fit.max_num_batched_tokens);
   flags.count("max-num-seqs", "Most sequences in one step", fit.max_num_seqs, 1, kMostSequences);
+  flags.value("quantization", "int8|int4|fp8|none",
+              "Quantise the weights as they load, or never (default: only to fit)",
+              [&](Text text) { fit.quantization = parse_quantization(text); });
+  flags.value("kv-cache-dtype", "auto|bfloat16|fp8",
+              "The KV cache's format (default: fp8 only to fit)",
+              [&](Text text) { fit.kv_cache_format = parse_kv_cache_dtype(text); });
+  flags.value("cpu-offload-gb", "GIB", "Keep so much of the layers on the host (default: only to fit)",
+              [&](Text text) {
+                const double gibibytes = parse_number(text, 0, kLargestLimitGibibytes);
+                fit.host_layer_bytes = static_cast<int64_t>(gibibytes * kGiB);
+              });
   flags.value("kv-cache-memory-bytes", "SIZE",
               "Most memory for the KV cache (default: what is left)", [&](Text text) {
                 fit.kv_cache_limit_bytes =

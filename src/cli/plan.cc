@@ -28,6 +28,24 @@ void print_sentences(std::string_view heading, const std::vector<std::string>& s
   for (const std::string& sentence : sentences) fmt::print("  - {}\n", sentence);
 }
 
+void print_alternatives(const Plan& plan) {
+  const auto print = [](std::string_view mark, auto... cells) {
+    fmt::print(fmt::runtime("{:<2}{:<20}{:<10}{:>9}{:>14}{:>12}{:>12}{:>16}\n"), mark, cells...);
+  };
+  const auto size_or_dash = [](int64_t bytes) { return bytes > 0 ? format_byte_size(bytes) : "-"; };
+  fmt::print("\nAlternatives, from --quantization and --kv-cache-dtype{}\n",
+             plan.fits ? " (* is this plan)" : "");
+  print("", "weights", "KV cache", "context", "at once", "floor", "weights",
+        plan.host ? "layers on host" : "");
+  for (const PlanSummary& other : plan.alternatives) {
+    print(plan.fits_with_formats_of(other) ? "*" : "", other.quantization.value_or("bfloat16"),
+          other.kv_cache_dtype, other.max_model_len,
+          other.fits ? std::to_string(other.concurrent_longest_requests) : "does not fit",
+          format_byte_size(other.floor_bytes), format_byte_size(other.weights_bytes),
+          plan.host ? size_or_dash(other.host_layer_bytes) : "");
+  }
+}
+
 void print_table(const Plan& plan) {
   fmt::print("{} ({}) {}\n", plan.model, plan.architecture, plan.fits ? "fits" : "does not fit");
   print_pool(plan.device);
@@ -36,14 +54,15 @@ void print_table(const Plan& plan) {
       "\nThe floor is what one longest request needs. The peak is the most that any traffic "
       "takes.\n\n");
   fmt::print("  Weights     {}\n", plan.quantization.value_or("bfloat16"));
-  fmt::print("  Context     {} tokens, at {} a token\n", plan.max_model_len,
-             format_byte_size(plan.kv_bytes_per_token));
+  fmt::print("  Context     {} tokens, at {} a token in {}\n", plan.max_model_len,
+             format_byte_size(plan.kv_bytes_per_token), plan.kv_cache_dtype);
   if (plan.fits) {
     fmt::print("  KV cache    up to {} tokens; longest requests at once: {}\n",
                plan.kv_capacity_tokens, plan.concurrent_longest_requests);
     fmt::print("  One step    up to {} tokens of {} sequences\n", plan.max_num_batched_tokens,
                plan.max_num_seqs);
   }
+  print_alternatives(plan);
   print_sentences("Decisions", plan.decisions);
   print_sentences("Assumptions", plan.assumptions);
   print_sentences("Warnings", plan.warnings);

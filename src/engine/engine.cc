@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 
@@ -18,9 +19,9 @@
 namespace plimsoll {
 namespace {
 
-Fit fit_on(const Machine& machine, const Surroundings& around, const Model& model,
+Fit fit_on(const Machine& machine, const Surroundings& around, std::shared_ptr<const Model> model,
            const EngineOptions& options) {
-  return fit_model({options.model, model, *machine.sizing, options.fit, around,
+  return fit_model({options.model, std::move(model), *machine.sizing, options.fit, around,
                     [&] { return machine.device_limit_note(); },
                     [&] { return machine.host_limit_note(); }});
 }
@@ -30,9 +31,15 @@ void announce(const Plan& plan) {
            plan.device.name, format_byte_size(plan.weights_bytes),
            format_byte_size(plan.device.floor_bytes), format_byte_size(plan.device.peak_bytes),
            format_byte_size(plan.device.limit_bytes));
+  for (const std::string& decision : plan.decisions) {
+    if (std::ranges::count(plan.compromises, decision) > 0) {
+      log_warning("{}", decision);
+    } else {
+      log_info("{}", decision);
+    }
+  }
   log_info("The context is {} tokens, and {} such requests can run at once.", plan.max_model_len,
            plan.concurrent_longest_requests);
-  for (const std::string& decision : plan.decisions) log_info("{}", decision);
   for (const std::string& warning : plan.warnings) log_warning("{}", warning);
 }
 
@@ -50,7 +57,7 @@ struct Engine::Parts {
   int vocabulary_size() const { return model->spec().vocabulary_size; }
 
   void make_plan() {
-    fit = fit_on(runtime.machine(), runtime.surroundings(vocabulary_size()), *model, options);
+    fit = fit_on(runtime.machine(), runtime.surroundings(vocabulary_size()), model, options);
     if (!fit.plan.fits) throw Error(ErrorKind::kDoesNotFit, fit.plan.refusal);
   }
 
@@ -69,7 +76,7 @@ struct Engine::Parts {
     timer.finished("reading the tokenizer");
     source->fetch_weights();
     auto checkpoint = std::make_unique<Safetensors>(folder);
-    model = match_checkpoint(std::move(model), config, *checkpoint);
+    model = match_checkpoint(make_model(config), config, *checkpoint);
     return checkpoint;
   }
 
@@ -77,7 +84,7 @@ struct Engine::Parts {
     const std::shared_ptr<Device> device = runtime.share_device();
     make_plan();  // again, now that the context is measured
     announce(fit.plan);
-    residency.emplace(runtime, *model, std::move(checkpoint), fit.budget, host_claim);
+    residency.emplace(runtime, *fit.model, std::move(checkpoint), fit.budget, host_claim);
     residency->wake(options.source.is_cancelled);
     request_claim.set_cap(fit.budget.request_cap_bytes);
     if (!host_claim.try_set_floor(fit.budget.host_floor_bytes) ||
@@ -171,7 +178,7 @@ struct Engine::Parts {
   const EngineOptions options;
   Claim host_claim;
   Claim request_claim;
-  std::unique_ptr<Model> model;
+  std::shared_ptr<const Model> model;  // before fitting
   Fit fit;
   std::optional<ModelText> text;
   std::atomic<uint64_t> unseeded_requests = 0;
@@ -344,10 +351,10 @@ HardwareLimits Engine::measure_hardware() {
 Plan plan_model(const RuntimeOptions& runtime, const EngineOptions& options,
                 const std::optional<std::string>& gpu_name) {
   const Machine machine = Machine::for_planning(runtime, gpu_name);
-  const std::unique_ptr<Model> model =
+  const std::shared_ptr<const Model> model =
       make_model(ModelSource::open(options.model, options.source)->config());
   Plan plan =
-      fit_on(machine, machine.surroundings(model->spec().vocabulary_size), *model, options).plan;
+      fit_on(machine, machine.surroundings(model->spec().vocabulary_size), model, options).plan;
   plan.assumptions = machine.assumptions;
   if (plan.host) {
     const DeviceTraits& traits = machine.sizing->traits();

@@ -162,12 +162,12 @@ LimitNote Machine::device_limit_note() const {
         "\n  {} is held by this process, for PyTorch or another engine: free that first",
         format_byte_size(own_gpu_bytes));
   }
-  return {device_limit.origin + own + describe_holders(*gpu)};
+  return {.origin = device_limit.origin, .holders = own + describe_holders(*gpu)};
 }
 
 LimitNote Machine::host_limit_note() const {
   if (!host_limit.flag.empty()) return {host_limit.origin, host_limit.flag};
-  return {host_limit.origin + describe_holders(HostProbe())};
+  return {.origin = host_limit.origin, .holders = describe_holders(HostProbe())};
 }
 
 int64_t Machine::device_free_bytes() const {

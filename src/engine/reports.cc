@@ -18,30 +18,41 @@ Json to_json(const PoolPlan& pool) {
           {"accounts", accounts}};
 }
 
+Json to_json(const PlanSummary& summary) {
+  return {{"fits", summary.fits},
+          {"quantization", summary.quantization ? Json(*summary.quantization) : Json()},
+          {"kv_cache_dtype", summary.kv_cache_dtype},
+          {"max_model_len", summary.max_model_len},
+          {"concurrent_longest_requests", summary.concurrent_longest_requests},
+          {"floor_bytes", summary.floor_bytes},
+          {"weights_bytes", summary.weights_bytes},
+          {"host_weights_bytes", summary.host_weights_bytes},
+          {"host_layer_bytes", summary.host_layer_bytes}};
+}
+
 Json to_json(const Plan& plan) {
-  return {{"model", plan.model},
-          {"architecture", plan.architecture},
-          {"fits", plan.fits},
-          {"refusal", plan.fits ? Json() : Json(plan.refusal)},
-          {"limit_bytes", plan.device.limit_bytes},
-          {"weights_bytes", plan.weights_bytes},
-          {"kv_bytes_per_token", plan.kv_bytes_per_token},
-          {"floor_bytes", plan.device.floor_bytes},
-          {"peak_bytes", plan.device.peak_bytes},
-          {"max_model_len", plan.max_model_len},
-          {"quantization", plan.quantization ? Json(*plan.quantization) : Json()},
-          {"max_num_batched_tokens", plan.max_num_batched_tokens},
-          {"max_num_seqs", plan.max_num_seqs},
-          {"kv_capacity_tokens", plan.kv_capacity_tokens},
-          {"concurrent_longest_requests", plan.concurrent_longest_requests},
-          {"bytes_read_per_step", plan.bytes_read_per_step},
-          {"layer_parameters", plan.layer_parameters},
-          {"head_parameters", plan.head_parameters},
-          {"device", to_json(plan.device)},
-          {"host", plan.host ? to_json(*plan.host) : Json()},
-          {"decisions", plan.decisions},
-          {"assumptions", plan.assumptions},
-          {"warnings", plan.warnings}};
+  Json alternatives = Json::array();
+  for (const PlanSummary& summary : plan.alternatives) alternatives.push_back(to_json(summary));
+  Json json = {{"model", plan.model}, {"architecture", plan.architecture}};
+  json.update(to_json(static_cast<const PlanSummary&>(plan)));
+  json.update({{"refusal", plan.fits ? Json() : Json(plan.refusal)},
+               {"limit_bytes", plan.device.limit_bytes},
+               {"peak_bytes", plan.device.peak_bytes},
+               {"kv_bytes_per_token", plan.kv_bytes_per_token},
+               {"max_num_batched_tokens", plan.max_num_batched_tokens},
+               {"max_num_seqs", plan.max_num_seqs},
+               {"kv_capacity_tokens", plan.kv_capacity_tokens},
+               {"bytes_read_per_step", plan.bytes_read_per_step},
+               {"layer_parameters", plan.layer_parameters},
+               {"head_parameters", plan.head_parameters},
+               {"device", to_json(plan.device)},
+               {"host", plan.host ? to_json(*plan.host) : Json()},
+               {"alternatives", alternatives},
+               {"decisions", plan.decisions},
+               {"compromises", plan.compromises},
+               {"assumptions", plan.assumptions},
+               {"warnings", plan.warnings}});
+  return json;
 }
 
 Json to_json(const PoolReport& pool) {

@@ -44,6 +44,11 @@ void Residency::make_room() const {
   const DeviceTraits& traits = machine.sizing->traits();
   const int64_t needed_bytes =
       std::max(budget_.device_floor_bytes + traits.context_bytes, traits.context_opening_bytes);
+  // Pinning more than is free would not fail, but have the kernel end some process.
+  if (const int64_t host_bytes = HostProbe().free_bytes(); host_bytes < budget_.pinned_bytes) {
+    fail(ErrorKind::kUnavailable, "waking needs {} of the host's memory, but only {} is free",
+         format_byte_size(budget_.pinned_bytes), format_byte_size(host_bytes));
+  }
   if (machine.device_free_bytes() >= needed_bytes) return;
   ask_neighbours_to_give_back(machine.device_id());
   const int64_t free_bytes = machine.device_free_bytes();
@@ -62,7 +67,7 @@ void Residency::build(const std::function<bool()>& is_cancelled) {
     runner_->warm_up();
   };
   // Libraries load once. What they take again after a sleep is what they gave back for it.
-  has_woken_before_ ? start_runner() : runtime_.measure_program_around(start_runner);
+  has_woken_before_ ? start_runner() : runtime_.measure_program_around(start_runner, budget_.pinned_bytes);
   timer.finished("warming up");
   runner_->load(*checkpoint_, is_cancelled);
   timer.finished("reading the weights");

@@ -155,12 +155,12 @@ std::shared_ptr<Device> Runtime::share_device() {
   return {open, open->device.get()};
 }
 
-void Runtime::measure_program_around(const std::function<void()>& call) {
+void Runtime::measure_program_around(const std::function<void()>& call, int64_t charged_bytes) {
   const std::lock_guard lock(parts_->mutex);
   const int64_t before_bytes = parts_->host_probe.process_bytes();
   call();
   parts_->measured_program_bytes +=
-      std::max<int64_t>(parts_->host_probe.process_bytes() - before_bytes, 0);
+      std::max<int64_t>(parts_->host_probe.process_bytes() - before_bytes - charged_bytes, 0);
   log_debug("the program takes {}", format_byte_size(parts_->measured_program_bytes));
   parts_->charge_program();
 }

@@ -51,7 +51,8 @@ class Runtime {
   // Opens the device for the first caller. Its context ends with the last pointer to it.
   std::shared_ptr<Device> share_device();
   // Runs a call in which the device's libraries may take host memory, and charges what they took.
-  void measure_program_around(const std::function<void()>& call);
+  // The call itself makes `charged_bytes` resident, under a charge of its own.
+  void measure_program_around(const std::function<void()>& call, int64_t charged_bytes = 0);
   // `give_back` is called by ask_to_give_back() for as long as the Tenancy lasts.
   Tenancy add_tenant(std::function<void()> give_back);
 

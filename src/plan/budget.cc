@@ -69,6 +69,7 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
                 .host_floor_bytes = total_bytes(footprint.host) + around.tokenizer_bytes +
                                     loader_staging_bytes(traits) +
                                     reply_growth_bytes(footprint.max_model_len),
+                .pinned_bytes = footprint.host[static_cast<size_t>(Account::kWeights)],
                 .request_floor_bytes = least_bytes + promised_bytes,
                 .request_cap_bytes = least_bytes + request_spare_bytes};
 

@@ -24,6 +24,7 @@ struct Budget {
   RunnerShape shape;  // with max_slabs as high as the limit allows
   int64_t device_floor_bytes = 0;
   int64_t host_floor_bytes = 0;  // with room for replies that outgrow their first charge
+  int64_t pinned_bytes = 0;      // of that: weights in host memory beside a GPU
   int64_t request_floor_bytes = 0;
   int64_t request_cap_bytes = 0;
 };

@@ -43,7 +43,8 @@ RunnerShape unmeasured_shape(const ModelSpec& model, const DeviceTraits& traits,
   RunnerShape shape{
       .logit_rows = std::min(rows, traits.largest_logit_rows),
       .use_graphs = !options.enforce_eager,
-      .cache_groups = group_caches(model, options.kv_slab_bytes.value_or(traits.slab_bytes)),
+      .cache_groups = group_caches(model, options.kv_slab_bytes.value_or(traits.slab_bytes),
+                                   options.kv_cache_format.value_or(CacheFormat::kBf16)),
       .scratch_tiers = {{rows, kBoundlessBytes / 2}},
   };
   const int sequences = options.max_num_seqs.value_or(std::min(traits.default_sequences, rows));

@@ -25,24 +25,41 @@ struct PoolPlan {
   std::vector<PlanLine> lines;
 };
 
+// How a model is held, and what it can then serve.
+struct PlanSummary {
+  bool fits = false;
+  std::optional<std::string> quantization;  // the checkpoint's method, or the precision at load
+  std::string kv_cache_dtype;
+  int max_model_len = 0;
+  int concurrent_longest_requests = 0;
+  int64_t floor_bytes = 0;         // on the device
+  int64_t weights_bytes = 0;       // on the device
+  int64_t host_weights_bytes = 0;  // in host memory beside a GPU
+  int64_t host_layer_bytes = 0;    // those of them that every step reads
+
+  bool operator==(const PlanSummary&) const = default;
+
+  bool fits_with_formats_of(const PlanSummary& other) const {
+    return fits && quantization == other.quantization && kv_cache_dtype == other.kv_cache_dtype;
+  }
+};
+
 // What a model will need, and what was decided to make it fit.
-struct Plan {
+struct Plan : PlanSummary {
   std::string model;
   std::string architecture;
-  bool fits = false;
   std::string refusal;  // when it does not fit: the cause, the figures and the next step
 
   PoolPlan device;               // the pool of the device that computes
   std::optional<PoolPlan> host;  // the resident set beside a GPU
 
-  int64_t weights_bytes = 0;
   int64_t kv_bytes_per_token = 0;
-  std::optional<std::string> quantization;
-  int max_model_len = 0;
   int max_num_batched_tokens = 0;
   int max_num_seqs = 0;
   int64_t kv_capacity_tokens = 0;
-  int concurrent_longest_requests = 0;
+
+  // With each precision of the weights and of the cache, and all else fitted.
+  std::vector<PlanSummary> alternatives;
 
   // For setting speeds beside the hardware's limits.
   int64_t bytes_read_per_step = 0;  // the weights, less an embedding table that is only indexed
@@ -51,6 +68,7 @@ struct Plan {
 
   // Sentences.
   std::vector<std::string> decisions;
+  std::vector<std::string> compromises;  // the decisions that cost quality, context or much speed
   std::vector<std::string> assumptions;
   std::vector<std::string> warnings;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "plan/budget.h"
@@ -9,13 +10,14 @@ namespace plimsoll {
 
 // Where a limit comes from, for a refusal.
 struct LimitNote {
-  std::string origin;  // with a line for each other process that holds memory
-  std::string flag;    // that set it; empty when it is what is free
+  std::string origin;
+  std::string flag;     // that set it; empty when it is what is free
+  std::string holders;  // indented lines on who else holds memory
 };
 
 struct PlanRequest {
   std::string model_name;
-  const Model& model;
+  std::shared_ptr<const Model> model;  // as its checkpoint has it
   const Sizing& sizing;
   FitOptions options;
   Surroundings around;
@@ -27,10 +29,11 @@ struct PlanRequest {
 struct Fit {
   Plan plan;
   Budget budget;
+  std::shared_ptr<const Model> model;  // with its tensors in the chosen formats and places
 };
 
 // Adapts the model to the limits, least loss first. A model that does not fit is a result, with the
-// figures of the smallest arrangement that was allowed.
+// figures of the arrangement that came nearest.
 Fit fit_model(const PlanRequest& request);
 
 }  // namespace plimsoll

@@ -18,6 +18,12 @@ void read_setting(const nb::dict& settings, const char* name, T& target) {
   }
 }
 
+std::string read_text(const nb::dict& settings, const char* name) {
+  std::string text;
+  read_setting(settings, name, text);
+  return text;
+}
+
 std::optional<Config> read_config(const nb::dict& settings, const char* name) {
   std::optional<std::string> json;
   read_setting(settings, name, json);
@@ -43,8 +49,7 @@ std::pair<std::string_view, std::string_view> judge_vllm_option(std::string_view
 
 RuntimeOptions runtime_options_from(const nb::dict& settings) {
   RuntimeOptions options;
-  std::string device;
-  read_setting(settings, "device", device);
+  const std::string device = read_text(settings, "device");
   if (device == "cpu") options.device = DeviceChoice::kCpu;
   if (device == "cuda") options.device = DeviceChoice::kCuda;
   read_setting(settings, "memory_limit", options.memory_limit_bytes);
@@ -73,6 +78,9 @@ EngineOptions engine_options_from(const nb::dict& settings) {
   read_setting(settings, "max_model_len", options.fit.max_model_len);
   read_setting(settings, "max_num_batched_tokens", options.fit.max_num_batched_tokens);
   read_setting(settings, "max_num_seqs", options.fit.max_num_seqs);
+  options.fit.quantization = parse_quantization(read_text(settings, "quantization"));
+  options.fit.kv_cache_format = parse_kv_cache_dtype(read_text(settings, "kv_cache_dtype"));
+  read_setting(settings, "cpu_offload_bytes", options.fit.host_layer_bytes);
   read_setting(settings, "kv_slab_size", options.fit.kv_slab_bytes);
   read_setting(settings, "enforce_eager", options.fit.enforce_eager);
   read_setting(settings, "chat_template", options.chat_template);

@@ -1,9 +1,11 @@
 #include "runner/runner.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "runner/layer_kinds.h"
 #include "runner/weight_loader.h"
 
 namespace plimsoll {
@@ -44,6 +46,18 @@ Step rehearsal_step(const RunnerShape& shape, int rows) {
   return step;
 }
 
+double host_share_of_reads(const ModelSpec& model, const Sizing& sizing) {
+  double bytes = 0;
+  double host_bytes = 0;
+  for (const TensorSpec& tensor : model.tensors) {
+    if (tensor.use == TensorUse::kLookup) continue;
+    const auto tensor_bytes = static_cast<double>(sizing.matrix_bytes(matrix_of(tensor)));
+    bytes += tensor_bytes;
+    if (tensor.placement == Placement::kHost) host_bytes += tensor_bytes;
+  }
+  return host_bytes / bytes;
+}
+
 void touch_pages(std::span<std::byte> memory) {
   constexpr size_t kSmallestPageBytes = 4096;
   for (size_t at = 0; at < memory.size(); at += kSmallestPageBytes) memory[at] = std::byte{0};
@@ -60,7 +74,7 @@ Runner::Runner(Device& device, const Model& model, RunnerShape shape, RunnerClai
       staging_(claims.host.reserve(
           Account::kStaging, stream_footprint_.staging_bytes + step_host_bytes(shape_.limits))),
       kernels_(claims.device.reserve(Account::kKernels, stream_footprint_.kernels_bytes)),
-      weights_(device, claims.device, model.spec()),
+      weights_(device, claims, model.spec()),
       cache_(device.mapper(), claims.device, claims.host, shape_.cache_groups),
       scratch_(device.mapper(), claims.device, Account::kScratch,
                shape_.scratch_tiers.back().bytes),
@@ -81,6 +95,9 @@ void Runner::load(const Safetensors& checkpoint, const std::function<bool()>& is
 
 void Runner::warm_up() {
   if (stream_footprint_.kernels_bytes == 0) return;
+  write_plain_column_orders();
+  layers_of_each_kind_ =
+      layers_of_each_kind(model_, device_.sizing(), weights_.matrices(), cache_.layer_pages());
   MemoryChange undo{.scratch_tiers = 0};
   require_mapped(set_scratch_tiers(static_cast<int>(shape_.scratch_tiers.size())), device_,
                  "scratch", shape_.scratch_tiers.back().bytes);
@@ -90,10 +107,27 @@ void Runner::warm_up() {
   }
   // Libraries choose kernels by the number of rows, and none may be left to load under pressure.
   for (int rows = 1; rows < shape_.limits.rows; rows += std::max(rows / 8, 1)) {
-    rehearse(rows, Layers::kOneOfEachGroup);
+    rehearse(rows, Layers::kOneOfEachKind);
   }
-  rehearse(shape_.limits.rows, Layers::kOneOfEachGroup);
+  rehearse(shape_.limits.rows, Layers::kOneOfEachKind);
   apply(undo);
+}
+
+// Kernels index with these too, and memory that is not yet loaded may hold anything.
+void Runner::write_plain_column_orders() {
+  if (std::ranges::none_of(weights_.matrices(), &Matrix::is_reordered)) return;
+  const Reservation staging =
+      claims_.host.reserve(Account::kStaging, device_.sizing().traits().staging_bytes);
+  const std::unique_ptr<WeightWriter> writer = device_.open_writer();
+  const std::span<std::byte> order = std::as_writable_bytes(writer->buffer());
+  for (const Matrix& matrix : weights_.matrices()) {
+    if (!matrix.is_reordered) continue;
+    PLIMSOLL_CHECK(matrix.columns * sizeof(int32_t) <= order.size());
+    for (int32_t column = 0; column < matrix.columns; ++column) {
+      std::memcpy(&order[column * sizeof(column)], &column, sizeof(column));
+    }
+    writer->write_column_order(matrix);
+  }
 }
 
 // The charge never falls below the allowance, since libraries go on loading kernels lazily.
@@ -169,7 +203,14 @@ HardwareLimits Runner::measure_limits() {
   const MapResult result = set_scratch_tiers(static_cast<int>(shape_.scratch_tiers.size()));
   HardwareLimits limits;
   if (result == MapResult::kMapped) {
-    limits = stream_->measure_limits(weights_.memory(), {scratch_.base(), scratch_.base() + bytes});
+    const std::span<std::byte> writable(scratch_.base(), bytes);
+    limits = stream_->measure_limits(weights_.memory(Placement::kDevice), writable);
+    if (const double share = host_share_of_reads(model_.spec(), device_.sizing()); share > 0) {
+      const HardwareLimits bus =
+          stream_->measure_limits(weights_.memory(Placement::kHost), writable);
+      limits.read_bytes_per_second =
+          1 / ((1 - share) / limits.read_bytes_per_second + share / bus.read_bytes_per_second);
+    }
   }
   set_scratch_tiers(tiers);
   require_mapped(result, device_, "scratch", bytes);
@@ -194,9 +235,7 @@ int64_t Runner::issue(const Step& step, StepExtent extent, Layers layers) {
   if (layers == Layers::kAll) {
     model_.run_layers(pass, hidden, 0, spec.layer_count());
   } else {
-    for (const CacheGroup& group : shape_.cache_groups) {
-      model_.run_layers(pass, hidden, group.layers.front(), group.layers.front() + 1);
-    }
+    for (const int layer : layers_of_each_kind_) model_.run_layers(pass, hidden, layer, layer + 1);
   }
   issue_picks(pass, hidden, extent.picks);
   return scratch.highest_used_bytes();

@@ -11,11 +11,6 @@
 
 namespace plimsoll {
 
-struct RunnerClaims {
-  const Claim& device;
-  const Claim& host;
-};
-
 // All of one model's state on one device. It does as Steps say and decides nothing, so destroying
 // it gives everything back, and the same shape builds it again. One thread uses it at a time.
 class Runner {
@@ -26,7 +21,8 @@ class Runner {
 
   void load(const Safetensors& checkpoint, const std::function<bool()>& is_cancelled);
   // Launches every kind of kernel once, so that what libraries take lazily is taken and measured
-  // before the cache competes for it. Nothing may be mapped but the weights, before or after.
+  // before the cache competes for it. It comes before load(), and nothing may be mapped but the
+  // weights, before or after.
   void warm_up();
   // From now on, newly mapped host memory is made resident at once.
   void take_eagerly() { takes_eagerly_ = device_.sizing().traits().is_host; }
@@ -36,12 +32,13 @@ class Runner {
   // Waits for the oldest step in flight.
   void wait(std::vector<PickResult>& results);
 
-  enum class Layers { kAll, kOneOfEachGroup };
+  enum class Layers { kAll, kOneOfEachKind };
   // Runs the heaviest step of so many rows, on one block of each group's first slab, and returns
   // the scratch that it took. Its results mean nothing.
   int64_t rehearse(int rows, Layers layers);
 
-  // With nothing in flight. Throws if the scratch for it cannot be had.
+  // With nothing in flight. Throws if the scratch for it cannot be had. Where a step reads some of
+  // its weights from the host, the speed of reading is that of the mix.
   HardwareLimits measure_limits();
 
   const RunnerShape& shape() const { return shape_; }
@@ -49,6 +46,7 @@ class Runner {
   int64_t unplanned_bytes() const { return kernels_.bytes() - stream_footprint_.kernels_bytes; }
 
  private:
+  void write_plain_column_orders();
   void correct_kernels_charge();
   MapResult set_scratch_tiers(int tiers);
   int64_t issue(const Step& step, StepExtent extent, Layers layers);
@@ -64,6 +62,7 @@ class Runner {
   Weights weights_;
   CacheStorage cache_;
   Region scratch_;  // the stream's storage, then the arena of a pass
+  std::vector<int> layers_of_each_kind_;
   int scratch_tiers_ = 0;
   int steps_in_flight_ = 0;
   bool takes_eagerly_ = false;

@@ -1,5 +1,8 @@
 #include "runner/weights.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "memory/arena.h"
@@ -7,31 +10,37 @@
 namespace plimsoll {
 namespace {
 
-std::vector<Matrix> shapes_of(const ModelSpec& model) {
+// A GPU takes 8 bytes for each page of 4 KiB that it can address on the host, and directories.
+constexpr int64_t kPinnedBytesPerPageTableByte = 400;
+
+std::vector<Matrix> matrices_of(const ModelSpec& model) {
   std::vector<Matrix> matrices;
-  for (const TensorSpec& tensor : model.tensors) {
-    if (tensor.placement != Placement::kDevice) {
-      fail(ErrorKind::kInternal, "{} declares a tensor in host memory, which no runner can place",
-           model.architecture);
-    }
-    const auto computed_rows = static_cast<int>(ceil_div(tensor.computed.size(), sizeof(Bf16)));
-    const int rows = tensor.rows() * (tensor.is_float ? 2 : 1);
-    matrices.push_back(tensor.computed.empty() ? Matrix{nullptr, rows, tensor.columns,
-                                                        tensor.format, tensor.is_reordered}
-                                               : Matrix{nullptr, computed_rows, 1, tensor.format});
-  }
+  std::ranges::transform(model.tensors, std::back_inserter(matrices), matrix_of);
   return matrices;
 }
 
-int64_t total_bytes_of(std::span<const Matrix> matrices, const Sizing& sizing) {
+int64_t bytes_of(std::span<const Matrix> matrices, Placement placement, const Sizing& sizing) {
   int64_t bytes = 0;
   for (const Matrix& matrix : matrices) {
+    if (matrix.is_on_host != (placement == Placement::kHost)) continue;
     bytes += round_up(sizing.matrix_bytes(matrix), Arena::kAlignmentBytes);
   }
   return bytes;
 }
 
 }  // namespace
+
+Matrix matrix_of(const TensorSpec& tensor) {
+  if (!tensor.computed.empty()) {
+    return {nullptr, static_cast<int>(ceil_div(tensor.computed.size(), sizeof(Bf16))), 1,
+            tensor.format};
+  }
+  return {.rows = tensor.rows() * (tensor.is_float ? 2 : 1),
+          .columns = tensor.columns,
+          .format = tensor.format,
+          .is_reordered = tensor.is_reordered,
+          .is_on_host = tensor.placement == Placement::kHost};
+}
 
 void require_mapped(MapResult result, const Device& device, std::string_view what, int64_t bytes) {
   if (result == MapResult::kMapped) return;
@@ -43,13 +52,38 @@ void require_mapped(MapResult result, const Device& device, std::string_view wha
                      : "the memory that was free has been taken");
 }
 
-Weights::Weights(Device& device, const Claim& claim, const ModelSpec& model)
-    : matrices_(shapes_of(model)),
-      total_bytes_(total_bytes_of(matrices_, device.sizing())),
-      region_(device.mapper(), claim, Account::kWeights, total_bytes_) {
-  require_mapped(region_.grow_to(total_bytes_), device, "the weights", total_bytes_);
-  Arena arena(region_.base(), total_bytes_);
-  for (Matrix& matrix : matrices_) matrix.data = arena.take(device.sizing().matrix_bytes(matrix));
+Weights::Weights(Device& device, RunnerClaims claims, const ModelSpec& model)
+    : matrices_(matrices_of(model)),
+      on_device_(device.mapper(), claims.device, Account::kWeights,
+                 bytes_of(matrices_, Placement::kDevice, device.sizing())) {
+  const Sizing& sizing = device.sizing();
+  const int64_t device_bytes = bytes_of(matrices_, Placement::kDevice, sizing);
+  const int64_t host_bytes = bytes_of(matrices_, Placement::kHost, sizing);
+  require_mapped(on_device_.grow_to(device_bytes), device, "the weights", device_bytes);
+  if (host_bytes > 0) {
+    page_tables_ = claims.device.reserve(
+        Account::kKernels,
+        round_up(ceil_div(host_bytes, kPinnedBytesPerPageTableByte), kMappingBytes));
+    on_host_.emplace(device.host_mapper(), claims.host, Account::kWeights, host_bytes);
+    if (const MapResult result = on_host_->grow_to(host_bytes); result != MapResult::kMapped) {
+      const bool is_over_limit = result == MapResult::kOverLimit;
+      fail(is_over_limit ? ErrorKind::kDoesNotFit : ErrorKind::kUnavailable,
+           "{} for the weights cannot be had on the host: {}", format_byte_size(host_bytes),
+           is_over_limit ? "it would pass the limit\n  raise --host-memory-limit"
+                         : "the system would not pin so much memory");
+    }
+  }
+  Arena device_arena(on_device_.base(), device_bytes);
+  Arena host_arena(on_host_ ? on_host_->base() : nullptr, host_bytes);
+  for (Matrix& matrix : matrices_) {
+    matrix.data = (matrix.is_on_host ? host_arena : device_arena).take(sizing.matrix_bytes(matrix));
+  }
+}
+
+std::span<const std::byte> Weights::memory(Placement placement) const {
+  if (placement == Placement::kHost && !on_host_) return {};
+  const Region& region = on_host_ && placement == Placement::kHost ? *on_host_ : on_device_;
+  return {region.base(), static_cast<size_t>(region.mapped_bytes())};
 }
 
 }  // namespace plimsoll

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -9,22 +10,29 @@
 
 namespace plimsoll {
 
+struct RunnerClaims {
+  const Claim& device;
+  const Claim& host;
+};
+
+// A declared tensor's shape, format and placement, with no data.
+Matrix matrix_of(const TensorSpec& tensor);
+
 // The memory of a model's declared tensors, mapped and not yet filled.
 class Weights {
  public:
-  // Throws kDoesNotFit when the ledger refuses, and kUnavailable when the system does.
-  Weights(Device& device, const Claim& claim, const ModelSpec& model);
+  // Throws kDoesNotFit when a ledger refuses, and kUnavailable when the system does.
+  Weights(Device& device, RunnerClaims claims, const ModelSpec& model);
 
   // By TensorId.
   std::span<const Matrix> matrices() const { return matrices_; }
-  std::span<const std::byte> memory() const {
-    return {region_.base(), static_cast<size_t>(region_.mapped_bytes())};
-  }
+  std::span<const std::byte> memory(Placement placement) const;
 
  private:
   std::vector<Matrix> matrices_;
-  int64_t total_bytes_;
-  Region region_;
+  Region on_device_;
+  Reservation page_tables_;  // the device's own, for the memory on the host
+  std::optional<Region> on_host_;
 };
 
 // Throws, in the same way, unless `result` is kMapped.

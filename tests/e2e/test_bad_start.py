@@ -35,7 +35,7 @@ def test_version_and_help(bin_dir):
         ("serve", ["MODEL"]),
         ("serve model --colour", ["--colour", "plimsoll serve --help"]),
         ("serve model other", ["several models", "other"]),
-        ("serve model -q int8", ["--quantization"]),
+        ("serve model -q bitsandbytes", ["--quantization", "bitsandbytes"]),
         ("serve model --sleep-after soon", ["--sleep-after", "soon"]),
         ("serve model --shutdown-timeout -1", ["--shutdown-timeout", "-1"]),
         ("stop --timeout never", ["--timeout", "never"]),

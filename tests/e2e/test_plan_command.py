@@ -56,7 +56,7 @@ def test_planning_for_an_absent_gpu_needs_a_limit_or_a_name(bin_dir, qwen):
 
 
 def test_the_floor_is_the_least_limit_that_fits(bin_dir, qwen):
-    flags = ("--gpu", "H100", "--max-model-len", "16K")
+    flags = ("--gpu", "H100", "--max-model-len", "16K", "--fit", "off")
     floor_bytes = plan(bin_dir, qwen, *flags)["floor_bytes"]
     assert plan(bin_dir, qwen, *flags, "--memory-limit", floor_bytes)["max_model_len"] == 16384
     result = plimsoll(bin_dir, "plan", qwen, "--json", *flags, "--memory-limit", floor_bytes - 1)
@@ -68,7 +68,7 @@ def test_the_floor_is_the_least_limit_that_fits(bin_dir, qwen):
 
 
 def test_the_context_is_shortened_unless_fitting_is_off(bin_dir, qwen):
-    flags = ("--gpu", "H100", "--memory-limit", "15.5GiB")
+    flags = ("--gpu", "H100", "--memory-limit", "14.5GiB")
     planned = plan(bin_dir, qwen, *flags)
     assert 8192 <= planned["max_model_len"] < 32768
     assert any("context" in decision for decision in planned["decisions"])

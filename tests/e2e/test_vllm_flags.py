@@ -32,6 +32,7 @@ HONOURED = """
     --enable-request-id-headers | --tokenizer-mode auto | --guided-decoding-backend xgrammar
     --structured-outputs-config {"backend":"auto","disable_any_whitespace":true} | --strict
     --enable-reasoning | --max-num-seqs None | --response-role bot | --trust-request-chat-template
+    -q int4 | -q fp8 | -q none | --kv-cache-dtype fp8 | --cpu-offload-gb 4
 """
 WITHOUT_EFFECT = """
     --dtype half | --dtype float32 | --block-size 32 | --no-enable-chunked-prefill
@@ -45,7 +46,8 @@ WITHOUT_EFFECT = """
     --num-gpu-blocks-override 99 | --guided-decoding-backend outlines | --no-enable-auto-tool-choice
 """
 REFUSED = """
-    --quantization awq | --kv-cache-dtype fp8 | --cpu-offload-gb 4 | --kv-offloading-size 8
+    --quantization awq | --quantization bitsandbytes | --kv-cache-dtype fp8_e5m2
+    --kv-offloading-size 8 | --cpu-offload-gb -1
     --tensor-parallel-size 2 | --pipeline-parallel-size 2 | --data-parallel-size 2 | --dtype int3
     --load-format dummy | --enable-lora | --lora-modules a=b c=d | --speculative-config {"a":1}
     --task embed | --runner pooling | --tokenizer-mode mistral | --ssl-keyfile k | --ssl-certfile c
@@ -153,7 +155,11 @@ def test_the_kv_cache_keeps_to_its_size(plan):
     assert 16384 <= shortened["max_model_len"] <= shortened["kv_capacity_tokens"] < 32768
     assert "--kv-cache-memory-bytes" in shortened["decisions"][0]
 
-    refused = plan("MODEL --kv-cache-memory-bytes 1G --max-model-len 32K")
+    whole = "MODEL --kv-cache-memory-bytes 1G --max-model-len 32K"
+    narrowed = planned(plan(whole))
+    assert (narrowed["kv_cache_dtype"], narrowed["quantization"]) == ("fp8_e4m3", None)
+
+    refused = plan(f"{whole} --kv-cache-dtype bfloat16")
     assert refused.returncode == 1
     size, context = re.search(
         r"bytes to (\d+), or pass --max-model-len (\d+)", refused.stderr
@@ -180,8 +186,8 @@ def test_lines_from_users_reports(plan):
     ]
 
     # One error names all that has to go.
-    result = plan(f"{retired} --tensor-parallel-size 4 --pipeline-parallel-size 2 -q awq")
-    refusals = re.findall(r"(--\S+) \S+ is not supported", result.stderr)
+    result = plan(f"{retired} --tensor-parallel-size 4 --pipeline-parallel-size 2 -q gguf")
+    refusals = re.findall(r"(--[a-z-]+).* is not supported", result.stderr)
     assert refusals == ["--tensor-parallel-size", "--pipeline-parallel-size", "--quantization"]
 
 

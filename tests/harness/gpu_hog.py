@@ -24,6 +24,10 @@ class Hog:
         """Takes all that is free, and from now on all that is freed. Returns the bytes left."""
         return self._tell("take")
 
+    def leave(self, free_bytes):
+        """Takes, once, all that is free beyond so many bytes. Returns the bytes left."""
+        return self._tell(f"leave {free_bytes}")
+
     def let_go(self):
         return self._tell("let go")
 
@@ -61,6 +65,9 @@ def main():
     while order := sys.stdin.readline().strip():
         if order == "take":
             take_all()
+        elif order.startswith("leave "):
+            size_bytes = torch.cuda.mem_get_info()[0] - int(order.split()[1])
+            held.append(torch.empty(max(size_bytes, 0), dtype=torch.uint8, device="cuda"))
         else:
             held.clear()
             torch.cuda.empty_cache()

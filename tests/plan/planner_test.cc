@@ -20,17 +20,23 @@ constexpr const char* kMistral = "Mistral-7B-v0.1";
 
 class Planner : public testing::TestWithParam<std::string> {
  protected:
-  Plan plan(const std::string& name, int64_t limit_bytes, const FitOptions& options = {}) const {
-    const auto model = make_model(Config::read(PLIMSOLL_CONFIGS "/" + name + ".json"));
+  // Only the steps, the table's place and the context may change; fitter_test.cc has the rest.
+  Plan plan(const std::string& name, int64_t limit_bytes, FitOptions options = {}) const {
+    options.quantization = kNoQuantization;
+    options.kv_cache_format = CacheFormat::kBf16;
+    options.host_layer_bytes = 0;
+    const std::shared_ptr<const Model> model =
+        make_model(Config::read(PLIMSOLL_CONFIGS "/" + name + ".json"));
     const Surroundings around{.device_limit_bytes = limit_bytes,
                               .host_limit_bytes = traits.is_host ? limit_bytes : kPlentyBytes,
                               .context_bytes = traits.context_bytes,
                               .program_bytes = 40 * kMiB};
-    return fit_model({name, *model, *sizing, options, around}).plan;
+    return fit_model({name, model, *sizing, options, around}).plan;
   }
   int64_t floor_bytes(const std::string& name, std::optional<int> context) const {
     return plan(name, kPlentyBytes, {.max_model_len = context}).device.floor_bytes;
   }
+  int64_t movable_table_bytes() const { return plan(kQwen, kMiB).host_weights_bytes; }
 
   const std::unique_ptr<Sizing> sizing = GetParam() == "cpu"
                                              ? make_cpu_sizing({.thread_count = 4})
@@ -55,8 +61,9 @@ TEST_P(Planner, KnowsPublishedSizesAndFitsExactlyAtItsFloor) {
     SCOPED_TRACE(name);
     const Plan smallest = plan(name, kMiB);
     EXPECT_EQ(smallest.kv_bytes_per_token, kv_bytes_per_token);
-    EXPECT_GE(smallest.weights_bytes, 2 * parameters);
-    EXPECT_LE(smallest.weights_bytes, 2 * parameters + 3 * kMiB);
+    const int64_t weights_bytes = smallest.weights_bytes + smallest.host_weights_bytes;
+    EXPECT_GE(weights_bytes, 2 * parameters);
+    EXPECT_LE(weights_bytes, 2 * parameters + 5 * kMiB);
     EXPECT_EQ(smallest.max_model_len, 8192);
     EXPECT_TRUE(plan(name, smallest.device.floor_bytes).fits);
     const Plan refused = plan(name, smallest.device.floor_bytes - 1);
@@ -74,14 +81,14 @@ TEST_P(Planner, TakesSmallerStepsBeforeAShorterContext) {
   EXPECT_THAT(tight.decisions, testing::ElementsAre(HasSubstr("Steps take at most")));
   EXPECT_THAT(tight.warnings, Contains(HasSubstr("only 1 of the longest")));
 
-  const Plan shortened = plan(kQwen, limit_bytes - 1);
+  const Plan shortened = plan(kQwen, limit_bytes - 1 - movable_table_bytes());
   EXPECT_TRUE(shortened.fits);
   EXPECT_LT(shortened.max_model_len, 32768);
   EXPECT_THAT(shortened.decisions, Contains(HasSubstr("The context is")));
 }
 
 TEST_P(Planner, NeverChangesWhatWasSet) {
-  const int64_t limit_bytes = floor_bytes(kQwen, 32768) - 1;
+  const int64_t limit_bytes = floor_bytes(kQwen, 32768) - 1 - movable_table_bytes();
   for (const FitOptions& options :
        {FitOptions{.adapt = false}, FitOptions{.max_model_len = 32768}}) {
     const Plan refused = plan(kQwen, limit_bytes, options);

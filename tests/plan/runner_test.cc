@@ -1,12 +1,14 @@
 #include "runner/runner.h"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <random>
 
 #include "device/cpu/cpu_device.h"
+#include "plan/arrangement.h"
 #include "plan/footprint.h"
 #include "plan/tiny_config.h"
+#include "runner/layer_kinds.h"
 #include "support/temp_folder.h"
 
 namespace plimsoll {
@@ -58,10 +60,14 @@ Step step_of(const std::vector<TokenId>& tokens, int cached_tokens, int32_t page
 
 class CpuRunner : public testing::Test {
  protected:
-  void SetUp() override {
+  void SetUp() override { start({}); }
+
+  void start(const Arrangement& arrangement) {
     const TempFolder folder;
     weights = write_checkpoint(model->spec(), folder);
-    runner.emplace(*device, *model, footprint.shape, RunnerClaims{device_claim, host_claim});
+    runner.reset();
+    arranged = with_spec(model, arrange(model->spec(), arrangement, device->sizing()));
+    runner.emplace(*device, *arranged, footprint.shape, RunnerClaims{device_claim, host_claim});
     runner->load(Safetensors(folder.path()), [] { return false; });
     MemoryChange everything{.scratch_tiers = footprint.shape.scratch_tiers.size()};
     for (int slab = 0; slab < group.max_slabs; ++slab) everything.map.push_back({0, slab});
@@ -77,7 +83,8 @@ class CpuRunner : public testing::Test {
     return logprobs;
   }
 
-  const std::unique_ptr<Model> model = make_model(tiny_config());
+  const std::shared_ptr<const Model> model = make_model(tiny_config());
+  std::unique_ptr<Model> arranged;
   const std::unique_ptr<Device> device = open_cpu_device({});
   const Footprint footprint =
       measure_footprint(*model, device->sizing(), {.kv_slab_bytes = 2 * kMiB}, 8192, kRows);
@@ -98,6 +105,52 @@ TEST_F(CpuRunner, TakesWhatTheDryRunSaidAndGivesItAllBack) {
   runner.reset();
   EXPECT_EQ(device_ledger.report().charged_bytes, 0);
   EXPECT_EQ(host_ledger.report().charged_bytes, 0);
+}
+
+TEST_F(CpuRunner, WeightsOnTheHostAreChargedThereAndGiveTheSameResults) {
+  constexpr auto kWeights = static_cast<size_t>(Account::kWeights);
+  for (const std::optional<Precision> precision :
+       {std::optional<Precision>(), {Precision::kInt4}}) {
+    start({.precision = precision, .has_table_on_host = precision.has_value()});
+    const std::vector<float> expected = logprobs_of(step_of({5, 40, 7}, 0, 0));
+    for (const int64_t layer_bytes : {100 * kKiB, kGiB}) {
+      start({.precision = precision,
+             .has_table_on_host = true,
+             .host_layer_bytes = layer_bytes,
+             .has_head_on_host = layer_bytes == kGiB});
+      EXPECT_EQ(logprobs_of(step_of({5, 40, 7}, 0, 0)), expected);
+      EXPECT_EQ(host_ledger.report().account_bytes[kWeights], kMappingBytes);
+    }
+  }
+  runner.reset();
+  EXPECT_EQ(device_ledger.report().charged_bytes, 0);
+  EXPECT_EQ(host_ledger.report().charged_bytes, 0);
+}
+
+TEST(LayerKinds, EachCacheFormatAndPlacementBringsOneLayer) {
+  const std::unique_ptr<Sizing> sizing = make_cpu_sizing({});
+  const auto model = make_model(Config::read(PLIMSOLL_CONFIGS "/Qwen3.5-0.8B.json"));
+  std::vector<LayerPages> pages;
+  for (const LayerCache& cache : model->spec().caches) {
+    pages.push_back({cache.kind == CacheKind::kState ? 0 : 1});
+  }
+  const auto layers_with = [&](const std::function<void(const std::string&, Matrix&)>& change) {
+    std::vector<Matrix> matrices;
+    for (const TensorSpec& tensor : model->spec().tensors) {
+      matrices.push_back(matrix_of(tensor));
+      if (!tensor.sources.empty()) change(tensor.sources.front().name, matrices.back());
+    }
+    return layers_of_each_kind(*model, *sizing, matrices, pages);
+  };
+  EXPECT_THAT(layers_with([](const std::string&, Matrix&) {}), testing::ElementsAre(0, 3));
+  EXPECT_THAT(layers_with([](const std::string& name, Matrix& matrix) {
+                if (name.ends_with(".9.mlp.down_proj.weight")) {
+                  matrix.format = WeightFormat::kInt8Group128;
+                }
+                matrix.is_on_host = name.ends_with(".20.mlp.down_proj.weight") ||
+                                    name.ends_with(".21.mlp.down_proj.weight");
+              }),
+              testing::ElementsAre(0, 3, 9, 20));
 }
 
 TEST_F(CpuRunner, ASpliceReplacesATokensRow) {

@@ -84,10 +84,9 @@ def test_an_unknown_keyword_gets_a_suggestion():
 @pytest.mark.parametrize(
     "setting",
     [
-        {"quantization": "awq"},
+        {"quantization_config": {"bits": 4}},
         {"tensor_parallel_size": 2},
         {"enable_lora": True},
-        {"kv_cache_dtype": "fp8"},
     ],
     ids=lambda setting: next(iter(setting)),
 )
@@ -104,6 +103,8 @@ def test_what_would_change_results_is_refused(setting):
         {"memory_limit": 8},
         {"max_num_seqs": 0},
         {"threads": "x"},
+        {"quantization": "awq"},
+        {"cpu_offload_gb": -1},
     ],
     ids=lambda setting: next(iter(setting)),
 )

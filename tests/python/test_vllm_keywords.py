@@ -51,7 +51,7 @@ def test_the_manual_gives_every_option_its_verdict():
         ({"enable_chunked_prefill": False}, PlimsollWarning),
         ({"load_format": "runai_streamer"}, PlimsollWarning),
         ({"load_format": "dummy"}, UnsupportedError),
-        ({"cpu_offload_gb": 0.5}, UnsupportedError),
+        ({"kv_offloading_size": 0.5}, UnsupportedError),
         ({"speculative_config": {"method": "ngram"}}, UnsupportedError),
     ],
 )

@@ -109,6 +109,9 @@ class EngineArgs:
     max_num_batched_tokens: int | str | None = None
     max_num_seqs: int | None = None
     max_num_queued_reqs: int | None = None
+    quantization: str | None = None  # "none" forbids quantising
+    kv_cache_dtype: str | None = "auto"
+    cpu_offload_gb: float | None = None
     kv_cache_memory_bytes: int | str | None = None
     kv_slab_size: int | str | None = None
     enforce_eager: bool | None = False
@@ -181,7 +184,9 @@ class EngineArgs:
             ("threads", 1024),
         ):
             values[name] = _count(name, values[name], 1, highest)
+        offload_gib = _number("cpu_offload_gb", self.cpu_offload_gb, 0, 2**20)
         return values | {
+            "cpu_offload_bytes": None if offload_gib is None else int(offload_gib * 2**30),
             "model": os.fspath(self.model),
             "hf_token": self.hf_token if isinstance(self.hf_token, str) else None,
             "hf_overrides": self._config_overrides(),

@@ -50,8 +50,8 @@ class Table {
 void add_model_options(Table& table) {
   table.add(kRefused, "Plimsoll computes in bfloat16, with float32 sums",
             {one("dtype", "auto|bfloat16", "half|float16|float|float32")});
-  table.add(kRefused, "weights stay at 16 bits, so use the model's unquantised release",
-            {one("quantization"), json("quantization-config")});
+  table.add(kRefused, "quantization chooses the format, and Plimsoll each tensor's bits",
+            {json("quantization-config")});
   table.add(
       kRefused, "weights are read from safetensors, by Plimsoll's own loader",
       {one("load-format", "auto|safetensors|hf", "fastsafetensors|instanttensor|runai_streamer")});
@@ -103,14 +103,11 @@ void add_model_options(Table& table) {
 }
 
 void add_memory_options(Table& table) {
-  table.add(kRefused, "the KV cache is bfloat16",
-            {one("kv-cache-dtype", "auto|bfloat16", "float16")});
-  table.add(kNoEffect, "the KV cache is bfloat16",
+  table.add(kNoEffect, "all layers' KV caches have one format, which needs no calibration",
             {off("calculate-kv-scales"), list("kv-cache-dtype-skip-layers")});
-  table.add(
-      kRefused, "nothing is moved to host memory",
-      {one("cpu-offload-gb", "0"), one("kv-offloading-size", "0"), one("offload-group-size", "0")});
-  table.add(kNoEffect, "nothing is moved to host memory",
+  table.add(kRefused, "only weights are moved to host memory, by cpu-offload-gb",
+            {one("kv-offloading-size", "0"), one("offload-group-size", "0")});
+  table.add(kNoEffect, "only weights are moved to host memory, by cpu-offload-gb",
             {one("swap-space", "0"), one("preemption-mode", "recompute"),
              one("kv-offloading-backend"), one("offload-backend"), list("cpu-offload-params")});
   table.add(kRefused, "the KV cache is not shared with other programs",

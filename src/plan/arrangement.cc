@@ -1,0 +1,61 @@
+#include "plan/arrangement.h"
+
+#include <algorithm>
+#include <array>
+
+#include "runner/weights.h"
+
+namespace plimsoll {
+namespace {
+
+struct NamedPrecision {
+  std::string_view name;
+  Precision precision;
+};
+
+constexpr auto kPrecisions = std::to_array<NamedPrecision>(
+    {{"int8", Precision::kInt8}, {"int4", Precision::kInt4}, {"fp8", Precision::kFp8}});
+
+}  // namespace
+
+ModelSpec arrange(ModelSpec model, const Arrangement& arrangement, const Sizing& sizing) {
+  for (TensorSpec& tensor : model.tensors) {
+    if ((tensor.use == TensorUse::kLookup && arrangement.has_table_on_host) ||
+        (tensor.use == TensorUse::kHead && arrangement.has_head_on_host)) {
+      tensor.placement = Placement::kHost;
+    }
+  }
+  if (arrangement.precision) set_precision(model, *arrangement.precision);
+
+  int64_t room_bytes = arrangement.host_layer_bytes;
+  for (auto tensor = model.tensors.rbegin(); tensor != model.tensors.rend(); ++tensor) {
+    // Matrices that are too small to be worth quantising are not worth a trip over the bus either.
+    if (tensor->use != TensorUse::kLayer || tensor->is_never_quantised) continue;
+    const int64_t bytes = sizing.matrix_bytes(matrix_of(*tensor));
+    if (bytes > room_bytes) continue;
+    room_bytes -= bytes;
+    tensor->placement = Placement::kHost;
+  }
+  return model;
+}
+
+int64_t tensor_bytes(const ModelSpec& model, const Sizing& sizing, TensorUse use,
+                     std::optional<Placement> placement) {
+  int64_t bytes = 0;
+  for (const TensorSpec& tensor : model.tensors) {
+    if (tensor.use != use || tensor.placement != placement.value_or(tensor.placement)) continue;
+    bytes += sizing.matrix_bytes(matrix_of(tensor));
+  }
+  return bytes;
+}
+
+std::string_view precision_name(Precision precision) {
+  return std::ranges::find(kPrecisions, precision, &NamedPrecision::precision)->name;
+}
+
+std::optional<Precision> precision_named(std::string_view name) {
+  const auto* const found = std::ranges::find(kPrecisions, name, &NamedPrecision::name);
+  return found == kPrecisions.end() ? std::nullopt : std::optional(found->precision);
+}
+
+}  // namespace plimsoll

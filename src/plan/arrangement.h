@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "device/sizing.h"
+#include "models/precision.h"
+
+namespace plimsoll {
+
+// One way to hold a model: all that fitting may change, but for the size of a step.
+struct Arrangement {
+  int context_tokens = 0;
+  std::optional<Precision> precision;  // none: as the checkpoint has them
+  CacheFormat cache_format = CacheFormat::kBf16;
+  bool has_table_on_host = false;  // an embedding table that is not the head too
+  int64_t host_layer_bytes = 0;    // at most, in whole matrices
+  bool has_head_on_host = false;
+
+  bool operator==(const Arrangement&) const = default;
+};
+
+// The model's tensors in those formats and places. The last layers go to the host first.
+ModelSpec arrange(ModelSpec model, const Arrangement& arrangement, const Sizing& sizing);
+
+// Of the tensors that have this use, in one place or in both.
+int64_t tensor_bytes(const ModelSpec& model, const Sizing& sizing, TensorUse use,
+                     std::optional<Placement> placement = {});
+
+// As --quantization spells them.
+std::string_view precision_name(Precision precision);
+std::optional<Precision> precision_named(std::string_view name);
+
+}  // namespace plimsoll

@@ -1,0 +1,205 @@
+#include "plan/explanation.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/byte_size.h"
+
+namespace plimsoll {
+namespace {
+
+std::string describe_needs(const Fitter& fitter, const Trial& trial) {
+  if (!fitter.cache_fits(trial)) {
+    return format_byte_size(most_cache_bytes(trial.footprint.shape)) +
+           " of --kv-cache-memory-bytes";
+  }
+  const PlanRequest& request = fitter.request();
+  const Needs& needs = trial.needs;
+  const bool is_host = needs.device.total_bytes <= request.around.device_limit_bytes &&
+                       needs.host.total_bytes > request.around.host_limit_bytes;
+  return fmt::format("{} on {}", format_byte_size((is_host ? needs.host : needs.device).total_bytes),
+                     is_host ? "the host" : request.sizing.traits().name);
+}
+
+int64_t all_weights_bytes(const ModelSpec& model, const Sizing& sizing) {
+  using enum TensorUse;
+  int64_t bytes = 0;
+  for (const TensorUse use : {kLayer, kHead, kLookup, kVector}) {
+    bytes += tensor_bytes(model, sizing, use);
+  }
+  return bytes;
+}
+
+int bits_of(Precision precision) {
+  return precision == Precision::kInt4 ? 4 : 8;
+}
+
+// What the user asked for is only reported. What fitting chose is a compromise.
+void decide(Plan& plan, std::string sentence, bool was_asked_for, std::string_view forbidding_flag) {
+  if (!was_asked_for) {
+    sentence += fmt::format(" {} forbids this.", forbidding_flag);
+    plan.compromises.push_back(sentence);
+  }
+  plan.decisions.push_back(std::move(sentence));
+}
+
+void explain_lossless_steps(const Fitter& fitter, const Trial& trial, Plan& plan) {
+  if (plan.max_num_batched_tokens < fitter.largest_rows()) {
+    plan.decisions.push_back(fmt::format(
+        "Steps take at most {} tokens instead of {}, to leave room for the cache. Answers do not "
+        "change.",
+        plan.max_num_batched_tokens, fitter.largest_rows()));
+  }
+  if (trial.arrangement.has_table_on_host) {
+    plan.decisions.push_back(fmt::format(
+        "The embedding table ({}) is in host memory, where the GPU reads it. Answers do not change.",
+        format_byte_size(
+            tensor_bytes(trial.model->spec(), fitter.request().sizing, TensorUse::kLookup))));
+  }
+}
+
+void explain_lossy_steps(const Fitter& fitter, const Trial& trial, Plan& plan) {
+  const Arrangement& wanted = fitter.wanted();
+  const Arrangement& chosen = trial.arrangement;
+  const Sizing& sizing = fitter.request().sizing;
+  if (chosen.context_tokens < wanted.context_tokens) {
+    Arrangement whole = chosen;
+    whole.context_tokens = wanted.context_tokens;
+    plan.decisions.push_back(fmt::format(
+        "The context is {} tokens instead of the model's {}, which needs {}.", chosen.context_tokens,
+        wanted.context_tokens, describe_needs(fitter, fitter.measure(whole))));
+    plan.compromises.push_back(plan.decisions.back());
+  }
+  if (const std::optional<Precision> precision = chosen.precision) {
+    decide(plan,
+           fmt::format("The weights are quantised to {} bits ({}) as they load, and take {} instead "
+                       "of {}. Answers {}.",
+                       bits_of(*precision), precision_name(*precision),
+                       format_byte_size(all_weights_bytes(trial.model->spec(), sizing)),
+                       format_byte_size(all_weights_bytes(fitter.request().model->spec(), sizing)),
+                       precision == Precision::kInt4 ? "lose some quality" : "change slightly"),
+           wanted.precision.has_value(), "--quantization none");
+  }
+  if (chosen.cache_format == CacheFormat::kFp8) {
+    decide(plan, "The KV cache has 8 bits (fp8_e4m3) instead of 16. Answers change slightly.",
+           wanted.cache_format == CacheFormat::kFp8, "--kv-cache-dtype bfloat16");
+  }
+  if (plan.host_layer_bytes > 0) {
+    decide(plan,
+           fmt::format("{} of the layers{} is in host memory, and is read from there in every step, "
+                       "which is much slower.",
+                       format_byte_size(plan.host_layer_bytes),
+                       chosen.has_head_on_host ? " and the head" : ""),
+           wanted.host_layer_bytes > 0, "--cpu-offload-gb 0");
+  }
+}
+
+void add_warnings(const PlanRequest& request, Plan& plan) {
+  if (request.options.host_layer_bytes > 0 && request.sizing.traits().is_host) {
+    plan.warnings.emplace_back("--cpu-offload-gb has no effect, as the CPU computes.");
+  }
+  if (plan.max_model_len == 1) {
+    plan.warnings.emplace_back(
+        "--max-model-len 1 leaves no room for a reply, so requests are refused. A longer context "
+        "takes memory only while it is used.");
+  }
+  if (plan.concurrent_longest_requests < std::min(kFewConcurrentRequests, plan.max_num_seqs)) {
+    plan.warnings.push_back(fmt::format(
+        "The cache holds {} tokens, so only {} of the longest requests ({} tokens) can run at "
+        "once. Others wait their turn.",
+        plan.kv_capacity_tokens, plan.concurrent_longest_requests, plan.max_model_len));
+  }
+}
+
+// "4-bit weights and an 8-bit KV cache". Empty if the arrangement is the wanted one.
+std::string list_changes(const Arrangement& wanted, const Arrangement& other, bool lists_context) {
+  std::vector<std::string> changes;
+  if (lists_context && other.context_tokens < wanted.context_tokens) {
+    changes.push_back(fmt::format("a context of {} tokens", other.context_tokens));
+  }
+  if (other.precision && !wanted.precision) {
+    changes.push_back(fmt::format("{}-bit weights", bits_of(*other.precision)));
+  }
+  if (other.cache_format != wanted.cache_format) changes.emplace_back("an 8-bit KV cache");
+  if (other.host_layer_bytes > wanted.host_layer_bytes) {
+    changes.emplace_back("layers in host memory");
+  } else if (other.has_table_on_host) {
+    changes.emplace_back("its embedding table in host memory");
+  }
+  if (changes.size() < 2) return changes.empty() ? "" : changes.front();
+  return fmt::format("{} and {}", fmt::join(changes.begin(), changes.end() - 1, ", "),
+                     changes.back());
+}
+
+// These two are empty where they would not help.
+std::string offer_shorter_context(const Fitter& fitter, const Arrangement& arrangement) {
+  constexpr int kFineGranule = 256;
+  const int shorter = fitter.longest_context_below(arrangement, kFineGranule);
+  return shorter == 0 ? "" : fmt::format(", or pass --max-model-len {}", shorter);
+}
+
+std::string offer_fitting(const Fitter& fitter) {
+  PlanRequest request = fitter.request();
+  if (std::exchange(request.options.adapt, true)) return "";
+  const std::optional<Arrangement> fitted = Fitter(request).search();
+  if (!fitted) return "";
+  return fmt::format("\n  --fit auto would make it fit, with {}",
+                     list_changes(fitter.wanted(), *fitted, true));
+}
+
+std::string cache_refusal(const Fitter& fitter, const Trial& miss) {
+  const PlanRequest& request = fitter.request();
+  const int64_t bytes = most_cache_bytes(miss.footprint.shape);
+  return fmt::format(
+      "{} does not fit in a KV cache of {}\n  with a context of {} tokens the cache needs {}{}\n"
+      "  raise --kv-cache-memory-bytes to {}{}",
+      request.model_name, format_byte_size(request.options.kv_cache_limit_bytes.value_or(0)),
+      miss.arrangement.context_tokens, format_byte_size(bytes), offer_fitting(fitter), bytes,
+      offer_shorter_context(fitter, miss.arrangement));
+}
+
+std::string pool_refusal(const Fitter& fitter, const Trial& miss, const Plan& plan) {
+  const bool is_device = !plan.host || plan.device.floor_bytes > plan.device.limit_bytes;
+  const PoolPlan& pool = is_device ? plan.device : *plan.host;
+  const LimitNote note = is_device ? fitter.request().device_limit() : fitter.request().host_limit();
+  std::string shortage = note.origin;
+  if (const std::string tried = list_changes(fitter.wanted(), miss.arrangement, false);
+      !tried.empty()) {
+    shortage += is_device ? ", which is too little even with " + tried
+                          : ", and the model fits the GPU only with " + tried;
+  }
+  std::vector<std::string> parts;
+  for (const PlanLine& line : pool.lines) {
+    parts.push_back(
+        fmt::format("{} {}", account_name(line.account), format_byte_size(line.floor_bytes)));
+  }
+  std::string remedy =
+      note.flag.empty()
+          ? fmt::format("free another {}", format_byte_size(pool.floor_bytes - pool.limit_bytes))
+          : fmt::format("raise {} to allow {}MiB", note.flag, (pool.floor_bytes + kMiB - 1) / kMiB);
+  remedy += offer_shorter_context(fitter, miss.arrangement);
+  if (plan.host) remedy += ", or run on the CPU with --device cpu";
+  return fmt::format(
+      "{} does not fit on {}\n  {}\n  with a context of {} tokens it needs {}: {}{}{}\n  {}",
+      plan.model, pool.name, shortage, plan.max_model_len, format_byte_size(pool.floor_bytes),
+      fmt::join(parts, ", "), note.holders, offer_fitting(fitter), remedy);
+}
+
+}  // namespace
+
+void explain(const Fitter& fitter, const Trial& smallest, Plan& plan) {
+  if (!plan.fits) {
+    plan.refusal = smallest.needs.fit(fitter.request().around)
+                       ? cache_refusal(fitter, smallest)
+                       : pool_refusal(fitter, smallest, plan);
+    return;
+  }
+  const std::string& notice = smallest.model->spec().notice;
+  if (!notice.empty()) plan.decisions.push_back(notice);
+  explain_lossless_steps(fitter, smallest, plan);
+  explain_lossy_steps(fitter, smallest, plan);
+  add_warnings(fitter.request(), plan);
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,66 @@
+#include "runner/layer_kinds.h"
+
+#include <set>
+#include <tuple>
+
+#include "memory/page_mapper.h"
+
+namespace plimsoll {
+namespace {
+
+// Runs nothing, and counts the kinds of work that it is given.
+class KindCounter final : public Stream {
+ public:
+  size_t kinds() const { return products_.size() + cache_groups_.size(); }
+
+  void run(const LinearOp& op, std::byte* /*workspace*/) override {
+    const Matrix& weight = op.weight;
+    products_.emplace(weight.rows, weight.columns, weight.format, weight.is_reordered,
+                      weight.is_on_host, op.epilogue);
+  }
+  void run(const AttentionOp& op, std::byte* /*workspace*/) override {
+    cache_groups_.insert(op.cache_group);
+  }
+  void run(const DeltaOp& op, std::byte* /*workspace*/) override {
+    cache_groups_.insert(op.cache_group);
+  }
+
+  void launch(const Batch& /*batch*/, bool /*repeatable*/,
+              const std::function<void(StepExtent)>& /*issue*/) override {}
+  void wait(std::vector<PickResult>& /*results*/) override {}
+  void run(const EmbedOp& /*op*/) override {}
+  void run(const GatherOp& /*op*/) override {}
+  void run(const PickOp& /*op*/, std::byte* /*workspace*/) override {}
+  void copy(std::byte* /*to*/, const std::byte* /*from*/, int64_t /*bytes*/) override {}
+  void upload(std::byte* /*to*/, std::span<const std::byte> /*from*/) override {}
+  void download(std::span<std::byte> /*to*/, const std::byte* /*from*/) override {}
+  HardwareLimits measure_limits(std::span<const std::byte> /*readable*/,
+                                std::span<std::byte> /*writable*/) override {
+    return {};
+  }
+
+ private:
+  std::set<std::tuple<int, int, WeightFormat, bool, bool, Epilogue>> products_;
+  std::set<int> cache_groups_;
+};
+
+}  // namespace
+
+std::vector<int> layers_of_each_kind(const Model& model, const Sizing& sizing,
+                                     std::span<const Matrix> weights,
+                                     std::span<const LayerPages> layer_pages) {
+  constexpr int64_t kBoundlessBytes = int64_t{1} << 50;
+  KindCounter counter;
+  Arena scratch(reinterpret_cast<std::byte*>(kMappingBytes), kBoundlessBytes);  // never touched
+  Pass pass(counter, sizing, scratch, weights, layer_pages, 1);
+  Bf16* const hidden = pass.take_activations(model.spec().hidden_size);
+  std::vector<int> layers;
+  for (int layer = 0; layer < model.spec().layer_count(); ++layer) {
+    const size_t known_kinds = counter.kinds();
+    model.run_layers(pass, hidden, layer, layer + 1);
+    if (counter.kinds() > known_kinds) layers.push_back(layer);
+  }
+  return layers;
+}
+
+}  // namespace plimsoll
