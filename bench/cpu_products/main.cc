@@ -18,7 +18,8 @@ namespace plimsoll {
 namespace {
 
 constexpr int kLayers = 3;  // too large for a cache, even at 4 bits
-constexpr std::pair<int, int> kLayerShapes[] = {{3072, 2048}, {2048, 2048}, {16384, 2048}, {2048, 8192}};
+constexpr std::pair<int, int> kLayerShapes[] = {
+    {3072, 2048}, {2048, 2048}, {16384, 2048}, {2048, 8192}};
 constexpr int kWidest = 16384;
 constexpr int kRowCounts[] = {1, 4, 16, 192};
 constexpr int kMostRows = std::ranges::max(kRowCounts);
@@ -65,7 +66,8 @@ class Bench {
   void print_header() {
     const HardwareLimits limits = stream_->measure_limits({memory_.base(), kMemoryBytes}, {});
     fmt::print("{}: reads {:.1f} GB/s, multiplies floats at {:.0f} GFLOPS\n\n",
-               device_->sizing().traits().name, limits.read_bytes_per_second / 1e9, limits.flops / 1e9);
+               device_->sizing().traits().name, limits.read_bytes_per_second / 1e9,
+               limits.flops / 1e9);
     fmt::print("| Weights | Load, M weights/s a thread | 1 row, GB/s |");
     for (const int rows : kRowCounts) fmt::print(" {} row{}, GFLOPS |", rows, rows == 1 ? "" : "s");
     fmt::print("\n|---|---|---|");
@@ -112,7 +114,8 @@ class Bench {
     const CodedArea piece{0, kPieceRows, 0, matrix.columns};
     if (!is_quantised_at_load) {
       std::fill_n(reinterpret_cast<GroupScale*>(writer_->buffer().data()),
-                  kPieceRows * piece.row_groups(matrix.format), GroupScale::of(matrix.format, 0.01F, 8));
+                  kPieceRows * piece.row_groups(matrix.format),
+                  GroupScale::of(matrix.format, 0.01F, 8));
     }
     for (int row = 0; row < matrix.rows; row += kPieceRows) {
       if (is_quantised_at_load) {
@@ -129,7 +132,8 @@ class Bench {
     for (int round = 0; round < (rows < kMostRows ? 3 : 1); ++round) {
       for (size_t i = 0; i < matrices.size(); ++i) {
         const Arena::Scope scope(arena_);
-        const LinearOp op{.input = input_.data(), .rows = rows, .weight = matrices[i], .output = output_.data()};
+        const LinearOp op{
+            .input = input_.data(), .rows = rows, .weight = matrices[i], .output = output_.data()};
         std::byte* const workspace = arena_.take(device_->sizing().workspace_bytes(op));
         const double start = seconds();
         stream_->run(op, workspace);

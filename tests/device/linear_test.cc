@@ -40,6 +40,12 @@ TEST_P(CpuTest, LinearTakesAnyWidth) {
   Product(rig, 262, 257, 7).check(variants_of(kEpilogues), {1, 7});
 }
 
+TEST_P(DeviceTest, LinearTakesThousandsOfRows) {
+  constexpr int kRows = 2203;
+  Rig rig(device(), {AttentionShape{2, 1, 64}}, kRows);
+  Product(rig, 144, 136, 37).check(kMixedVariants, {kRows});
+}
+
 TEST_P(DeviceTest, LinearAddsAnOffsetToTheNorm) {
   Rig rig(device());
   Product(rig, 144, 328, 9).check(kMixedVariants, {1, 8, 9, 16, 17, 130});

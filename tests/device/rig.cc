@@ -21,6 +21,8 @@ constexpr CpuKernels kAllCpuKernels[] = {CpuKernels::kPortable,   CpuKernels::kA
                                          CpuKernels::kAvx2Vnni,   CpuKernels::kAvx512,
                                          CpuKernels::kAvx512Vnni, CpuKernels::kAvx512Bf16};
 
+constexpr std::string_view kOwnProducts = "_own_products";
+
 struct OpenedDevice {
   std::unique_ptr<Gpu> gpu;
   std::unique_ptr<Device> device;
@@ -38,9 +40,11 @@ OpenedDevice open_device(const std::string& name) {
   }
   GpuSearch search = find_gpu();
   if (!search.gpu) return {.problem = search.problem};
-  if (name == "cuda_portable") ::setenv("PLIMSOLL_CUDA_PORTABLE", "1", 1);
+  if (name.starts_with("cuda_portable")) ::setenv("PLIMSOLL_CUDA_PORTABLE", "1", 1);
+  if (name.ends_with(kOwnProducts)) ::setenv("PLIMSOLL_CUDA_PRODUCTS", "own", 1);
   std::unique_ptr<Device> device = search.gpu->open();
   ::unsetenv("PLIMSOLL_CUDA_PORTABLE");
+  ::unsetenv("PLIMSOLL_CUDA_PRODUCTS");
   return {.gpu = std::move(search.gpu), .device = std::move(device)};
 }
 
@@ -80,7 +84,8 @@ Batch batch_of_equal_segments(int segment_count, int segment_rows) {
 
 INSTANTIATE_TEST_SUITE_P(Every, DeviceTest,
                          testing::Values("portable", "avx2", "avx2_vnni", "avx512", "avx512_vnni",
-                                         "avx512_bf16", "cuda", "cuda_portable"),
+                                         "avx512_bf16", "cuda", "cuda_portable",
+                                         "cuda_own_products", "cuda_portable_own_products"),
                          [](const auto& test) { return test.param; });
 
 INSTANTIATE_TEST_SUITE_P(Every, CpuTest, testing::ValuesIn(kAllCpuKernels), [](const auto& test) {
@@ -89,6 +94,10 @@ INSTANTIATE_TEST_SUITE_P(Every, CpuTest, testing::ValuesIn(kAllCpuKernels), [](c
 
 void DeviceTest::SetUp() {
   const std::string& name = GetParam();
+  const std::string_view test = testing::UnitTest::GetInstance()->current_test_info()->name();
+  if (name.ends_with(kOwnProducts) && test.find("Linear") == std::string_view::npos) {
+    GTEST_SKIP() << "this device differs only in its products";
+  }
   if (!opened_devices.contains(name)) opened_devices.emplace(name, open_device(name));
   const OpenedDevice& opened = opened_devices.at(name);
   device_ = opened.device.get();
@@ -178,7 +187,7 @@ Batch picks_batch(std::vector<Pick> picks) {
   return batch;
 }
 
-Rig::Rig(Device& device, std::vector<CacheShape> cache_groups)
+Rig::Rig(Device& device, std::vector<CacheShape> cache_groups, int most_rows)
     : device_(device),
       ledger_("test", 2 * kGiB),
       claim_(ledger_.open_claim()),
@@ -189,7 +198,8 @@ Rig::Rig(Device& device, std::vector<CacheShape> cache_groups)
       arena_(scratch_.base(), kScratchBytes),
       writer_(device.open_writer()) {
   const int layer_count = static_cast<int>(cache_groups.size());
-  const StreamSpec spec{kLimits, std::move(cache_groups), layer_count};
+  StreamSpec spec{kLimits, std::move(cache_groups), layer_count};
+  spec.limits.rows = most_rows;
   const int64_t storage_bytes = sizing().stream_footprint(spec).storage_bytes;
   PLIMSOLL_CHECK(storage_.grow_to(storage_bytes + kCanaryBytes) == MapResult::kMapped);
   PLIMSOLL_CHECK(weights_.grow_to(kWeightsBytes) == MapResult::kMapped);

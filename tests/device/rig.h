@@ -19,7 +19,8 @@ namespace plimsoll {
 // The largest relative error of rounding to bf16.
 inline constexpr double kBf16Error = 0x1p-8;
 
-// Runs on every device: each set of CPU kernels, "cuda" and "cuda_portable".
+// Runs on every device: each set of CPU kernels, "cuda" and "cuda_portable". A test with "Linear"
+// in its name also runs on those two with our own large products in place of cuBLASLt's.
 class DeviceTest : public testing::TestWithParam<std::string> {
  public:
   static void TearDownTestSuite();
@@ -82,7 +83,8 @@ class Rig {
     const size_t canaries_;
   };
 
-  explicit Rig(Device& device, std::vector<CacheShape> cache_groups = {AttentionShape{2, 1, 64}});
+  explicit Rig(Device& device, std::vector<CacheShape> cache_groups = {AttentionShape{2, 1, 64}},
+               int most_rows = kLimits.rows);
 
   const Sizing& sizing() const { return device_.sizing(); }
   Stream& stream() { return *stream_; }
