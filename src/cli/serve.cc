@@ -57,7 +57,8 @@ void announce(const std::string& name, const Server& server, const ServerOptions
   if (has_port) {
     text += fmt::format("  OpenAI clients: base_url=\"{}/v1\", with {} API key\n", url,
                         has_key ? "your" : "any");
-    if (!has_key) text += fmt::format("  Python: llm = plimsoll.LLM.connect(\"{}\")\n", url);
+    text += fmt::format("  Python: llm = plimsoll.LLM.connect(\"{}\"{})\n", url,
+                        has_key ? ", api_key=YOUR_KEY" : "");
   }
   text += fmt::format(
       "  Memory: `plimsoll ps` shows it, and `{}-X POST {}/sleep` gives it back\n"
