@@ -108,6 +108,13 @@ class Client {
   std::uniform_int_distribution<TokenId> any_token_;
 };
 
+// The CPU multiplies integer codes by activations of 16 bits, or of 8 for int4, and a register
+// holds so many times more of those than of the floats that it is timed with.
+int integer_speedup(const Plan& plan) {
+  if (plan.host || !plan.quantization || plan.quantization == "fp8") return 1;
+  return plan.quantization == "int4" ? 4 : 2;
+}
+
 // The longer of two times: that of reading the weights once for each output position, and that of
 // the matrix products. Attention is left out, so no engine can reach it.
 double limit_seconds(const Workload& workload, const Plan& plan, const HardwareLimits& hardware) {
@@ -116,7 +123,7 @@ double limit_seconds(const Workload& workload, const Plan& plan, const HardwareL
   const double products = workload.prompt_count * (rows * plan.layer_parameters +  //
                                                    steps * plan.head_parameters);
   return std::max(steps * plan.bytes_read_per_step / hardware.read_bytes_per_second,
-                  2 * products / hardware.flops);
+                  2 * products / (hardware.flops * integer_speedup(plan)));
 }
 
 std::vector<Measurement> choose_workloads(const BenchOptions& options, const Plan& plan) {
@@ -148,8 +155,10 @@ void print_json(const Report& report, const Plan& plan) {
   Json json = {{"model", plan.model},
                {"device", plan.device.name},
                {"device_type", plan.host ? "cuda" : "cpu"},
+               {"quantization", plan.quantization ? Json(*plan.quantization) : Json()},
                {"read_bytes_per_second", report.hardware.read_bytes_per_second},
                {"flops", report.hardware.flops},
+               {"integer_speedup", integer_speedup(plan)},
                {"first_token_seconds", report.first_token_seconds}};
   for (const Measurement& entry : report.measurements) {
     json[entry.name] = {{"num_prompts", entry.workload.prompt_count},
@@ -176,6 +185,11 @@ void print_table(const Report& report, const Plan& plan) {
                entry.tokens() / entry.limit_seconds, 100 * entry.limit_seconds / entry.seconds);
   }
   fmt::print("\nPrefill counts input tokens, and the others output tokens.\n");
+  if (plan.quantization) fmt::print("The weights are {}.\n", *plan.quantization);
+  if (const int speedup = integer_speedup(plan); speedup > 1) {
+    fmt::print("The limits take products of integers to be {} times as fast as those of floats.\n",
+               speedup);
+  }
   fmt::print("From process start to the first token: {:.2f} s\n", report.first_token_seconds);
 }
 

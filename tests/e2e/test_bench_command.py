@@ -40,6 +40,27 @@ def test_json_sets_each_speed_beside_its_limit(bin_dir, model, device):
     assert report["batch"]["limit_tokens_per_second"] == pytest.approx(30 / limit_seconds)
 
 
+def test_quantised_speeds_have_limits_of_their_own(bin_dir, model):
+    flags = ("--device", "cpu", "-q", "int4")
+    report = json.loads(plimsoll(bin_dir, "bench", model, "--json", *flags, *WORKLOAD).stdout)
+    planned = plan(bin_dir, model, *flags)
+    parameters = planned["layer_parameters"] + planned["head_parameters"]
+    assert 4 <= 8 * planned["bytes_read_per_step"] / parameters <= 5.5
+    reading_seconds = 6 * planned["bytes_read_per_step"] / report["read_bytes_per_second"]
+    products = 5 * (25 * planned["layer_parameters"] + 6 * planned["head_parameters"])
+    limit_seconds = max(reading_seconds, 2 * products / (4 * report["flops"]))
+    assert report["batch"]["limit_tokens_per_second"] == pytest.approx(30 / limit_seconds)
+
+
+def test_precisions_are_set_side_by_side(bin_dir, model):
+    command = [sys.executable, COMPARE.with_name("precisions.py"), model, "--device", "cpu"]
+    command += ["--plimsoll", bin_dir / "plimsoll", "--quantizations", "none,int4", *WORKLOAD]
+    table = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
+    baseline, quantised = table.splitlines()[-2:]
+    assert baseline.count("(1.00x;") == 3
+    assert quantised.startswith("| int4 |")
+
+
 def test_table(bin_dir, model):
     table = plimsoll(bin_dir, "bench", model, "--device", "cpu", *WORKLOAD).stdout
     assert ["batch", "5", "20", "6"] in [line.split()[:4] for line in table.splitlines()]
