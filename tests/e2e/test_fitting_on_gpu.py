@@ -62,8 +62,8 @@ def test_layers_on_the_host_compute_what_they_do_on_the_gpu(bin_dir, tiny_checkp
 
 @pytest.mark.gpu
 def test_all_weights_on_the_host_keep_to_both_limits(bin_dir, tiny_checkpoint):
-    # A table and a head so large that, with them, the floor is above that of opening a context.
-    model = tiny_checkpoint("Qwen2.5-7B-Instruct", overrides={"vocab_size": 2**20})
+    # The head takes 256 MiB, so it cannot stay on the GPU.
+    model = tiny_checkpoint("Qwen2.5-7B-Instruct", overrides={"vocab_size": 2**18})
     flags = ("--max-model-len", 512, "-q", "none", "--kv-cache-dtype", "bfloat16")
     limit_bytes = least_bytes(bin_dir, model, CUDA, *flags) + 32 * MIB
     flags += (*CUDA.flags, "--memory-limit", limit_bytes)
