@@ -188,7 +188,7 @@ def list_weights(out: Path, dtype: str) -> list[Weight]:
 
 
 def list_draft_layer(weights: list[Weight], width: int, dtype: str) -> list[Weight]:
-    """Qwen3.5 is published with one more layer of attention, of which transformers knows nothing."""
+    """Qwen3.5 is published with one more layer of attention, which transformers skips."""
     norms = ["norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"]
     draft = [Weight(f"mtp.{norm}.weight", (width,), dtype) for norm in norms]
     draft.append(Weight("mtp.fc.weight", (width, 2 * width), dtype))

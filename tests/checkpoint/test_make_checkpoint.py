@@ -49,6 +49,24 @@ def test_a_wrong_rope_base_breaks_the_accuracy_rule(name, tmp_path):
     assert (wrong - exact).abs().median() > 2 * (rounded - exact).abs().median() + 0.01
 
 
+@torch.no_grad()
+def test_faults_in_either_kind_of_hybrid_layer_break_the_accuracy_rule(tmp_path):
+    make_checkpoint("Qwen3.5-9B", tmp_path, tiny=True)
+    ids = torch.randint(2000, (1, 97), generator=torch.Generator().manual_seed(0))
+
+    def score(dtype, name="", factor=1.0):
+        model = AutoModelForCausalLM.from_pretrained(tmp_path, dtype=dtype)
+        for key, tensor in [*model.named_parameters(), *model.named_buffers()]:
+            if key.endswith(name):
+                tensor *= factor
+        return model(ids[:, :-1]).logits.float().log_softmax(-1).gather(-1, ids[:, 1:, None])
+
+    exact = score(torch.float32)
+    bound = 2 * (score(torch.bfloat16) - exact).abs().median() + 0.01
+    for name, factor in {"inv_freq": 2, "k_norm.weight": 0, "A_log": 0, "dt_bias": 0}.items():
+        assert (score(torch.float32, name, factor) - exact).abs().median() > bound, name
+
+
 def read_weights(folder):
     return {k: v for path in folder.glob("*.safetensors") for k, v in load_file(path).items()}
 

@@ -82,6 +82,15 @@ def send_shared_prefix(server, random, vocabulary):
     return answers
 
 
+def send_growers(server, random, vocabulary, count):
+    """A recurrent state outweighs a crowd's keys and values. These outgrow what is left."""
+    bodies = [
+        sampled(random, random_tokens(random, 5, vocabulary), output)
+        for output in spread(random, count, *((200, 300) if count <= 8 else (600, 760)))
+    ]
+    return complete_all(server.url, bodies)
+
+
 def answer_freely(bin_dir, model, device, *flags):
     random, vocabulary = Random(1), vocabulary_size(model)
     with serve(bin_dir, model, *device.flags, *flags, env=device.env) as server:
@@ -105,6 +114,8 @@ def answer_at_the_floor(bin_dir, model, device, *flags):
         # On a GPU the cache also gets what the context was allowed and did not take.
         for count in (24, 96):
             answers += send_crowd(server, random, vocabulary, count)
+            if states and not server.memory()["engine"]["preemptions"]:
+                answers += send_growers(server, random, vocabulary, count // 3)
             if preemptions := server.memory()["engine"]["preemptions"]:
                 print(f"\n{preemptions} preemptions among {len(answers)} sequences")
                 return answers

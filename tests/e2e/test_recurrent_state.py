@@ -30,7 +30,7 @@ def model(tiny_checkpoint):
 
 @pytest.fixture(scope="module")
 def cached(bin_dir, model):
-    # Out of the others' sight, since an engine that starts asks its neighbours to drop their caches.
+    # Out of the others' sight, since a starting engine asks its neighbours to drop their caches.
     env = {"PLIMSOLL_NAMESPACE": os.environ["PLIMSOLL_NAMESPACE"] + "-cached"}
     with serve(bin_dir, model, *FLAGS, "--chat-template", TEMPLATE, env=env) as server:
         yield server
