@@ -79,11 +79,23 @@ def test_a_schema_of_a_thousand_lines_is_compiled_and_charged(start_probe):
     assert answer["highest_added_bytes"] < answer["highest_charged_bytes"] + CODE_BYTES
 
 
-def test_an_ambiguous_grammar_is_stopped_while_matching(ask):
+def test_a_grammar_that_is_dropped_for_room_does_not_pay_for_another(ask):
+    alone = ask("json", long_schema(2))["compiled_bytes"]
+    assert ask("json", long_schema(4), is_cached=True)["compiled_bytes"] > alone
+    assert ask("json", long_schema(2))["compiled_bytes"] == pytest.approx(alone, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [{"token_seconds": 0.05}, pytest.param({}, marks=pytest.mark.slow)],
+    ids=["low", "usual"],
+)
+def test_an_ambiguous_grammar_is_stopped_while_matching(start_probe, limits):
     names = [f"r{n}" for n in range(150)]
     rules = [f'{name} ::= "a" root root root | "a"' for name in names]
     grammar = "\n".join([f"root ::= {' | '.join(names)}", *rules])
-    answer = ask("grammar", grammar, texts=["a" * 100_000])
-    assert "following the format takes" in answer["error"]
-    assert answer["is_invalid_input"]
-    assert ask("json", record(), texts=["{}"])["accepted"] == [True]
+    with start_probe() as ask:
+        answer = ask("grammar", grammar, texts=["a" * 100_000], **limits)
+        assert "following the format takes" in answer["error"]
+        assert answer["is_invalid_input"]
+        assert ask("json", record(), texts=["{}"])["accepted"] == [True]

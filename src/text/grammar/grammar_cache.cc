@@ -1,6 +1,9 @@
 #include "text/grammar/grammar_cache.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "memory/host_memory.h"
 
 namespace plimsoll {
 namespace {
@@ -44,12 +47,15 @@ std::shared_ptr<const Grammar> GrammarCache::compile(const OutputFormat& format,
 }
 
 void GrammarCache::clear() {
-  std::shared_ptr<const TokenIndex> index;  // these end outside the lock
-  std::list<Entry> entries;
-  const std::lock_guard lock(mutex_);
-  index.swap(kept_index_);
-  entries.swap(entries_);
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<const TokenIndex> index = std::move(kept_index_);
+  std::list<Entry> entries = std::exchange(entries_, {});
   bytes_ = 0;
+  lock.unlock();
+  if (!index && entries.empty()) return;
+  entries.clear();
+  index.reset();
+  trim_heap();  // whoever asked is about to take that memory, and perhaps not from the heap
 }
 
 std::shared_ptr<const TokenIndex> GrammarCache::index(const std::atomic<bool>& is_cancelled) {

@@ -23,6 +23,18 @@ constexpr size_t kLongestDetail = 400;  // XGrammar quotes whole schemas
 
 thread_local Meter* current_meter = nullptr;
 
+// Makes `meter` the thread's for a while.
+class MeterScope {
+ public:
+  explicit MeterScope(Meter* meter) : outer_(std::exchange(current_meter, meter)) {}
+  MeterScope(const MeterScope&) = delete;
+  MeterScope& operator=(const MeterScope&) = delete;
+  ~MeterScope() { current_meter = outer_; }
+
+ private:
+  Meter* outer_;
+};
+
 double thread_cpu_seconds() {
   timespec time{};
   ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
@@ -58,9 +70,9 @@ std::string text_of(std::ostream& message) {
 void Meter::run(std::string_view what, const WorkLimits& limits,
                 const std::atomic<bool>& is_cancelled, const std::function<void()>& work) {
   work_ = {what, limits, &is_cancelled, static_cast<const char*>(__builtin_frame_address(0))};
-  Meter* const outer = std::exchange(current_meter, this);
   std::optional<Error> failure;
   try {
+    const MeterScope scope(this);
     check();
     work();
   } catch (const Error& error) {
@@ -69,7 +81,6 @@ void Meter::run(std::string_view what, const WorkLimits& limits,
     failure = Error(ErrorKind::kInvalidInput,
                     fmt::format("{} failed: {:.{}}", what, error.what(), kLongestDetail));
   }
-  current_meter = outer;
   if (work_.stop) throw Error(*work_.stop);
   if (failure) throw Error(*failure);
 }
@@ -104,6 +115,8 @@ void Meter::take(int64_t bytes) {
     // A little ahead, so that few blocks need the ledger.
     const int64_t ahead_bytes = 8 * kKiB + needed_bytes / 32;
     try {
+      // To find the room, the funds may destroy other grammars, whose blocks are not this one's.
+      const MeterScope unmetered(nullptr);
       funds_.grow(charge_, std::min(needed_bytes + ahead_bytes, work_.limits.memory_bytes));
     } catch (const Error& error) {
       stop(error);

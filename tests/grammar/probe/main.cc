@@ -1,5 +1,6 @@
 // grammar_probe TOKENIZER_JSON answers each line of JSON on its input with one. It compiles the
-// line's format, checks its `texts`, and writes `walks` random replies under the masks.
+// line's format, checks its `texts`, and writes `walks` random replies under the masks. A format
+// that `is_cached` lasts until a later one asks for memory.
 
 #include <pthread.h>
 
@@ -47,6 +48,7 @@ class Probe {
     if (!index_) {
       GrammarLimits limits;
       limits.compiling.cpu_seconds = question.value("seconds", limits.compiling.cpu_seconds);
+      limits.matching.cpu_seconds = question.value("token_seconds", limits.matching.cpu_seconds);
       limits.compiling.memory_bytes = question.value("bytes", limits.compiling.memory_bytes);
       trim_heap();
       std::ofstream("/proc/self/clear_refs") << "5";  // resets VmHWM
@@ -58,11 +60,12 @@ class Probe {
                                             "choice",      "grammar", "structural_tag"};
     const auto kind = std::ranges::find(kinds, question["kind"].get<std::string>()) - kinds.begin();
     const auto start = std::chrono::steady_clock::now();
-    const Grammar grammar(index_,
-                          {static_cast<OutputFormat::Kind>(kind), question.value("source", ""),
-                           question.value("choices", std::vector<std::string>()),
-                           question.value("any_whitespace", true)},
-                          is_cancelled_);
+    const OutputFormat format{static_cast<OutputFormat::Kind>(kind), question.value("source", ""),
+                              question.value("choices", std::vector<std::string>()),
+                              question.value("any_whitespace", true)};
+    const auto compiled = std::make_shared<const Grammar>(index_, format, is_cancelled_);
+    const Grammar& grammar = *compiled;
+    if (question.value("is_cached", false)) cached_ = compiled;
     answer["compile_seconds"] =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     answer["compiled_bytes"] = grammar.charged_bytes();
@@ -125,11 +128,14 @@ class Probe {
   const int size_ = tokenizer_.size() + kPaddingTokens;
   const Ledger ledger_{"the host", 8 * kGiB};
   const Claim claim_ = ledger_.open_claim();
-  const GrammarFunds funds_{
-      [this] { return claim_.reserve(Account::kGrammars, 0); },
-      [](Reservation& charge, int64_t bytes) { PLIMSOLL_CHECK(charge.try_resize(bytes)); }};
+  const GrammarFunds funds_{[this] { return claim_.reserve(Account::kGrammars, 0); },
+                            [this](Reservation& charge, int64_t bytes) {
+                              cached_.reset();
+                              PLIMSOLL_CHECK(charge.try_resize(bytes));
+                            }};
   const std::atomic<bool> is_cancelled_ = false;
   std::shared_ptr<TokenIndex> index_;
+  std::shared_ptr<const Grammar> cached_;
   std::vector<uint32_t> mask_ = std::vector<uint32_t>(mask_words(size_));
   std::vector<TokenId> short_tokens_;
   std::vector<TokenId> closing_tokens_;
