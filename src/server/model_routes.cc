@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/reasoning.h"
 #include "server/generation_reply.h"
 #include "server/json_shape.h"
 #include "server/json_text.h"
@@ -16,9 +17,6 @@ namespace plimsoll {
 namespace {
 
 constexpr int kDefaultCompletionTokens = 16;
-
-// Enough of a prompt's end to tell whether it has opened or closed the reasoning.
-constexpr size_t kTailTokens = 64;
 
 // Takes one request from its body to its Reply, holding a charge for each stage while it lasts.
 class Preparation {
@@ -164,28 +162,6 @@ class Preparation {
     tokens.resize(kept);
   }
 
-  // Tells the engine and the parser where reasoning, which no format binds, may stand.
-  void mark_reasoning(const Chat* chat, Request& request) {
-    ReasoningFormat format = chat ? chat->reasoning_format : model_.style.reasoning_format();
-    if (format == ReasoningFormat::kNone) return;
-    // A plain prompt need not be a chat's, so the reply may as well not reason.
-    if (chat == nullptr) format = ReasoningFormat::kThink;
-    std::string tail;
-    for (const TokenId token :
-         std::span(request.prompt).last(std::min(request.prompt.size(), kTailTokens))) {
-      tail += engine_.tokenizer().token_bytes(token);
-    }
-    tail.erase(tail.find_last_not_of(" \n") + 1);
-    const bool is_open = starts_in_reasoning(format, tail);
-    request_.reply.parsing.starts_in_reasoning = is_open;
-    if (tail.ends_with(kReasoningEnd)) {
-      request.sampling.thinking_token_budget.reset();
-    } else if (chat != nullptr || is_open || request.sampling.thinking_token_budget) {
-      request.reasoning =
-          ReasoningMarks{std::string(kReasoningStart), std::string(kReasoningEnd), is_open};
-    }
-  }
-
   PromptRun submit(int index, const http::Waker& wake) {
     Prompt& prompt = request_.prompts[index];
     if (!request_.truncation) encoder_.check_could_fit(prompt);
@@ -195,8 +171,10 @@ class Preparation {
                     .continues_text = chat == nullptr || chat->continue_final_message,
                     .cache_salt = request_.cache_salt};
     if (request_.truncation) truncate(*request_.truncation, request.prompt);
-    mark_reasoning(chat, request);
-    const ReplyParserOptions& parsing = request_.reply.parsing;
+    ReplyParserOptions& parsing = request_.reply.parsing;
+    parsing.starts_in_reasoning =
+        mark_reasoning(request, chat ? chat->reasoning_format : model_.style.reasoning_format(),
+                       chat != nullptr, engine_.tokenizer());
     for (const std::string_view marker : reply_markers(parsing.tool_format, parsing.reasoning)) {
       request.kept_markers.emplace_back(marker);
     }

@@ -5,6 +5,7 @@ import pytest
 from tests.server.clients import (
     IGNORED,
     MODEL,
+    QUESTION,
     TEMPLATES,
     chat_headers,
     rendered,
@@ -87,6 +88,20 @@ def test_a_budget_ends_the_reasoning(server):
     message = think(server, extra=extra).choices[0].message
     assert THOUGHT.startswith(message.reasoning)
     assert (len(message.reasoning) < len(THOUGHT) / 2, message.content) == (True, "Lyon")
+
+
+# The reciter's prompts have a token a byte, so the marks come at many distances from the end.
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_a_long_message_is_continued_in_the_part_where_it_stopped(server, is_closed):
+    for length in range(30, 150, 7):
+        begun = f"<think>{'a' * length}{'</think>' * is_closed}{'b' * length}"
+        messages = [*QUESTION, {"role": "assistant", "content": begun}]
+        extra = {"continue_final_message": True}
+        message = (
+            server.reciter.say(server.client, "plain", messages, extra=extra).choices[0].message
+        )
+        expected = (None, "Simply Paris.") if is_closed else ("Simply Paris.", None)
+        assert (message.reasoning, message.content) == expected, length
 
 
 def test_a_completion_is_not_split(server):

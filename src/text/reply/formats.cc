@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/spelling.h"
+#include "text/reply/last_turn.h"
 #include "text/reply/marks.h"
 
 namespace plimsoll {
@@ -104,16 +105,6 @@ ToolFormat detect_tool_format(std::string_view source) {
   }
   const bool is_llama = has("<|start_header_id|>") && has_key("name") && has_key("parameters");
   return is_llama && !has(kFunctionStart) ? ToolFormat::kLlama3Json : ToolFormat::kNone;
-}
-
-// The text after the last token like <|im_start|>, or nothing if there is none.
-std::string_view last_turn(std::string_view prompt) {
-  std::string_view turn;
-  for (const std::string_view token_end : {"|>", "｜>"}) {
-    const size_t at = prompt.rfind(token_end);
-    if (at != std::string_view::npos) turn = prompt = prompt.substr(at);
-  }
-  return turn;
 }
 
 }  // namespace
