@@ -1,6 +1,9 @@
 #include "engine/model_text.h"
 
 #include <algorithm>
+#include <fstream>
+#include <iterator>
+#include <limits>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -57,16 +60,42 @@ std::filesystem::path find_tokenizer(const std::filesystem::path& model_folder,
   return fetch_tokenizer(name, source);
 }
 
+// From a glance at the file, in which each token's id is the number in a member. Other members hold
+// a few numbers, which may be large, so neither the count nor the highest would do alone.
+int64_t most_tokens_in(const std::filesystem::path& tokenizer_json) {
+  constexpr int64_t kHighestId = std::numeric_limits<TokenId>::max();
+  std::ifstream file(tokenizer_json, std::ios::binary);
+  int64_t count = 0;
+  int64_t highest = 0;
+  bool is_in_string = false;
+  for (std::istreambuf_iterator<char> at(file), end; at != end;) {
+    const char byte = *at++;
+    if (byte == '"') is_in_string = !is_in_string;
+    if (byte == '\\' && at != end) ++at;
+    if (byte != ':' || is_in_string) continue;
+    while (at != end && *at <= ' ') ++at;
+    int64_t number = -1;
+    for (; at != end && *at >= '0' && *at <= '9'; ++at) {
+      number = std::min(10 * std::max<int64_t>(number, 0) + (*at - '0'), kHighestId);
+    }
+    count += number >= 0 ? 1 : 0;
+    highest = std::max(highest, number);
+  }
+  return std::min(count, highest + 1);
+}
+
 }  // namespace
 
 ModelText ModelText::load(const std::filesystem::path& folder, const EngineOptions& options,
                           int vocabulary_size, const Claim& host_claim) {
   const std::filesystem::path tokenizer_folder = find_tokenizer(folder, options);
+  const std::filesystem::path tokenizer_json = tokenizer_folder / "tokenizer.json";
+  const int64_t most_tokens = std::max<int64_t>(vocabulary_size, most_tokens_in(tokenizer_json));
   ModelText text{
       .charge =
-          host_claim.reserve(Account::kTokenizer, Tokenizer::loading_bytes_bound(vocabulary_size)),
+          host_claim.reserve(Account::kTokenizer, Tokenizer::loading_bytes_bound(most_tokens)),
       .tokenizer_folder = tokenizer_folder,
-      .tokenizer = Tokenizer::load(tokenizer_folder / "tokenizer.json"),
+      .tokenizer = Tokenizer::load(tokenizer_json),
       .chat_template = ChatTemplate::load(tokenizer_folder, options.chat_template,
                                           options.default_chat_template_kwargs),
   };
