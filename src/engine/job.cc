@@ -107,8 +107,8 @@ Job::Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
   }
   std::ranges::sort(kept_tokens_);
   std::vector<TokenId> barred;
-  // A format can need its end sooner, so there the masks bar these.
-  if (sampling_.min_tokens > 0 && !sampling_.format) {
+  // Where there are masks they bar these, since a format can need its end sooner.
+  if (sampling_.min_tokens > 0 && !needs_masks(sampling_)) {
     barred = stop_tokens_;
     barred.insert(barred.end(), end_tokens_.begin(), end_tokens_.end());
   }

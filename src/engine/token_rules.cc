@@ -159,7 +159,8 @@ MaskMeaning ReplyGuide::fill(std::span<uint32_t> mask) {
       for (const TokenId token : rules_.vocabulary.end_tokens) bar_token(mask, token);
       bar_overruns(mask);
     }
-    meaning.holds_for_good = phase_ == Phase::kAnswer && rules_.longest_bad_word <= 1;
+    meaning.holds_for_good = phase_ == Phase::kAnswer && rules_.longest_bad_word <= 1 &&
+                             token_count_ >= sampling_.min_tokens;
   }
   if (rules_.grammar && phase_ == Phase::kUndecided && !meaning.ends_reply &&
       mark_tokens_ < rules_.reasoning_start.size()) {
@@ -169,7 +170,7 @@ MaskMeaning ReplyGuide::fill(std::span<uint32_t> mask) {
     fail_input("after {} tokens of the reply, {} no token to go on with", token_count_,
                rules_.allowed.empty() && rules_.bad_words.empty()
                    ? "the format leaves"
-                   : "allowed_token_ids, bad_words and any format together leave");
+                   : "allowed_token_ids, bad_words, min_tokens and any format together leave");
   }
   return meaning;
 }
@@ -215,10 +216,10 @@ void ReplyGuide::narrow(std::span<uint32_t> mask) const {
       bar_token(mask, word.back());
     }
   }
-  // Without a format, the sequence's edits bar these, and the mask can hold for good.
-  if (rules_.grammar && token_count_ < sampling_.min_tokens) {
-    for (const TokenId token : sampling_.stop_token_ids) bar_token(mask, token);
-  }
+  if (token_count_ >= sampling_.min_tokens) return;
+  for (const TokenId token : sampling_.stop_token_ids) bar_token(mask, token);
+  if (sampling_.ignore_eos) return;
+  for (const TokenId token : rules_.vocabulary.end_tokens) bar_token(mask, token);
 }
 
 }  // namespace plimsoll

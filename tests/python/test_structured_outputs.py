@@ -88,6 +88,15 @@ def test_allowed_token_ids_and_bad_words(llm):
         choices(llm, formatted(regex="1x", fields={"allowed_token_ids": allowed}))
 
 
+def test_min_tokens_holds_off_an_end_that_is_allowed(llm):
+    eos, one = llm.get_tokenizer().eos_token_id, token(llm, "1")
+    fields = {"min_tokens": 3, "logit_bias": {eos: 100}}
+    (choice,) = choices(llm, SamplingParams(allowed_token_ids=[eos, one], **fields))
+    assert (choice.text, choice.finish_reason) == ("111", "stop")
+    with pytest.raises(InvalidInputError, match=r"min_tokens .* leave no token"):
+        choices(llm, SamplingParams(allowed_token_ids=[eos], **fields))
+
+
 @pytest.mark.parametrize("budget", [0, 5])
 def test_a_format_binds_after_the_reasoning(llm, budget):
     eos = llm.get_tokenizer().eos_token_id
