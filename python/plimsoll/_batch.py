@@ -12,7 +12,7 @@ from ._calls import RETRY_SECONDS, Call
 from ._collector import Collector
 from ._progress import Progress
 from ._prompts import Prompt, checked_params, make_request
-from .errors import DoesNotFitError, InvalidInputError, OverloadedError, UnavailableError
+from .errors import AsleepError, DoesNotFitError, InvalidInputError, OverloadedError
 from .outputs import RequestOutput
 from .sampling_params import SamplingParams
 
@@ -90,8 +90,8 @@ class _Batch:
             except OverloadedError:
                 self._retry_at = time.monotonic() + RETRY_SECONDS
                 return
-            except UnavailableError as error:
-                if not self._call.waits_out(str(error)):
+            except AsleepError:
+                if not self._call.keeps_place:
                     raise
                 self._met_sleep = True
                 return
@@ -137,7 +137,7 @@ class _Batch:
         elif update.failure.kind is OverloadedError:
             self._unsent.append((index, self._afresh(collector)))
             self._retry_at = time.monotonic() + RETRY_SECONDS
-        elif self._call.waits_out(update.failure.message):
+        elif update.failure.kind is AsleepError and self._call.keeps_place:
             self._unsent.append((index, collector))
             self._met_sleep = True
         else:

@@ -8,17 +8,12 @@ from ._backend import Backend, SleepMode
 from .errors import UnavailableError
 
 RETRY_SECONDS = 0.05  # when the room is taken by other callers, whose requests end unannounced
-_ASLEEP = "the engine has been put to sleep"  # the refusal has no class of its own
 
 
 class Call:
     def __init__(self) -> None:
         self.thread = threading.get_ident()
-        self.keeps_place = False
-
-    def waits_out(self, refusal: str) -> bool:
-        """Whether to submit again once the engine is awake."""
-        return self.keeps_place and _ASLEEP in refusal
+        self.keeps_place = False  # it submits again once the engine is awake
 
 
 class Calls:

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from ._backend import Failure
 from ._keywords import warn, warn_of_dropped_characters
 from .errors import (
+    AsleepError,
     ClosedError,
     DoesNotFitError,
     InvalidInputError,
@@ -41,6 +42,11 @@ _KINDS: Mapping[int, type[PlimsollError]] = {
     502: UnavailableError,
     503: UnavailableError,
     504: UnavailableError,
+}
+# By X-Plimsoll-Error-Kind, for those that share their status with another.
+_FINER_KINDS: Mapping[str | None, type[PlimsollError]] = {
+    "does_not_fit": DoesNotFitError,
+    "asleep": AsleepError,
 }
 _KEY_VARIABLES = ("PLIMSOLL_API_KEY", "VLLM_API_KEY")
 _BUDGET = "thinking_token_budget"
@@ -260,6 +266,5 @@ class Client:
             message = f"{self.url} answered {status}, but not as a Plimsoll server: {data[:80]!r}"
             kind = OverloadedError if status == 429 else UnavailableError
             return Reply(failure=Failure(kind, message))
-        if error_kind == "does_not_fit":  # it has the same status as a bad request
-            return Reply(failure=Failure(DoesNotFitError, message))
-        return Reply(failure=Failure(_KINDS.get(status, PlimsollError), message))
+        error_class = _FINER_KINDS.get(error_kind) or _KINDS.get(status, PlimsollError)
+        return Reply(failure=Failure(error_class, message))

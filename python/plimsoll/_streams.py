@@ -12,7 +12,7 @@ from ._calls import RETRY_SECONDS, Calls
 from ._collector import Collector
 from ._local import LocalBackend
 from ._prompts import Prompt, make_request
-from .errors import InvalidInputError, OverloadedError, UnavailableError
+from .errors import AsleepError, InvalidInputError, OverloadedError
 from .outputs import RequestOutput
 from .sampling_params import RequestOutputKind, SamplingParams
 
@@ -187,8 +187,8 @@ class Streams:
                     break
                 except OverloadedError:
                     pass
-                except UnavailableError as error:
-                    if not call.waits_out(str(error)):
+                except AsleepError:
+                    if not call.keeps_place:
                         raise
                 await dispatcher.wait_for_room()
         # One that was aborted in line has not been tokenized.

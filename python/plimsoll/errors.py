@@ -1,6 +1,7 @@
 """What can go wrong. Each class is also the built-in exception that a caller would expect."""
 
 __all__ = [
+    "AsleepError",
     "ClosedError",
     "DoesNotFitError",
     "InvalidInputError",
@@ -39,6 +40,10 @@ class OverloadedError(PlimsollError, RuntimeError):
 
 class UnavailableError(PlimsollError, RuntimeError):
     """Something is in the way: the network, a driver, another process, or sleep."""
+
+
+class AsleepError(UnavailableError):
+    """The engine was put to sleep before the request began. Send it again after `wake_up()`."""
 
 
 class ClosedError(UnavailableError):

@@ -19,7 +19,7 @@ from ._owner import Owner
 from ._sleep import check_sleep, check_tags
 from ._template_inputs import warn_of_unread_inputs
 from .engine.arg_utils import EngineArgs
-from .errors import UnavailableError, UnsupportedError
+from .errors import AsleepError, UnsupportedError
 from .inputs import PromptType
 from .outputs import RequestOutput
 from .sampling_params import SamplingParams
@@ -130,7 +130,7 @@ class LLM(Owner[Backend]):
     def _refuse_if_paused(self) -> None:
         """The call would wait for a wake_up() that its own thread was to make."""
         if self._has_paused and self._backend.is_sleeping():
-            raise UnavailableError("the engine is paused by sleep(level=0); call wake_up() first")
+            raise AsleepError("the engine is paused by sleep(level=0); call wake_up() first")
 
     @leaves_no_reference
     def sleep(self, level: int = 1, mode: SleepMode = "abort") -> None:

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "engine/asleep_error.h"
 #include "engine/machine.h"
 #include "engine/mask_maker.h"
 #include "memory/host_memory.h"
@@ -34,11 +35,6 @@ int64_t live_bytes(const CacheBook& cache) {
         (pool.slab_count() * group.blocks_per_slab - pool.available_blocks()) * group.block_bytes();
   }
   return bytes;
-}
-
-Error asleep_error() {
-  return {ErrorKind::kUnavailable,
-          "the engine has been put to sleep; wake it with wake_up() or POST /wake_up"};
 }
 
 }  // namespace
@@ -140,6 +136,7 @@ void StepLoop::read_letters(WaitUntil wait_until) {
       jobs_.accept_mask(*news);
       last_work_ = Clock::now();  // even a refused format has left something in a cache
       has_caches_to_release_ = true;
+      if (!residency_.is_awake()) mask_maker_.drop_caches();  // compiling went on into the sleep
     } else if (!failure) {
       try {
         std::get<Inbox::Command>(letter)();

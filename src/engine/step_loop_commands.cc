@@ -73,6 +73,7 @@ std::future<void> StepLoop::give_back() {
   return command([this](auto&) {
     if (!residency_.is_awake() || options_.reserve) return;
     change_memory(scheduler_.give_back());
+    if (traits_.is_host) mask_maker_.drop_caches();
     trim_heap();
     no_reuse_until_ = Clock::now() + kKeepClearAfterGivingBack;
   });

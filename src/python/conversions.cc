@@ -1,5 +1,7 @@
 #include "python/conversions.h"
 
+#include "engine/asleep_error.h"
+
 namespace plimsoll {
 namespace {
 
@@ -119,8 +121,8 @@ Request request_from(nb::handle request) {
           .cache_salt = std::string(text_from_python(request.attr("cache_salt")))};
 }
 
-const char* error_kind_name(ErrorKind kind) {
-  switch (kind) {
+const char* error_class_name(const Error& error) {
+  switch (error.kind()) {
     case ErrorKind::kInvalidInput:
       return "InvalidInputError";
     case ErrorKind::kNotFound:
@@ -130,7 +132,7 @@ const char* error_kind_name(ErrorKind kind) {
     case ErrorKind::kOverloaded:
       return "OverloadedError";
     case ErrorKind::kUnavailable:
-      return "UnavailableError";
+      return is_asleep_error(error.kind(), error.what()) ? "AsleepError" : "UnavailableError";
     case ErrorKind::kInternal:
       break;
   }
@@ -144,8 +146,7 @@ nb::tuple to_python(int64_t key, const GenerationOutput& output) {
   if (output.prompt_logprobs) prompt_logprobs = to_python(*output.prompt_logprobs);
   nb::object error = nb::none();
   if (output.error) {
-    error =
-        nb::make_tuple(error_kind_name(output.error->kind()), text_to_python(output.error->what()));
+    error = nb::make_tuple(error_class_name(*output.error), text_to_python(output.error->what()));
   }
   return nb::make_tuple(key, choices, output.finished, prompt_logprobs, output.cached_prompt_tokens,
                         error);

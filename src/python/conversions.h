@@ -23,7 +23,7 @@ std::string_view text_from_python(nb::handle text);
 // `request` is a _backend.Request.
 Request request_from(nb::handle request);
 
-const char* error_kind_name(ErrorKind kind);
+const char* error_class_name(const Error& error);
 
 // _native.pyi gives its shape.
 nb::tuple to_python(int64_t key, const GenerationOutput& output);

@@ -56,7 +56,7 @@ void translate(const std::exception_ptr& exception, void*) {
   } catch (const ClosedError& error) {
     raise_in_python("ClosedError", error.what());
   } catch (const Error& error) {
-    raise_in_python(error_kind_name(error.kind()), error.what());
+    raise_in_python(error_class_name(error), error.what());
   }
 }
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "engine/asleep_error.h"
 #include "server/json_text.h"
 
 namespace plimsoll {
@@ -114,7 +115,8 @@ std::string ApiError::body() const {
 
 http::ReplyHead ApiError::head() const {
   http::ReplyHead head{status_, kJsonContentType};
-  head.headers.push_back({"X-Plimsoll-Error-Kind", std::string(name_of(kind_))});
+  const std::string_view kind = is_asleep_error(kind_, what()) ? "asleep" : name_of(kind_);
+  head.headers.push_back({"X-Plimsoll-Error-Kind", std::string(kind)});
   if (status_ == 429) head.headers.push_back({"Retry-After", "1"});
   return head;
 }

@@ -1,8 +1,11 @@
 """Formats over HTTP: that replies meet them, and what grammars cost everyone else."""
 
+import contextlib
 import json
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import openai
 import pytest
@@ -23,6 +26,16 @@ def grammar_bytes(server):
 
 def complete(server, **fields):
     return server.request("/v1/completions", {"prompt": "JSON:", "max_tokens": 8, **fields})
+
+
+@contextlib.contextmanager
+def waiting_client(server, schema):
+    """One that has asked for that schema, and leaves without reading."""
+    body = json.dumps({"prompt": "JSON:", "guided_json": schema}).encode()
+    head = f"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(f"{head}Content-Type: application/json\r\n\r\n".encode() + body)
+        yield
 
 
 def test_200_sampled_replies_under_20_schemas_are_valid(server):
@@ -61,10 +74,7 @@ def test_a_client_that_leaves_cancels_its_compilation(server):
     assert json.dumps(schema, indent=1).count("\n") > 10_000
     wait_until(lambda: grammar_bytes(server) == 0, 60, server.memory)
     expected = complete(server, temperature=0)["choices"][0]["text"]
-    body = json.dumps({"prompt": "JSON:", "guided_json": schema}).encode()
-    head = f"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
-    with socket.create_connection(("127.0.0.1", server.port)) as connection:
-        connection.sendall(f"{head}Content-Type: application/json\r\n\r\n".encode() + body)
+    with waiting_client(server, schema):
         wait_until(lambda: grammar_bytes(server) > 16 * MIB, 60, server.memory)
         assert complete(server, temperature=0)["choices"][0]["text"] == expected
         assert complete(server, guided_choice=["a"])["choices"][0]["text"] == "a"
@@ -77,8 +87,27 @@ def test_a_client_that_leaves_cancels_its_compilation(server):
     wait_until(lambda: grammar_bytes(server) == 0, 60, server.memory)
 
 
-def test_memory_is_flat_over_a_long_constrained_run(bin_dir, tiny_checkpoint, device):
-    model = tiny_checkpoint("Qwen2.5-7B-Instruct")
+def test_a_format_that_compiles_into_a_sleep_is_not_kept(server):
+    def has_no_work():
+        def cpu_ticks():
+            return Path(f"/proc/{server.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+
+        before = cpu_ticks()
+        time.sleep(0.5)
+        return cpu_ticks() == before
+
+    wait_until(lambda: grammar_bytes(server) == 0, 60, server.memory)
+    with waiting_client(server, long_schema(10)):
+        wait_until(lambda: grammar_bytes(server), 60, server.memory)
+        server.request("/sleep?mode=keep", {})
+        wait_until(has_no_work, 120, server.memory)
+    wait_until(lambda: grammar_bytes(server) == 0, 20, server.memory)
+    server.request("/wake_up", {})
+
+
+@pytest.mark.parametrize("count", [300, pytest.param(3000, marks=pytest.mark.slow)])
+def test_memory_is_flat_over_a_long_constrained_run(bin_dir, tiny_checkpoint, device, count):
+    model = tiny_checkpoint("SmolLM2-135M-Instruct", layers=1)
     flags = (*device.flags, "--max-model-len", 256, "--no-enable-prefix-caching")
     with serve(bin_dir, model, *flags, env=device.env) as server:
 
@@ -94,7 +123,8 @@ def test_memory_is_flat_over_a_long_constrained_run(bin_dir, tiny_checkpoint, de
 
         # By then the cache of grammars is full.
         warm_resident, warm_charged = run(range(300))
-        resident, charged = run(range(300, 900))
+        resident, charged = run(range(300, 300 + count))
+        print(f"resident {warm_resident} to {resident}, grammars {warm_charged} to {charged}")
         assert 0 < charged < 1.1 * warm_charged
         assert resident < warm_resident + 8 * MIB
         host = server.pool("host")

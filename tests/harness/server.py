@@ -86,7 +86,7 @@ class Server:
         )
         try:
             with self._opener.open(request, timeout=300) as reply:
-                return json.load(reply)
+                return json.loads(reply.read() or "null")
         except urllib.error.HTTPError as error:
             raise AssertionError(f"{path}: {error.code} {error.read().decode()}") from None
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 from plimsoll import LLM, EngineArgs, PlimsollWarning, SamplingParams, TextPrompt, TokensPrompt
-from plimsoll.errors import DoesNotFitError, UnavailableError, UnsupportedError
+from plimsoll.errors import AsleepError, DoesNotFitError, UnsupportedError
 
 GREEDY = SamplingParams(temperature=0, max_tokens=8, ignore_eos=True)
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -146,7 +146,7 @@ def test_a_sleeping_engine_says_so_and_wakes_the_same(llm, level):
     llm.sleep(level)
     assert llm.is_sleeping()
     assert (llm.get_memory()["pools"][0]["accounts"]["weights"] == 0) == (level > 0)
-    with pytest.raises(UnavailableError, match="wake_up"):
+    with pytest.raises(AsleepError, match="wake_up"):
         llm.generate("Hello")
     llm.wake_up(tags=["weights"])
     assert not llm.is_sleeping()
