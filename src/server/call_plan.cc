@@ -100,6 +100,9 @@ void plan_calls(const Chat& chat, Reading& reading, std::optional<OutputFormat>&
     throw ApiError(400, error.what(), offer.field());
   }
   if (!tag) return;
+  if (format && offer.choice != Choice::kAuto) {
+    reply.add_notice("the format has no effect, since a forced call has no content");
+  }
   const bool allows_any_whitespace =
       format ? format->allows_any_whitespace : reading.options.allows_any_whitespace;
   format = OutputFormat{.kind = Kind::kStructuralTag,

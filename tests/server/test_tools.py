@@ -248,6 +248,13 @@ def test_with_tools_and_a_format_the_model_calls_or_obeys_the_format(server):
     assert "No tool" not in (message.content or "")
 
 
+def test_a_format_that_a_forced_call_leaves_unused_is_reported(server):
+    fields = {"tools": TOOLS, "guided_choice": ["a"]}
+    assert NOTICE not in chat_headers(server.client, fields)
+    forced = chat_headers(server.client, fields | {"tool_choice": "required"})
+    assert "the format has no effect" in forced[NOTICE]
+
+
 def test_marks_that_are_special_tokens_still_reach_the_parser(bin_dir, make_reciter):
     special = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<|hidden|>"]
     script = f"<think>{THOUGHT}</think>Let me <|hidden|>look.{hermes(*CALLS[0])}"
