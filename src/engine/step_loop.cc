@@ -30,6 +30,7 @@ int64_t live_bytes(const CacheBook& cache) {
   int64_t bytes = 0;
   for (int index = 0; index < cache.group_count(); ++index) {
     const CacheGroup& group = cache.group(index);
+    if (group.holds_states()) continue;  // the metric is a share of the KV cache
     const BlockPool& pool = cache.pool(index);
     bytes +=
         (pool.slab_count() * group.blocks_per_slab - pool.available_blocks()) * group.block_bytes();
