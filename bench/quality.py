@@ -11,6 +11,7 @@ llama-quantize and run by transformers in float32 too, so they lose nothing in t
 import argparse
 import hashlib
 import json
+import math
 import os
 import shutil
 import struct
@@ -38,6 +39,10 @@ class Score:
     opening_divergences: list[float]  # of the first token, which has no context
     surprisals: list[float]
     top_agreements: list[float]
+
+    def later_divergences(self, window_tokens: int) -> list[float]:
+        pairs = zip(self.divergences, self.opening_divergences, strict=True)
+        return [(mean * window_tokens - first) / (window_tokens - 1) for mean, first in pairs]
 
 
 def read_windows(folder: Path, text: str, count: int, length: int) -> torch.Tensor:
@@ -134,26 +139,35 @@ def standard_error(values: list[float]) -> float:
     return float(stdev(values) / len(values) ** 0.5)
 
 
-def format_ratio(score: Score, base: Score | None) -> str:
+def format_divergence(values: list[float], base: list[float] | None) -> list[str]:
+    """Two cells: the mean, and its share of the base's."""
+    mean = f"{fmean(values):.4f} ± {standard_error(values):.4f}"
     if base is None:
-        return ""
-    ratio = fmean(score.divergences) / fmean(base.divergences)
+        return [mean, ""]
+    ratio = fmean(values) / fmean(base)
     # Both saw the same windows, so what the windows share cancels.
-    residuals = [a - ratio * b for a, b in zip(score.divergences, base.divergences, strict=True)]
-    return f"{ratio:.3f} ± {standard_error(residuals) / fmean(base.divergences):.3f}"
+    residuals = [a - ratio * b for a, b in zip(values, base, strict=True)]
+    return [mean, f"{ratio:.2f} ± {standard_error(residuals) / fmean(base):.2f}"]
 
 
-def print_table(scores: dict[str, Score]) -> None:
-    print("| | Bits a weight | KL divergence (nats) | Of Q4_0's | Same top token | Perplexity |")
-    print("|---|--:|--:|--:|--:|--:|")
+def print_table(scores: dict[str, Score], window_tokens: int) -> None:
+    print(
+        "| | Bits a weight | KL after the first token | Of Q4_0's | KL at every token | Of Q4_0's "
+        "| Same top token | Perplexity |"
+    )
+    print("|---|" + "--:|" * 7)
+    base = scores.get("Q4_0")
     for name, score in scores.items():
         cells = [
             f"llama.cpp {name}" if name in PEERS else f"Plimsoll {name}" if name in OURS else name,
             f"{score.bits_per_weight:.2f}",
-            f"{fmean(score.divergences):.5f} ± {standard_error(score.divergences):.5f}",
-            format_ratio(score, scores.get("Q4_0")),
+            *format_divergence(
+                score.later_divergences(window_tokens),
+                base.later_divergences(window_tokens) if base else None,
+            ),
+            *format_divergence(score.divergences, base.divergences if base else None),
             f"{fmean(score.top_agreements):.1%}",
-            f"{torch.tensor(fmean(score.surprisals)).exp():.3f}",
+            f"{math.exp(fmean(score.surprisals)):.2f}",
         ]
         print(f"| {' | '.join(cells)} |")
 
@@ -222,7 +236,7 @@ def main() -> None:
         f"windows of {arguments.window_tokens} tokens from {arguments.text.name}. "
         "± is the standard error over windows.\n"
     )
-    print_table(scores)
+    print_table(scores, arguments.window_tokens)
 
 
 if __name__ == "__main__":
