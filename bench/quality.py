@@ -141,7 +141,7 @@ def standard_error(values: list[float]) -> float:
 
 def format_divergence(values: list[float], base: list[float] | None) -> list[str]:
     """Two cells: the mean, and its share of the base's."""
-    mean = f"{fmean(values):.4f} ± {standard_error(values):.4f}"
+    mean = f"{max(fmean(values), 0):.4f} ± {standard_error(values):.4f}"
     if base is None:
         return [mean, ""]
     ratio = fmean(values) / fmean(base)
