@@ -144,7 +144,7 @@ def format_divergence(values: list[float], base: list[float] | None) -> list[str
     mean = f"{max(fmean(values), 0):.4f} ± {standard_error(values):.4f}"
     if base is None:
         return [mean, ""]
-    ratio = fmean(values) / fmean(base)
+    ratio = max(fmean(values), 0) / fmean(base)
     # Both saw the same windows, so what the windows share cancels.
     residuals = [a - ratio * b for a, b in zip(values, base, strict=True)]
     return [mean, f"{ratio:.2f} ± {standard_error(residuals) / fmean(base):.2f}"]
