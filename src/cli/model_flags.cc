@@ -59,8 +59,8 @@ void add_fit_flags(FlagSet& command, FitOptions& fit) {
   flags.value("kv-cache-dtype", "auto|bfloat16|fp8",
               "The KV cache's format (default: fp8 only to fit)",
               [&](Text text) { fit.kv_cache_format = parse_kv_cache_dtype(text); });
-  flags.value("cpu-offload-gb", "GIB", "Keep so much of the layers on the host (default: only to fit)",
-              [&](Text text) {
+  flags.value("cpu-offload-gb", "GIB",
+              "Keep so much of the layers on the host (default: only to fit)", [&](Text text) {
                 const double gibibytes = parse_number(text, 0, kLargestLimitGibibytes);
                 fit.host_layer_bytes = static_cast<int64_t>(gibibytes * kGiB);
               });

@@ -67,7 +67,8 @@ void Residency::build(const std::function<bool()>& is_cancelled) {
     runner_->warm_up();
   };
   // Libraries load once. What they take again after a sleep is what they gave back for it.
-  has_woken_before_ ? start_runner() : runtime_.measure_program_around(start_runner, budget_.pinned_bytes);
+  has_woken_before_ ? start_runner()
+                    : runtime_.measure_program_around(start_runner, budget_.pinned_bytes);
   timer.finished("warming up");
   runner_->load(*checkpoint_, is_cancelled);
   timer.finished("reading the weights");

@@ -18,7 +18,8 @@ std::string describe_needs(const Fitter& fitter, const Trial& trial) {
   const Needs& needs = trial.needs;
   const bool is_host = needs.device.total_bytes <= request.around.device_limit_bytes &&
                        needs.host.total_bytes > request.around.host_limit_bytes;
-  return fmt::format("{} on {}", format_byte_size((is_host ? needs.host : needs.device).total_bytes),
+  return fmt::format("{} on {}",
+                     format_byte_size((is_host ? needs.host : needs.device).total_bytes),
                      is_host ? "the host" : request.sizing.traits().name);
 }
 
@@ -36,7 +37,8 @@ int bits_of(Precision precision) {
 }
 
 // What the user asked for is only reported. What fitting chose is a compromise.
-void decide(Plan& plan, std::string sentence, bool was_asked_for, std::string_view forbidding_flag) {
+void decide(Plan& plan, std::string sentence, bool was_asked_for,
+            std::string_view forbidding_flag) {
   if (!was_asked_for) {
     sentence += fmt::format(" {} forbids this.", forbidding_flag);
     plan.compromises.push_back(sentence);
@@ -52,10 +54,11 @@ void explain_lossless_steps(const Fitter& fitter, const Trial& trial, Plan& plan
         plan.max_num_batched_tokens, fitter.largest_rows()));
   }
   if (trial.arrangement.has_table_on_host) {
-    plan.decisions.push_back(fmt::format(
-        "The embedding table ({}) is in host memory, where the GPU reads it. Answers do not change.",
-        format_byte_size(
-            tensor_bytes(trial.model->spec(), fitter.request().sizing, TensorUse::kLookup))));
+    plan.decisions.push_back(
+        fmt::format("The embedding table ({}) is in host memory, where the GPU reads it. Answers "
+                    "do not change.",
+                    format_byte_size(tensor_bytes(trial.model->spec(), fitter.request().sizing,
+                                                  TensorUse::kLookup))));
   }
 }
 
@@ -66,32 +69,35 @@ void explain_lossy_steps(const Fitter& fitter, const Trial& trial, Plan& plan) {
   if (chosen.context_tokens < wanted.context_tokens) {
     Arrangement whole = chosen;
     whole.context_tokens = wanted.context_tokens;
-    plan.decisions.push_back(fmt::format(
-        "The context is {} tokens instead of the model's {}, which needs {}.", chosen.context_tokens,
-        wanted.context_tokens, describe_needs(fitter, fitter.measure(whole))));
+    plan.decisions.push_back(
+        fmt::format("The context is {} tokens instead of the model's {}, which needs {}.",
+                    chosen.context_tokens, wanted.context_tokens,
+                    describe_needs(fitter, fitter.measure(whole))));
     plan.compromises.push_back(plan.decisions.back());
   }
   if (const std::optional<Precision> precision = chosen.precision) {
-    decide(plan,
-           fmt::format("The weights are quantised to {} bits ({}) as they load, and take {} instead "
-                       "of {}. Answers {}.",
-                       bits_of(*precision), precision_name(*precision),
-                       format_byte_size(all_weights_bytes(trial.model->spec(), sizing)),
-                       format_byte_size(all_weights_bytes(fitter.request().model->spec(), sizing)),
-                       precision == Precision::kInt4 ? "lose some quality" : "change slightly"),
-           wanted.precision.has_value(), "--quantization none");
+    decide(
+        plan,
+        fmt::format("The weights are quantised to {} bits ({}) as they load, and take {} instead "
+                    "of {}. Answers {}.",
+                    bits_of(*precision), precision_name(*precision),
+                    format_byte_size(all_weights_bytes(trial.model->spec(), sizing)),
+                    format_byte_size(all_weights_bytes(fitter.request().model->spec(), sizing)),
+                    precision == Precision::kInt4 ? "lose some quality" : "change slightly"),
+        wanted.precision.has_value(), "--quantization none");
   }
   if (chosen.cache_format == CacheFormat::kFp8) {
     decide(plan, "The KV cache has 8 bits (fp8_e4m3) instead of 16. Answers change slightly.",
            wanted.cache_format == CacheFormat::kFp8, "--kv-cache-dtype bfloat16");
   }
   if (plan.host_layer_bytes > 0) {
-    decide(plan,
-           fmt::format("{} of the layers{} is in host memory, and is read from there in every step, "
-                       "which is much slower.",
-                       format_byte_size(plan.host_layer_bytes),
-                       chosen.has_head_on_host ? " and the head" : ""),
-           wanted.host_layer_bytes > 0, "--cpu-offload-gb 0");
+    decide(
+        plan,
+        fmt::format("{} of the layers{} is in host memory, and is read from there in every step, "
+                    "which is much slower.",
+                    format_byte_size(plan.host_layer_bytes),
+                    chosen.has_head_on_host ? " and the head" : ""),
+        wanted.host_layer_bytes > 0, "--cpu-offload-gb 0");
   }
 }
 
@@ -162,7 +168,8 @@ std::string cache_refusal(const Fitter& fitter, const Trial& miss) {
 std::string pool_refusal(const Fitter& fitter, const Trial& miss, const Plan& plan) {
   const bool is_device = !plan.host || plan.device.floor_bytes > plan.device.limit_bytes;
   const PoolPlan& pool = is_device ? plan.device : *plan.host;
-  const LimitNote note = is_device ? fitter.request().device_limit() : fitter.request().host_limit();
+  const LimitNote note =
+      is_device ? fitter.request().device_limit() : fitter.request().host_limit();
   std::string shortage = note.origin;
   if (const std::string tried = list_changes(fitter.wanted(), miss.arrangement, false);
       !tried.empty()) {
