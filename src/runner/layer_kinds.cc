@@ -5,12 +5,15 @@
 
 #include "memory/page_mapper.h"
 
+#include "device/dry/dry_stream.h"
+
 namespace plimsoll {
 namespace {
 
 // Runs nothing, and counts the kinds of work that it is given.
-class KindCounter final : public Stream {
+class KindCounter final : public DryStream {
  public:
+  using DryStream::run;
   size_t kinds() const { return products_.size() + cache_groups_.size(); }
 
   void run(const LinearOp& op, std::byte* /*workspace*/) override {
@@ -23,20 +26,6 @@ class KindCounter final : public Stream {
   }
   void run(const DeltaOp& op, std::byte* /*workspace*/) override {
     cache_groups_.insert(op.cache_group);
-  }
-
-  void launch(const Batch& /*batch*/, bool /*repeatable*/,
-              const std::function<void(StepExtent)>& /*issue*/) override {}
-  void wait(std::vector<PickResult>& /*results*/) override {}
-  void run(const EmbedOp& /*op*/) override {}
-  void run(const GatherOp& /*op*/) override {}
-  void run(const PickOp& /*op*/, std::byte* /*workspace*/) override {}
-  void copy(std::byte* /*to*/, const std::byte* /*from*/, int64_t /*bytes*/) override {}
-  void upload(std::byte* /*to*/, std::span<const std::byte> /*from*/) override {}
-  void download(std::span<std::byte> /*to*/, const std::byte* /*from*/) override {}
-  HardwareLimits measure_limits(std::span<const std::byte> /*readable*/,
-                                std::span<std::byte> /*writable*/) override {
-    return {};
   }
 
  private:
