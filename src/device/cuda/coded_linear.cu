@@ -48,16 +48,17 @@ struct BandSpan {
   CodedSpan<kFormat> high;
 };
 
-// On a multiprocessor. More would spill registers, and a stack costs memory.
-constexpr int skinny_blocks(WeightFormat format, int tiles) {
-  return tiles == 1 && format != WeightFormat::kInt4Group32 ? 3 : 2;
+// kInt4Group32's scales take the registers that a third block would need.
+constexpr int coded_skinny_blocks(WeightFormat format, int tiles) {
+  return format == WeightFormat::kInt4Group32 ? 2 : skinny_blocks(tiles);
 }
 
 template <WeightFormat kFormat, int kTiles, bool kHasNorm>
 __global__ __launch_bounds__(
     kProductThreads,
-    skinny_blocks(kFormat, kTiles)) void coded_skinny_kernel(const __grid_constant__ LinearOp op,
-                                                             const CodedLayout layout) {
+    coded_skinny_blocks(kFormat,
+                        kTiles)) void coded_skinny_kernel(const __grid_constant__ LinearOp op,
+                                                          const CodedLayout layout) {
   constexpr int kSpansInFlight = 8 / code_bits(kFormat);
   const Lane lane;
   const BandRows rows(op, layout, blockIdx.x, lane);

@@ -13,6 +13,15 @@ inline constexpr int kProductThreads = kProductWarps * kWarpThreads;
 inline constexpr int kBandRows = 2 * kTileRows;
 static_assert(kSkinnyRows == 2 * kTileRows);
 
+// How many blocks of a skinny kernel share a multiprocessor. Three spill no register only with one
+// tile of tokens on Hopper, and a stack costs memory.
+constexpr int skinny_blocks([[maybe_unused]] int tiles) {
+#if __CUDA_ARCH__ == 900
+  if (tiles == 1) return 3;
+#endif
+  return 2;
+}
+
 // Which weight row each of a band's 16 is. With SwiGLU, 8 gate rows and their 8 up rows.
 struct Bands {
   __host__ __device__ explicit Bands(const LinearOp& op)

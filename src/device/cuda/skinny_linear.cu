@@ -9,9 +9,8 @@ namespace {
 constexpr int kStepsInFlight = 4;
 constexpr int kRoundColumns = kProductWarps * kStepsInFlight * kStepColumns;
 
-// Three blocks fit on a multiprocessor only where that spills no register: a stack costs memory.
 template <int kTiles, bool kHasNorm>
-__global__ __launch_bounds__(kProductThreads, kTiles == 1 ? 3 : 2) void skinny_linear_kernel(
+__global__ __launch_bounds__(kProductThreads, skinny_blocks(kTiles)) void skinny_linear_kernel(
     const __grid_constant__ LinearOp op) {
   const Bands bands(op);
   const Lane lane;
