@@ -21,6 +21,9 @@ struct Matrix {
   // For a coded one: its columns are stored in an order of their own, which it holds too.
   bool is_reordered = false;
   bool is_on_host = false;  // in memory from Device::host_mapper()
+  // For an FP8 one: all groups of a row have the same scale, and a product may round each row of
+  // its normed input to FP8 too, with the scale that takes the largest magnitude to 448.
+  bool rounds_inputs = false;
 };
 
 // x * (offset + weight) / sqrt(mean(x^2) + epsilon). Without a weight, it is skipped.
