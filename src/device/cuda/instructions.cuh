@@ -6,14 +6,21 @@
 
 namespace plimsoll::gpu {
 
+// The next kernel may start once every block has called this, and so may the one after that.
+__device__ inline void let_later_kernels_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // Every kernel calls this before it reads what another kernel wrote, or writes anything. Until
 // then it may read only weights and the batch. Activations are never marked __restrict__, since
 // the compiler could then move their loads above this.
 __device__ inline void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  let_later_kernels_start();
 }
 
 // Each weight is read once, so it is kept out of the L1 cache, which holds the tokens.
