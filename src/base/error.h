@@ -14,6 +14,7 @@ enum class ErrorKind {
   kDoesNotFit,    // can never fit the limit, however long the caller waits
   kOverloaded,    // would fit, but not now
   kUnavailable,   // something outside is in the way: the network, a driver, a neighbour
+  kAsleep,        // refused before it began, so it can be sent again after waking
   kInternal,
 };
 

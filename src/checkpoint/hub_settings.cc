@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/files.h"
 
@@ -15,28 +16,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// An empty variable counts as unset.
-std::optional<std::string> variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr || *value == '\0' ? std::nullopt : std::optional<std::string>(value);
-}
-
 bool is_on(const char* name) {
-  const std::string value = variable(name).value_or("");
+  const std::string value = environment_variable(name).value_or("");
   return std::ranges::any_of(std::initializer_list<const char*>{"1", "on", "yes", "true"},
                              [&](auto word) { return ::strcasecmp(value.c_str(), word) == 0; });
 }
 
 // A container may run under a user id with no home. The working directory then stands in.
 fs::path home_folder() {
-  if (const std::optional<std::string> home = variable("HOME")) return *home;
+  if (const std::optional<std::string> home = environment_variable("HOME")) return *home;
   const passwd* user = ::getpwuid(::getuid());
   return user != nullptr ? user->pw_dir : ".";
 }
 
 // Variables set in a Dockerfile or a unit file pass through no shell that would expand "~".
 fs::path path_variable(const char* name, const fs::path& fallback) {
-  const std::optional<std::string> value = variable(name);
+  const std::optional<std::string> value = environment_variable(name);
   if (!value) return fallback;
   for (const std::string_view home : {"~/", "$HOME/", "${HOME}/"}) {
     if ((*value + "/").starts_with(home)) {
@@ -49,7 +44,7 @@ fs::path path_variable(const char* name, const fs::path& fallback) {
 std::chrono::milliseconds seconds_variable(const char* name, double fallback_seconds) {
   constexpr double kLongestSeconds = 24 * 3600;
   double seconds = fallback_seconds;
-  if (const std::optional<std::string> value = variable(name)) {
+  if (const std::optional<std::string> value = environment_variable(name)) {
     char* end = nullptr;
     seconds = std::strtod(value->c_str(), &end);
     if (*end != '\0' || !(seconds >= 0.001)) {
@@ -69,7 +64,7 @@ void offer_token(std::optional<std::string> token, std::string source, HubSettin
 
 void find_token(const fs::path& token_file, HubSettings& settings) {
   for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
-    offer_token(variable(name), name, settings);
+    offer_token(environment_variable(name), name, settings);
   }
   offer_token(try_read_file(token_file), token_file, settings);
 }
@@ -79,7 +74,7 @@ void find_token(const fs::path& token_file, HubSettings& settings) {
 HubSettings HubSettings::from_environment(const std::optional<fs::path>& download_dir,
                                           const std::optional<std::string>& token) {
   HubSettings settings;
-  settings.endpoint = variable("HF_ENDPOINT").value_or("https://huggingface.co");
+  settings.endpoint = environment_variable("HF_ENDPOINT").value_or("https://huggingface.co");
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
 
   const fs::path caches = path_variable("XDG_CACHE_HOME", home_folder() / ".cache");
@@ -93,7 +88,8 @@ HubSettings HubSettings::from_environment(const std::optional<fs::path>& downloa
     find_token(path_variable("HF_TOKEN_PATH", home / "token"), settings);
   }
 
-  settings.offline = is_on(variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE");
+  settings.offline =
+      is_on(environment_variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE");
   settings.show_progress = !is_on("HF_HUB_DISABLE_PROGRESS_BARS");
   settings.lookup_timeout = seconds_variable("HF_HUB_ETAG_TIMEOUT", 10);
   settings.stall_timeout = seconds_variable("HF_HUB_DOWNLOAD_TIMEOUT", 30);

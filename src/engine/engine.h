@@ -82,7 +82,7 @@ class Engine {
   // Error if the work failed, if a later call overtook it, or if the engine ended first.
 
   // Gives back everything on the device, the context too. Until wake_up(), submit() throws
-  // kUnavailable; an engine that fell asleep by itself wakes for the next request instead.
+  // kAsleep; an engine that fell asleep by itself wakes for the next request instead.
   std::future<void> sleep(Unfinished unfinished);
   // Stops stepping and keeps the memory. New requests wait for wake_up().
   std::future<void> pause(Unfinished unfinished);

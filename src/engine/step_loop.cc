@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "engine/asleep_error.h"
 #include "engine/machine.h"
 #include "engine/mask_maker.h"
 #include "memory/host_memory.h"
@@ -36,6 +35,11 @@ int64_t live_bytes(const CacheBook& cache) {
         (pool.slab_count() * group.blocks_per_slab - pool.available_blocks()) * group.block_bytes();
   }
   return bytes;
+}
+
+Error asleep_error() {
+  return {ErrorKind::kAsleep,
+          "the engine has been put to sleep; wake it with wake_up() or POST /wake_up"};
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "python/conversions.h"
 
-#include "engine/asleep_error.h"
-
 namespace plimsoll {
 namespace {
 
@@ -132,7 +130,9 @@ const char* error_class_name(const Error& error) {
     case ErrorKind::kOverloaded:
       return "OverloadedError";
     case ErrorKind::kUnavailable:
-      return is_asleep_error(error.kind(), error.what()) ? "AsleepError" : "UnavailableError";
+      return "UnavailableError";
+    case ErrorKind::kAsleep:
+      return "AsleepError";
     case ErrorKind::kInternal:
       break;
   }

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/log.h"
-#include "engine/asleep_error.h"
 #include "server/json_text.h"
 
 namespace plimsoll {
@@ -21,6 +20,7 @@ int status_of(ErrorKind kind) {
     case ErrorKind::kOverloaded:
       return 429;
     case ErrorKind::kUnavailable:
+    case ErrorKind::kAsleep:
       return 503;
     case ErrorKind::kInternal:
       break;
@@ -40,6 +40,8 @@ std::string_view name_of(ErrorKind kind) {
       return "overloaded";
     case ErrorKind::kUnavailable:
       return "unavailable";
+    case ErrorKind::kAsleep:
+      return "asleep";
     case ErrorKind::kInternal:
       break;
   }
@@ -115,8 +117,7 @@ std::string ApiError::body() const {
 
 http::ReplyHead ApiError::head() const {
   http::ReplyHead head{status_, kJsonContentType};
-  const std::string_view kind = is_asleep_error(kind_, what()) ? "asleep" : name_of(kind_);
-  head.headers.push_back({"X-Plimsoll-Error-Kind", std::string(kind)});
+  head.headers.push_back({"X-Plimsoll-Error-Kind", std::string(name_of(kind_))});
   if (status_ == 429) head.headers.push_back({"Retry-After", "1"});
   return head;
 }

@@ -4,9 +4,9 @@
 #include <cpuid.h>
 #endif
 
-#include <cstdlib>
 #include <string>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "device/cpu/attention.h"
 #include "device/cpu/cpu_stream.h"
@@ -35,8 +35,7 @@ std::string supported_names() {
 }
 
 CpuKernels default_kernels() {
-  const char* const variable = std::getenv("PLIMSOLL_CPU_KERNELS");
-  const std::string_view name = variable ? variable : "";
+  const std::string name = environment_variable("PLIMSOLL_CPU_KERNELS").value_or("");
   for (const CpuKernels kernels : kBestFirst) {
     if (name.empty() ? cpu_supports(kernels) : name == cpu_kernels_name(kernels)) return kernels;
   }

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <mutex>
 #include <sstream>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "device/cuda/cuda_device.h"
 #include "device/cuda/nvml.h"
@@ -53,15 +53,10 @@ bool has_kernels_for(int capability) {
   return false;
 }
 
-std::string_view variable(const char* name) {
-  const char* const value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 // cuBLASLt loads its kernels into every context of the process, and they stay in the others' when
 // ours has gone.
 bool may_use_cublas(CUdevice device) {
-  const std::string_view choice = variable("PLIMSOLL_CUDA_PRODUCTS");
+  const std::string choice = environment_variable("PLIMSOLL_CUDA_PRODUCTS").value_or("");
   if (choice == "cublas" || choice == "own") return choice == "cublas";
   if (!choice.empty())
     fail_input("PLIMSOLL_CUDA_PRODUCTS is '{}', but it must be cublas or own", choice);
@@ -73,7 +68,8 @@ bool may_use_cublas(CUdevice device) {
 
 Context::Abilities abilities_of(CUdevice device) {
   constexpr int kHopper = 90;
-  const int capability = variable("PLIMSOLL_CUDA_PORTABLE") == "1" ? 0 : capability_of(device);
+  const int capability =
+      environment_variable("PLIMSOLL_CUDA_PORTABLE") == "1" ? 0 : capability_of(device);
   const bool has_90a =
       std::string_view(PLIMSOLL_CUDA_ARCHITECTURES).find("90a") != std::string_view::npos;
   return {.overlaps_kernels = capability >= kHopper,
