@@ -1,8 +1,9 @@
-"""Runs the workloads of a `plimsoll bench --json` report through transformers, for compare.py."""
+"""Times transformers on each workload that standard input names, for bench/speed.py."""
 
 import argparse
 import importlib.util
 import json
+import re
 import sys
 import time
 from typing import Any
@@ -10,7 +11,8 @@ from typing import Any
 import torch
 import transformers
 
-WARM_UP_OUTPUT_TOKENS = 16
+WARM_UP_OUTPUT_TOKENS = 4
+FIRST_PROMPT_TOKENS = 8
 
 
 def load(folder: str, device: str) -> Any:
@@ -36,46 +38,43 @@ def seconds_for(model: Any, prompts: int, tokens_in: int, tokens_out: int, **opt
     return seconds
 
 
-def tokens_per_second(model: Any, name: str, workload: dict[str, int], compiled: bool) -> float:
-    prompts, tokens_in, tokens_out = (
-        workload[k] for k in ("num_prompts", "input_len", "output_len")
-    )
+def warm_seconds(
+    model: Any, prompts: int, tokens_in: int, tokens_out: int, compiled: bool
+) -> float:
     # With a static cache, generate() compiles its decoding step for the cache's length.
     options = {"cache_implementation": "static"} if compiled else {}
     for _ in range(2 if compiled else 1):
         warm_up_tokens = tokens_out if compiled else min(tokens_out, WARM_UP_OUTPUT_TOKENS)
         seconds_for(model, prompts, tokens_in, warm_up_tokens, **options)
-    seconds = seconds_for(model, prompts, tokens_in, tokens_out, **options)
-    return prompts * (tokens_in if name == "prefill" else tokens_out) / seconds
+    return seconds_for(model, prompts, tokens_in, tokens_out, **options)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
-    parser.add_argument("report", type=json.loads)
+    parser.add_argument("--device", required=True)
     parser.add_argument("--threads", type=int)
     parser.add_argument("--compile", action="store_true")
     arguments = parser.parse_args()
-    report = arguments.report
     if arguments.threads:
         torch.set_num_threads(arguments.threads)
-    if arguments.compile and report["device_type"] != "cuda":
+    if arguments.compile and arguments.device != "cuda":
         parser.error("transformers compiles only on a GPU")
     # cuDNN's attention plans anew for every length, which would slow each decoded token.
     torch.backends.cuda.enable_cudnn_sdp(False)
 
     transformers.logging.disable_progress_bar()
     transformers.AutoTokenizer.from_pretrained(arguments.folder)  # part of any real start
-    model = load(arguments.folder, report["device_type"])
-    seconds_for(model, 1, report["decode"]["input_len"], 1)
-    print("First token from transformers", file=sys.stderr, flush=True)
-
+    model = load(arguments.folder, arguments.device)
+    seconds_for(model, 1, FIRST_PROMPT_TOKENS, 1)
     mode = "one stream compiled" if arguments.compile else "eager"
-    results: dict[str, Any] = {"engine": f"transformers {transformers.__version__}, {mode}"}
-    for name in ("prefill", "batch", "decode"):
-        compiled = arguments.compile and name == "decode"
-        results[name] = tokens_per_second(model, name, report[name], compiled)
-    print(json.dumps(results))
+    print(json.dumps({"engine": f"`transformers` {transformers.__version__}, {mode}"}), flush=True)
+
+    for line in sys.stdin:
+        prompts, tokens_in, tokens_out = map(int, re.split("[x/]", line))
+        compiled = arguments.compile and prompts == 1 and tokens_out > 1
+        seconds = warm_seconds(model, prompts, tokens_in, tokens_out, compiled)
+        print(json.dumps({"seconds": seconds}), flush=True)
 
 
 if __name__ == "__main__":

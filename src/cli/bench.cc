@@ -1,25 +1,23 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <ctime>
-#include <deque>
-#include <random>
+#include <iostream>
 
 #include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/workload_client.h"
+#include "models/model.h"
 
 namespace plimsoll {
 namespace {
 
-// Requests that all arrive at once.
-struct Workload {
-  int prompt_count = 0;
-  int input_tokens = 0;
-  int output_tokens = 0;
-};
+constexpr int kStreamInputTokens = 8;  // costs about what one decoded token does
+constexpr int kWarmUpOutputTokens = 16;
 
 struct Measurement {
   const char* name = "";
@@ -54,80 +52,7 @@ double process_start_seconds() {
   return start > 0 && start <= now ? start : now;
 }
 
-// Sends greedy requests whose prompts never repeat, so the prefix cache cannot help.
-class Client {
- public:
-  Client(Engine& engine, uint64_t seed)
-      : engine_(engine),
-        random_(seed),
-        any_token_(0, std::min(engine.tokenizer().size(), engine.vocabulary_size()) - 1) {}
-
-  double seconds_for(const Workload& workload) {
-    const double start = seconds_since_boot();
-    std::deque<Generation> open;
-    for (int sent = 0; sent < workload.prompt_count;) {
-      try {
-        open.push_back(engine_.submit(make_request(workload)));
-        ++sent;
-      } catch (const Error& error) {
-        if (error.kind() != ErrorKind::kOverloaded || open.empty()) throw;
-        finish_oldest(open, workload);
-      }
-    }
-    while (!open.empty()) finish_oldest(open, workload);
-    return seconds_since_boot() - start;
-  }
-
- private:
-  Request make_request(const Workload& workload) {
-    Request request;
-    request.prompt.resize(workload.input_tokens);
-    for (TokenId& token : request.prompt) token = any_token_(random_);
-    request.sampling.temperature = 0;
-    request.sampling.max_tokens = workload.output_tokens;
-    request.sampling.ignore_eos = true;
-    return request;
-  }
-
-  static void finish_oldest(std::deque<Generation>& open, const Workload& workload) {
-    int64_t tokens = 0;
-    for (GenerationOutput output; !output.finished;) {
-      output = open.front().wait(1);
-      if (output.error) throw Error(*output.error);
-      for (const ChoiceOutput& choice : output.choices) tokens += std::ssize(choice.tokens);
-    }
-    if (tokens != workload.output_tokens) {
-      fail(ErrorKind::kInternal, "a request gave {} tokens instead of {}", tokens,
-           workload.output_tokens);
-    }
-    open.pop_front();
-  }
-
-  Engine& engine_;
-  std::mt19937_64 random_;
-  std::uniform_int_distribution<TokenId> any_token_;
-};
-
-// The CPU multiplies integer codes by activations of 16 bits, or of 8 for int4, and a register
-// holds so many times more of those than of the floats that it is timed with.
-int integer_speedup(const Plan& plan) {
-  if (plan.host || !plan.quantization || plan.quantization == "fp8") return 1;
-  return plan.quantization == "int4" ? 4 : 2;
-}
-
-// The longer of two times: that of reading the weights once for each output position, and that of
-// the matrix products. Attention is left out, so no engine can reach it.
-double limit_seconds(const Workload& workload, const Plan& plan, const HardwareLimits& hardware) {
-  const double steps = workload.output_tokens;
-  const double rows = workload.input_tokens + steps - 1;
-  const double products = workload.prompt_count * (rows * plan.layer_parameters +  //
-                                                   steps * plan.head_parameters);
-  return std::max(steps * plan.bytes_read_per_step / hardware.read_bytes_per_second,
-                  2 * products / (hardware.flops * integer_speedup(plan)));
-}
-
 std::vector<Measurement> choose_workloads(const BenchOptions& options, const Plan& plan) {
-  constexpr int kStreamInputTokens = 8;  // costs about what one decoded token does
   const bool on_gpu = plan.host.has_value();
   const int output = options.output_tokens.value_or(on_gpu ? 128 : 32);
   const int input = options.input_tokens.value_or(on_gpu ? 128 : 64);
@@ -148,42 +73,47 @@ std::vector<Measurement> choose_workloads(const BenchOptions& options, const Pla
 struct Report {
   double first_token_seconds = 0;
   HardwareLimits hardware;
-  std::vector<Measurement> measurements;
 };
 
-void print_json(const Report& report, const Plan& plan) {
-  Json json = {{"model", plan.model},
-               {"device", plan.device.name},
-               {"device_type", plan.host ? "cuda" : "cpu"},
-               {"quantization", plan.quantization ? Json(*plan.quantization) : Json()},
-               {"read_bytes_per_second", report.hardware.read_bytes_per_second},
-               {"flops", report.hardware.flops},
-               {"integer_speedup", integer_speedup(plan)},
-               {"first_token_seconds", report.first_token_seconds}};
-  for (const Measurement& entry : report.measurements) {
-    json[entry.name] = {{"num_prompts", entry.workload.prompt_count},
-                        {"input_len", entry.workload.input_tokens},
-                        {"output_len", entry.workload.output_tokens},
-                        {"seconds", entry.seconds},
-                        {"tokens_per_second", entry.tokens() / entry.seconds},
-                        {"limit_tokens_per_second", entry.tokens() / entry.limit_seconds},
-                        {"share_of_limit", entry.limit_seconds / entry.seconds}};
-  }
-  fmt::print("{}\n", dump_json(json, 2));
+Json json_of_start(const Report& report, const Plan& plan) {
+  return {{"model", plan.model},
+          {"device", plan.device.name},
+          {"device_type", plan.host ? "cuda" : "cpu"},
+          {"quantization", plan.quantization ? Json(*plan.quantization) : Json()},
+          {"integer_speedup", integer_speedup(plan)},
+          {"first_token_seconds", report.first_token_seconds}};
 }
 
-void print_table(const Report& report, const Plan& plan) {
+Json json_of(const HardwareLimits& hardware) {
+  return {{"read_bytes_per_second", hardware.read_bytes_per_second}, {"flops", hardware.flops}};
+}
+
+Json json_of(const Measurement& entry) {
+  return {{"num_prompts", entry.workload.prompt_count},
+          {"input_len", entry.workload.input_tokens},
+          {"output_len", entry.workload.output_tokens},
+          {"seconds", entry.seconds},
+          {"tokens_per_second", entry.tokens() / entry.seconds},
+          {"limit_tokens_per_second", entry.tokens() / entry.limit_seconds},
+          {"share_of_limit", entry.limit_seconds / entry.seconds}};
+}
+
+void print_heading(const Report& report, const Plan& plan) {
   fmt::print("{} on {}\nThe device reads {:.1f} GB/s and multiplies at {:.2f} TFLOP/s.\n\n",
              plan.model, plan.device.name, report.hardware.read_bytes_per_second / 1e9,
              report.hardware.flops / 1e12);
   fmt::print("{:<8}{:>8}{:>7}{:>7}{:>12}{:>12}{:>7}\n", "", "prompts", "in", "out", "tokens/s",
              "limit", "share");
-  for (const Measurement& entry : report.measurements) {
-    fmt::print("{:<8}{:>8}{:>7}{:>7}{:>12.1f}{:>12.1f}{:>6.0f}%\n", entry.name,
-               entry.workload.prompt_count, entry.workload.input_tokens,
-               entry.workload.output_tokens, entry.tokens() / entry.seconds,
-               entry.tokens() / entry.limit_seconds, 100 * entry.limit_seconds / entry.seconds);
-  }
+}
+
+void print_row(const Measurement& entry) {
+  fmt::print("{:<8}{:>8}{:>7}{:>7}{:>12.1f}{:>12.1f}{:>6.0f}%\n", entry.name,
+             entry.workload.prompt_count, entry.workload.input_tokens, entry.workload.output_tokens,
+             entry.tokens() / entry.seconds, entry.tokens() / entry.limit_seconds,
+             100 * entry.limit_seconds / entry.seconds);
+}
+
+void print_notes(const Report& report, const Plan& plan) {
   fmt::print("\nPrefill counts input tokens, and the others output tokens.\n");
   if (plan.quantization) fmt::print("The weights are {}.\n", *plan.quantization);
   if (const int speedup = integer_speedup(plan); speedup > 1) {
@@ -193,34 +123,135 @@ void print_table(const Report& report, const Plan& plan) {
   fmt::print("From process start to the first token: {:.2f} s\n", report.first_token_seconds);
 }
 
+class Bench {
+ public:
+  explicit Bench(const BenchOptions& options)
+      : options_(options),
+        runtime_(options.model.runtime),
+        engine_(runtime_, options.model.engine),
+        client_(engine_, options.model.engine.seed) {}
+
+  void run_usual_workloads() {
+    std::vector<Measurement> measurements = choose_workloads(options_, plan());
+    time_first_token(measurements[0].workload.input_tokens);
+    report_.hardware = engine_.measure_hardware();
+    for (Measurement& entry : measurements) {
+      log_info("Measuring {}", entry.name);
+      Workload warm_up = entry.workload;
+      warm_up.output_tokens = std::min(warm_up.output_tokens, kWarmUpOutputTokens);
+      client_.seconds_for(warm_up);
+      entry.seconds = client_.seconds_for(entry.workload);
+      entry.limit_seconds =
+          limit_seconds(work_on_weights(entry.workload, plan()), plan(), report_.hardware);
+    }
+    if (options_.json) {
+      Json json = json_of_start(report_, plan());
+      json.update(json_of(report_.hardware));
+      for (const Measurement& entry : measurements) json[entry.name] = json_of(entry);
+      fmt::print("{}\n", dump_json(json, 2));
+      return;
+    }
+    print_heading(report_, plan());
+    for (const Measurement& entry : measurements) print_row(entry);
+    print_notes(report_, plan());
+  }
+
+  // Each result is printed at once, so that a later failure loses none.
+  void run_listed_workloads(const std::vector<Workload>& workloads) {
+    time_first_token(kStreamInputTokens);
+    if (options_.json) print_line(json_of_start(report_, plan()));
+    report_.hardware = engine_.measure_hardware();
+    const EngineOptions& engine = options_.model.engine;
+    caches_ = make_model(ModelSource::open(engine.model, engine.source)->config())->spec().caches;
+    client_.seconds_for({1, kStreamInputTokens, kWarmUpOutputTokens});
+    wait_until_idle();
+    print_listed_heading();
+    for (const Workload& workload : workloads) measure_from_idle(workload);
+    for (std::string line; workloads.empty() && std::getline(std::cin, line);) {
+      for (const Workload& workload : parse_workloads(line)) measure_from_idle(workload);
+    }
+    if (!options_.json) print_notes(report_, plan());
+  }
+
+ private:
+  const Plan& plan() const { return engine_.plan(); }
+
+  void time_first_token(int input_tokens) {
+    client_.seconds_for({1, input_tokens, 1});
+    report_.first_token_seconds = seconds_since_boot() - start_seconds_;
+    log_info("First token after {:.2f} s", report_.first_token_seconds);
+  }
+
+  static void print_line(const Json& json) {
+    fmt::print("{}\n", dump_json(json));
+    std::fflush(stdout);
+  }
+
+  void print_listed_heading() const {
+    options_.json ? print_line(json_of(report_.hardware)) : print_heading(report_, plan());
+  }
+
+  // The loop rests between two commands, and with an --idle-release of 0 gives everything back.
+  void wait_until_idle() {
+    engine_.reset_prefix_cache().get();
+    engine_.reset_prefix_cache().get();
+  }
+
+  int64_t cache_bytes() const {
+    return runtime_.device_ledger().report().account_bytes[static_cast<size_t>(Account::kKvCache)];
+  }
+
+  void measure_from_idle(const Workload& workload) {
+    const int64_t cache_bytes_at_start = cache_bytes();
+    const EngineStats before = engine_.stats();
+    const Work work = whole_work(workload, plan(), caches_);
+    const bool is_prefill = workload.output_tokens == 1;
+    const char* const decoding_name = workload.prompt_count == 1 ? "decode" : "batch";
+    const Measurement entry{is_prefill ? "prefill" : decoding_name, workload, is_prefill,
+                            client_.seconds_for(workload),
+                            limit_seconds(work, plan(), report_.hardware)};
+    wait_until_idle();
+    if (!options_.json) {
+      print_row(entry);
+      std::fflush(stdout);
+      return;
+    }
+    const EngineStats after = engine_.stats();
+    Json json = json_of(entry);
+    json["work_flops"] = work.weight_flops + work.attention_flops;
+    json["work_read_bytes"] = work.read_bytes;
+    json["steps"] = after.steps - before.steps;
+    json["preemptions"] = after.preemptions - before.preemptions;
+    json["cache_bytes_at_start"] = cache_bytes_at_start;
+    print_line(json);
+  }
+
+  const BenchOptions& options_;
+  const double start_seconds_ = process_start_seconds();
+  Runtime runtime_;
+  Engine engine_;
+  WorkloadClient client_;
+  Report report_;
+  std::vector<LayerCache> caches_;
+};
+
 }  // namespace
 
 int execute(BenchOptions options) {
-  constexpr int kWarmUpOutputTokens = 16;
-  const double start_seconds = process_start_seconds();
-  Runtime runtime(options.model.runtime);
-  Engine engine(runtime, options.model.engine);
-  Client client(engine, options.model.engine.seed);
-  Report report{.measurements = choose_workloads(options, engine.plan())};
-
-  client.seconds_for({1, report.measurements[0].workload.input_tokens, 1});
-  report.first_token_seconds = seconds_since_boot() - start_seconds;
-  log_info("First token after {:.2f} s", report.first_token_seconds);
-
-  report.hardware = engine.measure_hardware();
-  for (Measurement& entry : report.measurements) {
-    log_info("Measuring {}", entry.name);
-    Workload warm_up = entry.workload;
-    warm_up.output_tokens = std::min(warm_up.output_tokens, kWarmUpOutputTokens);
-    client.seconds_for(warm_up);
-    entry.seconds = client.seconds_for(entry.workload);
-    entry.limit_seconds = limit_seconds(entry.workload, engine.plan(), report.hardware);
+  if (!options.workloads) {
+    Bench(options).run_usual_workloads();
+    return 0;
   }
-  if (options.json) {
-    print_json(report, engine.plan());
-  } else {
-    print_table(report, engine.plan());
+  if (options.prompt_count || options.input_tokens || options.output_tokens ||
+      options.prefill_tokens) {
+    fail_input(
+        "--workloads gives every size itself: drop --num-prompts, --input-len, --output-len and "
+        "--prefill-len");
   }
+  std::vector<Workload> workloads;
+  if (options.workloads != "-") workloads = parse_workloads(*options.workloads);
+  options.model.engine.idle_release_seconds = 0;
+  Bench(options).run_listed_workloads(workloads);
   return 0;
 }
 

@@ -145,6 +145,8 @@ std::optional<Command> parse_bench(Invocation& call) {
   flags.tokens("output-len", "Length of each answer (default: 128, 32)", options.output_tokens);
   flags.tokens("prefill-len", "Length of the prompts that time prefill (default: 2048, 256)",
                options.prefill_tokens);
+  flags.text("workloads", "LIST|-", "Time these instead, such as 1x8/128,3000x128/128",
+             options.workloads);
   flags.toggle("json", "Print JSON", options.json);
   if (!call.read_with_model(options.model, 1)) return std::nullopt;
   return options;

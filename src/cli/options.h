@@ -45,6 +45,7 @@ struct BenchOptions {
   std::optional<int> input_tokens;
   std::optional<int> output_tokens;
   std::optional<int> prefill_tokens;
+  std::optional<std::string> workloads;  // instead of those: a list, or "-" for standard input
   bool json = false;
 };
 

@@ -1,15 +1,11 @@
 """The reports' arithmetic and shape. No speed is asserted."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from tests.harness.server import plan, plimsoll
 
-COMPARE = Path(__file__).resolve().parents[2] / "bench" / "compare.py"
 WORKLOAD = ("--num-prompts", "5", "--input-len", "20", "--output-len", "6", "--prefill-len", "40")
 
 
@@ -52,13 +48,39 @@ def test_quantised_speeds_have_limits_of_their_own(bin_dir, model):
     assert report["batch"]["limit_tokens_per_second"] == pytest.approx(30 / limit_seconds)
 
 
-def test_precisions_are_set_side_by_side(bin_dir, model):
-    command = [sys.executable, COMPARE.with_name("precisions.py"), model, "--device", "cpu"]
-    command += ["--plimsoll", bin_dir / "plimsoll", "--quantizations", "none,int4", *WORKLOAD]
-    table = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
-    baseline, quantised = table.splitlines()[-2:]
-    assert baseline.count("(1.00x;") == 3
-    assert quantised.startswith("| int4 |")
+def test_listed_workloads_start_idle_and_count_attention(bin_dir, model, device):
+    flags = (*device.flags, "--json", "--workloads", "3x40/1,2x20/6")
+    result = plimsoll(bin_dir, "bench", model, *flags, env=device.env)
+    assert result.returncode == 0, result.stderr
+    start, hardware, prefill, batch = map(json.loads, result.stdout.splitlines())
+    assert start["first_token_seconds"] > 0
+    assert prefill["tokens_per_second"] == pytest.approx(120 / prefill["seconds"])
+    assert prefill["cache_bytes_at_start"] == batch["cache_bytes_at_start"] == 0
+
+    planned = plan(bin_dir, model, *device.flags, env=device.env)
+    config = json.loads((model / "config.json").read_text())
+    width = config["num_hidden_layers"] * config["num_attention_heads"] * config["head_dim"]
+    products = 25 * planned["layer_parameters"] + 6 * planned["head_parameters"]
+    flops = 2 * (2 * products + 4 * width * sum(range(1, 26)))
+    cache_bytes = 2 * sum(range(21, 26)) * planned["kv_bytes_per_token"]
+    read_bytes = 6 * planned["bytes_read_per_step"] + cache_bytes
+    assert (batch["work_flops"], batch["work_read_bytes"]) == (flops, read_bytes)
+    seconds = max(flops / hardware["flops"], read_bytes / hardware["read_bytes_per_second"])
+    assert batch["limit_tokens_per_second"] == pytest.approx(12 / seconds)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--workloads", "8/128"), "'8/128' is not PROMPTSxIN/OUT"),
+        (("--workloads", "1x8/8,"), "'' is not PROMPTSxIN/OUT"),
+        (("--workloads", "1x8/8", "--input-len", 4), "drop --num-prompts, --input-len"),
+    ],
+)
+def test_bad_workloads_are_refused(bin_dir, model, flags, message):
+    result = plimsoll(bin_dir, "bench", model, "--device", "cpu", *flags)
+    assert result.returncode == 1
+    assert message in result.stderr
 
 
 def test_table(bin_dir, model):
@@ -72,14 +94,3 @@ def test_workload_beyond_the_context_is_refused(bin_dir, model):
     result = plimsoll(bin_dir, "bench", model, "--device", "cpu", "--max-model-len", 64)
     assert result.returncode == 1
     assert "96 tokens" in result.stderr
-
-
-def test_comparison_with_transformers(bin_dir, model):
-    program = ("--plimsoll", bin_dir / "plimsoll")
-    command = [sys.executable, COMPARE, model, *program, "--device", "cpu", *WORKLOAD]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
-    assert result.returncode == 0, result.stderr
-    rows = [line for line in result.stdout.splitlines() if line.startswith("|")]
-    assert len(rows) == 6
-    assert "5 prompts, 20 in and 6 out" in rows[4]
-    assert "random weights" in result.stdout
