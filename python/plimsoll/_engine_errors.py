@@ -9,7 +9,7 @@ _FLAG = re.compile(
     r"--(device (?:cpu|cuda)|fit (?:auto|off)|(?:host-)?memory-limit|gpu-memory-utilization"
     r"|max-model-len|max-num-(?:batched-tokens|seqs|queued-reqs)|chat-template|reserve"
     r"|quantization(?: none)?|kv-cache-dtype(?: bfloat16)?|cpu-offload-gb(?: 0)?"
-    r"|stall-timeout|memory-wait|kv-slab-size|download-dir|revision"
+    r"|activation-dtype(?: fp8)?|stall-timeout|memory-wait|kv-slab-size|download-dir|revision"
     r"|kv-cache-memory-bytes|tokenizer|hf-(?:token|overrides)|(?:override-)?generation-config)\b"
 )
 _HOLDER = re.compile(r"\bpid \d+")

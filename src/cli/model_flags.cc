@@ -56,6 +56,9 @@ void add_fit_flags(FlagSet& command, FitOptions& fit) {
   flags.value("quantization", "int8|int4|fp8|none",
               "Quantise the weights as they load, or never (default: only to fit)",
               [&](Text text) { fit.quantization = parse_quantization(text); });
+  flags.value("activation-dtype", "bfloat16|fp8",
+              "fp8 is faster on Hopper, and needs FP8 weights (default: bfloat16)",
+              [&](Text text) { fit.has_fp8_activations = parse_activation_dtype(text); });
   flags.value("kv-cache-dtype", "auto|bfloat16|fp8",
               "The KV cache's format (default: fp8 only to fit)",
               [&](Text text) { fit.kv_cache_format = parse_kv_cache_dtype(text); });

@@ -54,6 +54,7 @@ void print_table(const Plan& plan) {
       "\nThe floor is what one longest request needs. The peak is the most that any traffic "
       "takes.\n\n");
   fmt::print("  Weights     {}\n", plan.quantization.value_or("bfloat16"));
+  fmt::print("  Activations {}\n", plan.activation_dtype);
   fmt::print("  Context     {} tokens, at {} a token in {}\n", plan.max_model_len,
              format_byte_size(plan.kv_bytes_per_token), plan.kv_cache_dtype);
   if (plan.fits) {

@@ -91,7 +91,8 @@ class WeightWriter {
   // Host memory of DeviceTraits::staging_bytes.
   virtual std::span<Bf16> buffer() = 0;
   // Stores rows that lie row-major at the start of buffer(). It quantises them, by
-  // quantise_math.h, for kInt4Compact, kInt8Group128 and kFp8Group128.
+  // quantise_math.h, for kInt4Compact, kInt8Group128 and kFp8Group128. If the matrix rounds its
+  // inputs, the whole row's extremes give every group its scale.
   virtual void write(const Matrix& matrix, int first_row, int row_count) = 0;
   // Stores codes and scales from buffer(), with no loss. Columns are counted in their stored order.
   virtual void write_coded(const Matrix& matrix, const CodedArea& area) = 0;

@@ -19,6 +19,7 @@ struct GpuCard {
   int multiprocessors = 0;
   int threads_per_multiprocessor = 0;
   std::string bus_id;  // "0000:1b:00.0", the same in every process; empty for an assumed card
+  bool multiplies_fp8 = false;  // it has Hopper's instructions, and they are in use
 };
 
 // One GPU. Until open() it has no context and costs the GPU nothing.

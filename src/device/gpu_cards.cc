@@ -15,11 +15,12 @@ struct KnownCard {
   int usable_mib;  // rounded down from the nominal size, by what drivers keep for themselves
   int multiprocessors;
   int threads_per_multiprocessor;
+  bool is_hopper = false;
 };
 
 // Where a model has several sizes, the first is the one that its bare name means.
 constexpr auto kKnownCards = std::to_array<KnownCard>({
-    {"H100 80GB", 81000, 132, 2048},         {"H200 141GB", 143000, 132, 2048},
+    {"H100 80GB", 81000, 132, 2048, true},   {"H200 141GB", 143000, 132, 2048, true},
     {"B200 180GB", 182000, 148, 2048},       {"A100 80GB", 81000, 108, 2048},
     {"A100 40GB", 40300, 108, 2048},         {"A10 24GB", 22500, 72, 1536},
     {"A10G 24GB", 22500, 80, 1536},          {"L4 24GB", 22500, 58, 1536},
@@ -67,8 +68,11 @@ GpuCard known_gpu_card(const std::string& name) {
   for (const KnownCard& card : kKnownCards) {
     const CardName known(card.name);
     if (wanted.model == known.model && (wanted.size.empty() || wanted.size == known.size)) {
-      return {std::string(card.name), card.usable_mib * kMiB, card.multiprocessors,
-              card.threads_per_multiprocessor};
+      return {.name = std::string(card.name),
+              .total_bytes = card.usable_mib * kMiB,
+              .multiprocessors = card.multiprocessors,
+              .threads_per_multiprocessor = card.threads_per_multiprocessor,
+              .multiplies_fp8 = card.is_hopper};
     }
     names += fmt::format("{}{}", names.empty() ? "" : ", ", card.name);
   }

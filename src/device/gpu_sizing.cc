@@ -36,6 +36,7 @@ DeviceTraits traits_of(const GpuCard& card) {
       .slab_bytes = 32 * kMiB,
       .loader_threads = std::clamp(usable_core_count(), 2, 12),
       .staging_bytes = 4 * kMiB,
+      .multiplies_fp8 = card.multiplies_fp8,
       .context_bytes = context_bytes,
       .context_opening_bytes = context_bytes + threads * kDefaultStackBytesPerThread,
       .host_program_bytes = kHostLibrariesBytes,

@@ -20,7 +20,8 @@ struct DeviceTraits {
   int largest_logit_rows = 0;  // logits are computed for at most this many picks at a time
   int64_t slab_bytes = 0;      // the cache grows and shrinks in pieces of about this size
   int loader_threads = 1;
-  int64_t staging_bytes = 0;  // for each loader thread
+  int64_t staging_bytes = 0;    // for each loader thread
+  bool multiplies_fp8 = false;  // so Matrix::rounds_inputs makes it faster
 
   // Foreign bytes: what drivers and libraries take by themselves once the device is open.
   int64_t context_bytes = 0;

@@ -21,6 +21,7 @@ Json to_json(const PoolPlan& pool) {
 Json to_json(const PlanSummary& summary) {
   return {{"fits", summary.fits},
           {"quantization", summary.quantization ? Json(*summary.quantization) : Json()},
+          {"activation_dtype", summary.activation_dtype},
           {"kv_cache_dtype", summary.kv_cache_dtype},
           {"max_model_len", summary.max_model_len},
           {"concurrent_longest_requests", summary.concurrent_longest_requests},

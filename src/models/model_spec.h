@@ -45,9 +45,11 @@ struct TensorSpec {
   ShardAxis shard_axis = ShardAxis::kNone;
   Placement placement = Placement::kDevice;
   bool is_never_quantised = false;  // at load
-  bool is_float = false;      // a vector of floats, which takes the room of twice as many bf16
-  bool is_repacked = false;   // it has the checkpoint's own codes, so its format must not change
-  bool is_reordered = false;  // as in Matrix
+  bool is_float = false;        // a vector of floats, which takes the room of twice as many bf16
+  bool is_repacked = false;     // it has the checkpoint's own codes, so its format must not change
+  bool is_reordered = false;    // as in Matrix
+  bool has_row_scales = false;  // it is repacked, and no row has more than one scale
+  bool rounds_inputs = false;   // as in Matrix
   std::vector<std::byte> computed;  // instead of sources: a table that follows from the config
 
   int rows() const;

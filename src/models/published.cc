@@ -44,6 +44,10 @@ void adopt_codings(TensorSpec& tensor, std::span<const std::optional<Coding>> co
   if (format || tensor.is_repacked) tensor.format = format.value_or(WeightFormat::kPackedBf16);
   tensor.is_repacked = format.has_value();
   tensor.is_reordered = format && codings.front().value().is_reordered;
+  tensor.has_row_scales = format && std::ranges::all_of(codings, [&](const auto& coding) {
+                            const int group_size = coding.value().group_columns;
+                            return group_size == Coding::kWhole || group_size >= tensor.columns;
+                          });
 }
 
 void adopt_quantisation(ModelSpec& model, Quantisation quantisation) {

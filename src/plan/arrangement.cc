@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "models/activations.h"
 #include "runner/weights.h"
 
 namespace plimsoll {
@@ -26,6 +27,7 @@ ModelSpec arrange(ModelSpec model, const Arrangement& arrangement, const Sizing&
     }
   }
   if (arrangement.precision) set_precision(model, *arrangement.precision);
+  if (arrangement.has_fp8_activations) round_activations_to_fp8(model);
 
   int64_t room_bytes = arrangement.host_layer_bytes;
   for (auto tensor = model.tensors.rbegin(); tensor != model.tensors.rend(); ++tensor) {

@@ -12,6 +12,7 @@ namespace plimsoll {
 struct Arrangement {
   int context_tokens = 0;
   std::optional<Precision> precision;  // none: as the checkpoint has them
+  bool has_fp8_activations = false;    // only ever as the user asks
   CacheFormat cache_format = CacheFormat::kBf16;
   bool has_table_on_host = false;  // an embedding table that is not the head too
   int64_t host_layer_bytes = 0;    // at most, in whole matrices

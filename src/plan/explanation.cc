@@ -86,6 +86,11 @@ void explain_lossy_steps(const Fitter& fitter, const Trial& trial, Plan& plan) {
                     precision == Precision::kInt4 ? "lose some quality" : "change slightly"),
         wanted.precision.has_value(), "--quantization none");
   }
+  if (chosen.has_fp8_activations) {
+    plan.decisions.emplace_back(
+        "The inputs of the layers' products are rounded to 8 bits (fp8), with a scale for each "
+        "token. Answers change more than with FP8 weights alone.");
+  }
   if (chosen.cache_format == CacheFormat::kFp8) {
     decide(plan, "The KV cache has 8 bits (fp8_e4m3) instead of 16. Answers change slightly.",
            wanted.cache_format == CacheFormat::kFp8, "--kv-cache-dtype bfloat16");
@@ -104,6 +109,11 @@ void explain_lossy_steps(const Fitter& fitter, const Trial& trial, Plan& plan) {
 void add_warnings(const PlanRequest& request, Plan& plan) {
   if (request.options.host_layer_bytes > 0 && request.sizing.traits().is_host) {
     plan.warnings.emplace_back("--cpu-offload-gb has no effect, as the CPU computes.");
+  }
+  if (request.options.has_fp8_activations && !request.sizing.traits().multiplies_fp8) {
+    plan.warnings.push_back(fmt::format(
+        "--activation-dtype fp8 gains no speed on {}: it needs a Hopper GPU's instructions.",
+        request.sizing.traits().name));
   }
   if (plan.max_model_len == 1) {
     plan.warnings.emplace_back(

@@ -36,6 +36,12 @@ std::optional<CacheFormat> parse_kv_cache_dtype(std::string_view value) {
   return CacheFormat::kBf16;
 }
 
+bool parse_activation_dtype(std::string_view value) {
+  if (value == "fp8" || value == "fp8_e4m3") return true;
+  if (value.empty() || value == "auto" || value == "None" || value == "bfloat16") return false;
+  fail_input("the activation dtype '{}' is not supported: choose bfloat16 or fp8", value);
+}
+
 std::string_view cache_format_name(CacheFormat format) {
   return format == CacheFormat::kFp8 ? "fp8_e4m3" : "bfloat16";
 }

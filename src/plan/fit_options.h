@@ -20,6 +20,7 @@ struct FitOptions {
   std::optional<int> max_num_seqs;
   std::optional<std::string> quantization;  // from parse_quantization()
   std::optional<CacheFormat> kv_cache_format;
+  bool has_fp8_activations = false;
   std::optional<int64_t> host_layer_bytes;  // --cpu-offload-gb
   std::optional<int64_t> kv_slab_bytes;
   std::optional<int64_t> kv_cache_limit_bytes;  // beside the pools' limits, which hold too
@@ -29,6 +30,9 @@ struct FitOptions {
 // These read a flag's value. They return nothing for "auto", and throw for what is not supported.
 std::optional<std::string> parse_quantization(std::string_view value);
 std::optional<CacheFormat> parse_kv_cache_dtype(std::string_view value);
+
+// Whether a value of --activation-dtype asks for FP8. Throws for what is not supported.
+bool parse_activation_dtype(std::string_view value);
 
 // As --kv-cache-dtype spells it.
 std::string_view cache_format_name(CacheFormat format);

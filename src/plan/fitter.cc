@@ -22,6 +22,7 @@ Arrangement wanted_by(const PlanRequest& request) {
   return {.context_tokens = options.max_model_len.value_or(spec.max_positions),
           .precision =
               spec.quantisation ? std::nullopt : precision_named(options.quantization.value_or("")),
+          .has_fp8_activations = options.has_fp8_activations,
           .cache_format = options.kv_cache_format.value_or(CacheFormat::kBf16),
           .host_layer_bytes =
               request.sizing.traits().is_host ? 0 : options.host_layer_bytes.value_or(0)};

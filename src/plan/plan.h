@@ -29,6 +29,7 @@ struct PoolPlan {
 struct PlanSummary {
   bool fits = false;
   std::optional<std::string> quantization;  // the checkpoint's method, or the precision at load
+  std::string activation_dtype;
   std::string kv_cache_dtype;
   int max_model_len = 0;
   int concurrent_longest_requests = 0;

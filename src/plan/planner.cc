@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "models/activations.h"
 #include "plan/explanation.h"
 #include "plan/fitter.h"
 
@@ -44,6 +45,7 @@ PlanSummary summarise(const Fitter& fitter, const Outcome& outcome) {
   constexpr auto kWeights = static_cast<size_t>(Account::kWeights);
   PlanSummary summary{
       .fits = outcome.fits,
+      .activation_dtype = arrangement.has_fp8_activations ? "fp8" : "bfloat16",
       .kv_cache_dtype = std::string(cache_format_name(arrangement.cache_format)),
       .max_model_len = arrangement.context_tokens,
       .concurrent_longest_requests =
@@ -67,10 +69,14 @@ std::vector<PlanSummary> list_alternatives(PlanRequest request, const PlanSummar
     quantizations.push_back(precision_name(Precision::kInt4));
   }
   request.options.adapt = true;
+  const bool wants_fp8_activations = request.options.has_fp8_activations;
   std::vector<PlanSummary> alternatives;
   for (const std::string_view quantization : quantizations) {
     for (const CacheFormat format : {CacheFormat::kBf16, CacheFormat::kFp8}) {
       request.options.quantization = quantization;
+      request.options.has_fp8_activations =
+          wants_fp8_activations &&
+          (request.model->spec().quantisation || precision_named(quantization) == Precision::kFp8);
       request.options.kv_cache_format = format;
       const Fitter fitter(request);
       const PlanSummary other = summarise(fitter, Outcome(fitter));
@@ -129,6 +135,16 @@ void check_range(std::optional<int> value, std::string_view flag, int lowest, in
   }
 }
 
+void check_fp8_activations(const FitOptions& options, const ModelSpec& spec) {
+  if (spec.quantisation) return check_fp8_activations_suit(spec, *spec.quantisation);
+  if (options.quantization && options.quantization != precision_name(Precision::kFp8)) {
+    fail_input(
+        "--activation-dtype fp8 needs FP8 weights, but --quantization is {}\n"
+        "  leave one of the two out",
+        *options.quantization);
+  }
+}
+
 void check_options(const PlanRequest& request) {
   const FitOptions& options = request.options;
   const ModelSpec& spec = request.model->spec();
@@ -142,13 +158,21 @@ void check_options(const PlanRequest& request) {
   if (options.quantization && options.quantization != kNoQuantization) {
     check_quantization_flag(*options.quantization, spec.quantisation);
   }
+  if (options.has_fp8_activations) check_fp8_activations(options, spec);
+}
+
+PlanRequest with_implied_options(PlanRequest request) {
+  if (request.options.has_fp8_activations && !request.model->spec().quantisation) {
+    request.options.quantization = precision_name(Precision::kFp8);
+  }
+  return request;
 }
 
 }  // namespace
 
 Fit fit_model(const PlanRequest& request) {
   check_options(request);
-  const Fitter fitter(request);
+  const Fitter fitter(with_implied_options(request));
   const Outcome outcome(fitter);
   const Budget budget = fitter.budget(outcome.chosen);
   return {describe(fitter, outcome, budget), budget, outcome.chosen.model};

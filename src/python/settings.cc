@@ -79,6 +79,7 @@ EngineOptions engine_options_from(const nb::dict& settings) {
   read_setting(settings, "max_num_batched_tokens", options.fit.max_num_batched_tokens);
   read_setting(settings, "max_num_seqs", options.fit.max_num_seqs);
   options.fit.quantization = parse_quantization(read_text(settings, "quantization"));
+  options.fit.has_fp8_activations = parse_activation_dtype(read_text(settings, "activation_dtype"));
   options.fit.kv_cache_format = parse_kv_cache_dtype(read_text(settings, "kv_cache_dtype"));
   read_setting(settings, "cpu_offload_bytes", options.fit.host_layer_bytes);
   read_setting(settings, "kv_slab_size", options.fit.kv_slab_bytes);

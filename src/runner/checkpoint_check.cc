@@ -152,7 +152,9 @@ void report_unused(const ModelSpec& model, const Safetensors& checkpoint, const 
                 unused.size(), unused.front());
   }
   if (model.quantisation && model.quantisation->quantises_activations) {
-    log_info("Only the weights are quantised: activations stay in bf16, and use no scales.");
+    log_info(
+        "The checkpoint's scales for activations are not used: activations stay in bf16, unless "
+        "--activation-dtype is fp8.");
   }
   if (model.quantisation && model.quantisation->quantises_cache) {
     log_info("The checkpoint's scales for a quantised KV cache are not used.");
@@ -183,7 +185,8 @@ std::unique_ptr<Model> match_checkpoint(std::unique_ptr<Model> model, const Conf
     const bool has_codes = match_tensor(declared, tensor, checkpoint, used);
     if (has_codes && !tensor.is_repacked) decoded.push_back(tensor.sources.front().name);
     const TensorSpec& before = declared.tensors[index];
-    if (tensor.format != before.format || tensor.is_reordered != before.is_reordered) {
+    if (tensor.format != before.format || tensor.is_reordered != before.is_reordered ||
+        tensor.has_row_scales != before.has_row_scales) {
       changed.push_back(tensor.sources.front().name);
     }
   }

@@ -39,7 +39,8 @@ Matrix matrix_of(const TensorSpec& tensor) {
           .columns = tensor.columns,
           .format = tensor.format,
           .is_reordered = tensor.is_reordered,
-          .is_on_host = tensor.placement == Placement::kHost};
+          .is_on_host = tensor.placement == Placement::kHost,
+          .rounds_inputs = tensor.rounds_inputs};
 }
 
 void require_mapped(MapResult result, const Device& device, std::string_view what, int64_t bytes) {

@@ -37,10 +37,10 @@ std::string model_json(std::span<const std::string> names, const std::string& na
   }
   return fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"plimsoll","root":{},)"
                      R"("parent":null,"max_model_len":{},"quantization":{},"kv_cache_dtype":{},)"
-                     R"("decisions":{}}})",
+                     R"("activation_dtype":{},"decisions":{}}})",
                      json_string(name), created, json_string(plan.model), plan.max_model_len,
                      plan.quantization ? json_string(*plan.quantization) : "null",
-                     json_string(plan.kv_cache_dtype),
+                     json_string(plan.kv_cache_dtype), json_string(plan.activation_dtype),
                      json_array(std::span(plan.decisions), json_string));
 }
 

@@ -127,6 +127,67 @@ TEST_P(DeviceTest, QuantisingWritesRowsInPieces) {
   }
 }
 
+// As a matrix that rounds its inputs holds a row of weights, or takes a row of inputs.
+std::vector<double> in_fp8_by_rows(const std::vector<Bf16>& values, int columns) {
+  constexpr WeightFormat kFormat = WeightFormat::kFp8Group128;
+  std::vector<double> rounded;
+  for (size_t start = 0; start < values.size(); start += columns) {
+    const auto row = std::span(values).subspan(start, columns);
+    float largest = 0;
+    for (const Bf16 value : row) largest = std::max(largest, std::fabs(to_float(value)));
+    const GroupScale scale = fit_range(kFormat, 0, largest);
+    for (const Bf16 value : row) {
+      rounded.push_back(
+          decode_weight(kFormat, encode_weight(kFormat, to_float(value), scale), scale));
+    }
+  }
+  return rounded;
+}
+
+Matrix rounding_inputs(int rows, int columns) {
+  return {.rows = rows,
+          .columns = columns,
+          .format = WeightFormat::kFp8Group128,
+          .rounds_inputs = true};
+}
+
+TEST_P(CpuTest, QuantisingGivesOneScaleToARowThatMeetsRoundedInputs) {
+  constexpr int kColumns = 1101;
+  const std::unique_ptr<Device> device = open(1);
+  Rig rig(*device);
+  const std::vector<Bf16> weights = awkward_rows(kColumns, 100);
+  std::vector<Expected> expected;
+  for (const double value : in_fp8_by_rows(weights, kColumns)) {
+    expected.push_back({to_float(to_bf16(static_cast<float>(value))), 0});
+  }
+  EXPECT_TRUE(all_near(after_loading(rig, rounding_inputs(10, kColumns), weights), expected));
+}
+
+TEST_P(CpuTest, RoundsInputsToFp8WhateverTheRows) {
+  constexpr int kColumns = 301;
+  const std::unique_ptr<Device> device = open(2);
+  Rig rig(*device);
+  std::vector<Bf16> identity(size_t{kColumns} * kColumns);
+  for (size_t i = 0; i < identity.size(); i += kColumns + 1) identity[i] = to_bf16(1);
+  const Matrix matrix = rig.allocate(rounding_inputs(kColumns, kColumns));
+  rig.write(matrix, identity);
+
+  const std::vector<Bf16> inputs = awkward_rows(kColumns, 100);
+  Product product(rig, {matrix, to_doubles(identity)}, 10);
+  std::ranges::copy(inputs, product.inputs().begin());
+  const std::vector<double> rounded = in_fp8_by_rows(inputs, kColumns);
+  for (const int rows : {1, 10, 40}) {
+    std::vector<Expected> expected;
+    for (int i = 0; i < rows * kColumns; ++i) {
+      const double value = rounded[(i + 9 * kColumns) % rounded.size()];
+      expected.push_back({value, 0x1p-21 * std::fabs(value)});
+    }
+    EXPECT_TRUE(all_near(product.run({Epilogue::kStoreFloat}, 9, rows), expected)) << rows;
+  }
+  product.inputs()[5] = to_bf16(NAN);
+  EXPECT_TRUE(std::isnan(product.run({Epilogue::kStoreFloat}, 0, 1).front()));
+}
+
 TEST_P(CpuTest, QuantisingGivesTheBitsOfTheSharedArithmetic) {
   constexpr int kColumns = 1101;
   const std::unique_ptr<Device> device = open(1);

@@ -123,6 +123,19 @@ def test_format_is_accurate(bin_dir, packed, checkpoint, scheme, options, device
     assert_accurate(twin, {scheme.method: answers})
 
 
+def test_fp8_activations_are_announced_and_change_answers(bin_dir, tiny_checkpoint):
+    model = tiny_checkpoint(QWEN2)
+    request = completion([5, 6, 7, 8], 1, score_prompt=True)
+    with serve(bin_dir, model, *CPU.flags, "--activation-dtype", "fp8") as server:
+        (card,) = server.request("/v1/models")["data"]
+        assert (card["quantization"], card["activation_dtype"]) == ("fp8", "fp8")
+        assert "rounded to 8 bits" in server.log
+        assert "gains no speed on the CPU" in server.log
+        rounded = complete_all(server.url, [request])
+    with serve(bin_dir, model, *CPU.flags, "--quantization", "fp8") as server:
+        assert complete_all(server.url, [request]) != rounded
+
+
 def test_rule_catches_zero_points_that_are_off_by_one(bin_dir, packed, tmp_path):
     model, twin = packed(QWEN2, GPTQ)
     wrong = edited_copy(

@@ -42,7 +42,17 @@ def test_what_was_asked_for_is_no_warning(tiny_model):
     assert len(output.outputs[0].token_ids) == 3
 
 
-@pytest.mark.parametrize("setting", [{"quantization": "gguf"}, {"kv_cache_dtype": "fp8_e5m2"}])
+def test_fp8_activations_are_a_keyword(tiny_model):
+    with LLM(tiny_model, device="cpu", max_model_len=256, activation_dtype="fp8") as llm:
+        plan = llm.get_plan()
+    assert any("gains no speed" in warning for warning in plan["warnings"])
+    assert (plan["quantization"], plan["activation_dtype"]) == ("fp8", "fp8")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"quantization": "gguf"}, {"kv_cache_dtype": "fp8_e5m2"}, {"activation_dtype": "int8"}],
+)
 def test_an_unsupported_format_is_refused_by_name(setting):
     with pytest.raises(ValueError, match=f"'{next(iter(setting.values()))}' is not supported"):
         LLM("/no/such/folder", device="cpu", **setting)

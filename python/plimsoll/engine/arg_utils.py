@@ -110,6 +110,7 @@ class EngineArgs:
     max_num_seqs: int | None = None
     max_num_queued_reqs: int | None = None
     quantization: str | None = None  # "none" forbids quantising
+    activation_dtype: str | None = "bfloat16"
     kv_cache_dtype: str | None = "auto"
     cpu_offload_gb: float | None = None
     kv_cache_memory_bytes: int | str | None = None

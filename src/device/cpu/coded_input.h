@@ -34,6 +34,9 @@ class CodedInput {
                   reinterpret_cast<Operands*>(operands)[slice * op.rows + row],
                   first % kSliceColumns, first % kSliceColumns / group_size);
     }
+    if constexpr (std::is_same_v<Value, float>) {
+      if (op.weight.rounds_inputs) round_to_fp8(op, reinterpret_cast<Operands*>(operands) + row);
+    }
   }
 
  private:
@@ -48,6 +51,34 @@ class CodedInput {
     Bf16 gathered[V::kLanes] = {};
     for (int i = 0; i < count && i < V::kLanes; ++i) gathered[i] = row[order[column + i]];
     return V::load(gathered);
+  }
+
+  // It gains nothing here, but loses what a GPU's FP8 products lose.
+  static void round_to_fp8(const LinearOp& op, Operands* slices) {
+    const int columns = op.weight.columns;
+    const auto slice_of = [&](int column) -> Operands& {
+      return slices[int64_t{column / kSliceColumns} * op.rows];
+    };
+    Floats sizes{};
+    for (int column = 0; column < columns; column += V::kLanes) {
+      const Floats values = V::load(slice_of(column).values + column % kSliceColumns);
+      sizes = V::larger(V::larger(values, -values), sizes);
+    }
+    const float scale =
+        fit_range_of_group(op.weight.format, 0, V::largest_lane(sizes)).scale(op.weight.format);
+    for (int column = 0; column < columns; column += V::kLanes) {
+      float* const values = slice_of(column).values + column % kSliceColumns;
+      V::store(values, nearest_fp8(V::load(values) / scale));
+      slice_of(column).steps[column % kSliceColumns / kLargestGroup] = Arithmetic::kFactor * scale;
+    }
+  }
+
+  // As to_fp8(), for values that pass 448 by no more than a rounding error. NaN stays NaN.
+  PLIMSOLL_INLINE static Floats nearest_fp8(Floats values) {
+    const Floats power = V::as_floats(V::as_words(values) & 0x7f800000U);
+    // Floats near this are as far apart as the codes near the value.
+    const Floats rounder = V::larger(power, V::splat(0x1p-6F)) * 0x1.8p20F;
+    return values + rounder - rounder;
   }
 
   PLIMSOLL_INLINE static void store_values(Value* to, typename V::Words words) {

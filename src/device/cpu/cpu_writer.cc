@@ -20,6 +20,7 @@ class CpuWriter final : public WeightWriter {
     const WeightFormat format = matrix.format;
     if (!is_coded(format)) return store_rows(matrix, first_row, row_count, buffer_.data());
     PLIMSOLL_CHECK(format == kInt4Compact || format == kInt8Group128 || format == kFp8Group128);
+    PLIMSOLL_CHECK(format == kFp8Group128 || !matrix.rounds_inputs);
     for (int row = 0; row < row_count; ++row) {
       kernels_.quantise_row(matrix, first_row + row, &buffer_[int64_t{row} * matrix.columns]);
     }

@@ -12,6 +12,8 @@ class QuantiseKernel {
   static void quantise_row(const Matrix& matrix, int row, const Bf16* weights) {
     const WeightFormat format = matrix.format;
     const int group_size = group_columns(format);
+    const GroupScale row_scale =
+        matrix.rounds_inputs ? fit_extremes(format, weights, matrix.columns) : GroupScale{};
     for (int first = 0; first < matrix.columns; first += kRunColumns) {
       const int count = std::min(matrix.columns - first, int{kRunColumns});
       const Bf16* run = weights + first;
@@ -24,8 +26,10 @@ class QuantiseKernel {
       uint8_t codes[kRunColumns];
       if (format == WeightFormat::kInt4Compact) search(run, scales);
       for (int group = 0, column = 0; column < count; ++group, column += group_size) {
-        if (format != WeightFormat::kInt4Compact)
-          scales[group] = fit_extremes(format, run + column);
+        if (format != WeightFormat::kInt4Compact) {
+          scales[group] =
+              matrix.rounds_inputs ? row_scale : fit_extremes(format, run + column, group_size);
+        }
         encode(format, run + column, scales[group], codes + column);
       }
       store_coded_run(matrix, row, first, count, scales, codes);
@@ -65,11 +69,11 @@ class QuantiseKernel {
     return V::as_floats(V::widen(halves) << 16);
   }
 
-  static GroupScale fit_extremes(WeightFormat format, const Bf16* group) {
+  static GroupScale fit_extremes(WeightFormat format, const Bf16* group, int count) {
     Floats below{};
     Floats above{};
-    for (int i = 0; i < group_columns(format); i += V::kLanes) {
-      const Floats values = load(group + i);
+    for (int i = 0; i < count; i += V::kLanes) {
+      const Floats values = count - i < V::kLanes ? V::load(group + i, count - i) : load(group + i);
       below = V::larger(-values, below);
       above = V::larger(values, above);
     }
