@@ -88,6 +88,8 @@ GatedMlp::GatedMlp(ModelSpec& spec, const std::string& prefix, int width, bool h
   if (has_bias) {
     gate_up_bias_ = spec.add_vector(named(prefix, gate_up, "bias"), ShardAxis::kRows);
     down_bias_ = spec.add_vector(named(prefix, down, "bias"));
+  } else {
+    spec.feeds.push_back({.from = gate_up_, .first_row = width, .to = {down_}});
   }
 }
 

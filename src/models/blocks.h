@@ -22,6 +22,10 @@ class NormWeight {
   NormWeight() = default;
   NormWeight(ModelSpec& spec, const std::string& prefix, int width, NormSettings settings);
 
+  Feed feed_of(std::vector<TensorId> matrices) const {
+    return {.from = weight_, .offset = settings_.offset, .to = std::move(matrices)};
+  }
+
   RmsNorm in(const Pass& pass) const {
     return {pass.values(weight_), settings_.epsilon, settings_.offset};
   }
@@ -58,6 +62,8 @@ class SelfAttention {
   // Also declares the layer's cache, so layers are constructed in order.
   SelfAttention(ModelSpec& spec, const std::string& prefix, const AttentionSettings& settings);
 
+  std::vector<TensorId> input_matrices() const { return {qkv_}; }
+
   void run(Pass& pass, const RmsNorm& input_norm, const Rotary& rotary, Bf16* hidden) const;
 
  private:
@@ -74,6 +80,8 @@ class SelfAttention {
 class GatedMlp {
  public:
   GatedMlp(ModelSpec& spec, const std::string& prefix, int width, bool has_bias);
+
+  std::vector<TensorId> input_matrices() const { return {gate_up_}; }
 
   void run(Pass& pass, const RmsNorm& input_norm, Bf16* hidden) const;
 

@@ -12,6 +12,8 @@ class DeltaNet {
   // Also declares the layer's cache, so layers are constructed in order.
   DeltaNet(ModelSpec& spec, const std::string& prefix, const DeltaShape& shape, float epsilon);
 
+  std::vector<TensorId> input_matrices() const { return {qkvz_, gates_}; }
+
   void run(Pass& pass, const RmsNorm& input_norm, Bf16* hidden) const;
 
  private:

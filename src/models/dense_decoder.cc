@@ -46,6 +46,7 @@ class DenseDecoder final : public Model {
           NormWeight(spec_, prefix + ".post_attention_layernorm", width, norm),
           GatedMlp(spec_, prefix + ".mlp", settings.mlp_width, settings.has_mlp_bias),
       });
+      declare_feeds(layers_.back());
     }
     final_norm_ = NormWeight(spec_, settings.prefix + ".norm", width, norm);
     head_ = settings.ties_head ? embedding_ : add_token_table(kHeadName, TensorUse::kHead);
@@ -90,6 +91,12 @@ class DenseDecoder final : public Model {
       attention.shape.window_tokens = layer.window_tokens;
     }
     return SelfAttention(spec_, prefix + ".self_attn", attention);
+  }
+
+  void declare_feeds(const Layer& layer) {
+    const auto inputs_of = [](const auto& block) { return block.input_matrices(); };
+    spec_.feeds.push_back(layer.mixer_norm.feed_of(std::visit(inputs_of, layer.mixer)));
+    spec_.feeds.push_back(layer.mlp_norm.feed_of(inputs_of(layer.mlp)));
   }
 
   TensorId add_token_table(const std::string& name, TensorUse use) {

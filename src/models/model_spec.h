@@ -81,12 +81,22 @@ struct TensorTie {
   std::string config_field;
 };
 
+// Row `first_row + i` of a tensor, plus `offset`, is a factor of input i of some matrices, and of
+// nothing else. So the row may be divided by what their column i is multiplied by.
+struct Feed {
+  TensorId from;
+  int first_row = 0;
+  float offset = 0;
+  std::vector<TensorId> to;  // the largest first
+};
+
 struct ModelSpec {
   std::string architecture;
   int vocabulary_size = 0;
   int hidden_size = 0;
   int max_positions = 0;
   std::vector<TensorSpec> tensors;
+  std::vector<Feed> feeds;
   std::vector<LayerCache> caches;           // one a layer
   std::vector<std::string> spare_tensors;   // endings of names that a checkpoint may hold unused
   std::vector<std::string> spare_prefixes;  // and their beginnings

@@ -26,12 +26,13 @@ bool are_finite(std::span<const Bf16> values) {
 class PlainCopy final : public SourceCopy {
  public:
   PlainCopy(const Safetensors& checkpoint, const StoredTensor& stored, int rows,
-            const Destination& destination, bool keeps_floats)
+            const Destination& destination, bool keeps_floats, RowEdit edit)
       : checkpoint_(checkpoint),
         stored_(stored),
         rows_(rows),
         to_(destination),
         keeps_floats_(keeps_floats),
+        edit_(std::move(edit)),
         piece_rows_(rows_that_fit(to_.staging_bytes, to_.matrix.columns * int64_t{sizeof(Bf16)},
                                   keeps_floats ? 2 : 1, stored)) {}
 
@@ -55,6 +56,7 @@ class PlainCopy final : public SourceCopy {
           "  the checkpoint is damaged: download it again, or use another",
           checkpoint_.path_of(stored_).string(), stored_.name);
     }
+    if (edit_) edit_(to_.first_row + first_row, values);
     writer.write(to_.matrix, to_.first_row + first_row, row_count);
   }
 
@@ -64,20 +66,21 @@ class PlainCopy final : public SourceCopy {
   int rows_;
   Destination to_;
   bool keeps_floats_;
+  RowEdit edit_;
   int piece_rows_;
 };
 
 }  // namespace
 
 std::unique_ptr<SourceCopy> copy_as_bf16(const Safetensors& checkpoint, const StoredTensor& stored,
-                                         int rows, const Destination& destination) {
-  return std::make_unique<PlainCopy>(checkpoint, stored, rows, destination, false);
+                                         int rows, const Destination& destination, RowEdit edit) {
+  return std::make_unique<PlainCopy>(checkpoint, stored, rows, destination, false, std::move(edit));
 }
 
 std::unique_ptr<SourceCopy> copy_as_floats(const Safetensors& checkpoint,
                                            const StoredTensor& stored, int rows,
                                            const Destination& destination) {
-  return std::make_unique<PlainCopy>(checkpoint, stored, rows, destination, true);
+  return std::make_unique<PlainCopy>(checkpoint, stored, rows, destination, true, RowEdit{});
 }
 
 int rows_that_fit(int64_t room_bytes, int64_t row_bytes, int granule, const StoredTensor& stored) {

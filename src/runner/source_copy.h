@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "checkpoint/quantised_tensor.h"
@@ -26,9 +27,13 @@ class SourceCopy {
   virtual void copy_piece(int piece, WeightWriter& writer) const = 0;
 };
 
+// Changes whole rows before they are written. They are counted as in the matrix.
+using RowEdit = std::function<void(int first_row, std::span<Bf16> values)>;
+
 // As bf16, which the writer quantises if the matrix is coded.
 std::unique_ptr<SourceCopy> copy_as_bf16(const Safetensors& checkpoint, const StoredTensor& stored,
-                                         int rows, const Destination& destination);
+                                         int rows, const Destination& destination,
+                                         RowEdit edit = {});
 // A vector whose every value takes two rows.
 std::unique_ptr<SourceCopy> copy_as_floats(const Safetensors& checkpoint,
                                            const StoredTensor& stored, int rows,

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "runner/checkpoint_check.h"
+#include "runner/column_balance.h"
 #include "runner/source_copy.h"
 
 namespace plimsoll {
@@ -15,11 +16,14 @@ namespace {
 using Copies = std::vector<std::unique_ptr<SourceCopy>>;
 
 Copies plan_copies(const ModelSpec& model, const Weights& weights, const Safetensors& checkpoint,
-                   int64_t staging_bytes) {
+                   const ColumnBalance& balance, int64_t staging_bytes) {
   Copies copies;
   for (size_t index = 0; index < model.tensors.size(); ++index) {
     const TensorSpec& tensor = model.tensors[index];
     Destination to{weights.matrices()[index], 0, staging_bytes};
+    const auto edit = [&balance, index](int first_row, std::span<Bf16> values) {
+      balance.apply({static_cast<int>(index)}, first_row, values);
+    };
     for (const TensorSource& source : tensor.sources) {
       const int rows = source.rows * (tensor.is_float ? 2 : 1);
       if (const auto quantised = find_quantised(model, tensor, source, checkpoint)) {
@@ -27,8 +31,8 @@ Copies plan_copies(const ModelSpec& model, const Weights& weights, const Safeten
       } else {
         const StoredTensor* const stored = checkpoint.find(source.name);
         PLIMSOLL_CHECK(stored != nullptr && !tensor.is_repacked);
-        copies.push_back(
-            (tensor.is_float ? copy_as_floats : copy_as_bf16)(checkpoint, *stored, rows, to));
+        copies.push_back(tensor.is_float ? copy_as_floats(checkpoint, *stored, rows, to)
+                                         : copy_as_bf16(checkpoint, *stored, rows, to, edit));
       }
       to.first_row += rows;
     }
@@ -90,11 +94,13 @@ void fill_weights(Device& device, const Claim& host_claim, const ModelSpec& mode
                   const std::function<bool()>& is_cancelled) {
   const DeviceTraits& traits = device.sizing().traits();
   const Reservation staging = host_claim.reserve(Account::kStaging, loader_staging_bytes(traits));
-  PieceQueue pieces(plan_copies(model, weights, checkpoint, traits.staging_bytes));
+  ColumnBalance balance(model, checkpoint);
+  PieceQueue pieces(plan_copies(model, weights, checkpoint, balance, traits.staging_bytes));
 
   const auto load = [&](bool polls_for_cancellation) {
     try {
       const std::unique_ptr<WeightWriter> writer = device.open_writer();
+      balance.measure(writer->buffer());
       while (const std::optional<PieceQueue::Piece> piece = pieces.next()) {
         if (polls_for_cancellation && is_cancelled()) {
           fail(ErrorKind::kUnavailable, "loading was cancelled");

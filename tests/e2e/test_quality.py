@@ -17,5 +17,5 @@ def test_quantising_at_load_keeps_the_models_predictions(bin_dir, real_model):
 
     assert 0 < fmean(scores["int8"]["divergences"]) < 0.005
     assert scores["int4"]["bits_per_weight"] <= 5
-    # It is 0.21. Plain rounding gives 0.28, and keeping every matrix at 4 bits 0.30.
-    assert fmean(scores["int4"]["divergences"]) < 0.24
+    # It is 0.175, and 0.21 if quiet columns are not raised.
+    assert fmean(scores["int4"]["divergences"]) < 0.195
