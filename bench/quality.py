@@ -27,7 +27,7 @@ import torch
 import transformers
 from compare import BENCH, find_folder
 
-OURS = ("bf16", "bf16+kv8", "int8", "fp8", "int4", "int4+kv8")
+OURS = ("bf16", "bf16+kv8", "int8", "fp8", "fp8+a8", "int4", "int4+kv8")
 PEERS = ("Q8_0", "Q4_0", "Q4_K_M")
 
 
@@ -183,7 +183,7 @@ def parse_arguments() -> argparse.Namespace:
         "--variants",
         type=lambda names: names.split(","),
         default=OURS + PEERS,
-        help=f"some of {','.join(OURS + PEERS)}; kv8 is the FP8 KV cache",
+        help=f"some of {','.join(OURS + PEERS)}; kv8 is the FP8 KV cache, a8 FP8 activations",
     )
     parser.add_argument("--windows", type=int, default=8)
     parser.add_argument("--window-tokens", type=int, default=256)

@@ -1,6 +1,6 @@
 // Runs a model on the CPU for bench/quality.py, which needs every logit where the API lists twenty.
 //
-//   quality_probe FOLDER bf16|int8|fp8|int4[+kv8] WINDOW_TOKENS THREADS
+//   quality_probe FOLDER bf16|int8|fp8|fp8+a8|int4[+kv8] WINDOW_TOKENS THREADS
 //
 // It reads windows of int32 tokens. It writes the bits a weight as a double, then each token's
 // logits as floats.
@@ -12,6 +12,7 @@
 
 #include "base/arithmetic.h"
 #include "device/cpu/cpu_device.h"
+#include "models/activations.h"
 #include "models/precision.h"
 #include "plan/footprint.h"
 #include "runner/runner.h"
@@ -31,6 +32,9 @@ ModelSpec spec_for(ModelSpec spec, std::string_view variant) {
     set_precision(spec, Precision::kInt8);
   } else if (variant == "fp8") {
     set_precision(spec, Precision::kFp8);
+  } else if (variant == "fp8+a8") {
+    set_precision(spec, Precision::kFp8);
+    round_activations_to_fp8(spec);
   } else if (variant == "int4") {
     set_precision(spec, Precision::kInt4);
   } else if (variant != "bf16") {
@@ -100,7 +104,7 @@ Step window_step(const RunnerShape& shape, int rows) {
 
 void run(const std::filesystem::path& folder, std::string_view variant, int rows, int threads) {
   const std::unique_ptr<Model> model = make_model(Config::read(folder / "config.json"));
-  LogitTap tap(*model, spec_for(model->spec(), variant.substr(0, variant.find('+'))));
+  LogitTap tap(*model, spec_for(model->spec(), variant.substr(0, variant.find("+kv8"))));
   const CacheFormat cache = variant.ends_with("+kv8") ? CacheFormat::kFp8 : CacheFormat::kBf16;
   const std::unique_ptr<Device> device = open_cpu_device({.thread_count = threads});
   const RunnerShape shape = shape_for(tap, device->sizing(), rows, cache);
