@@ -96,6 +96,7 @@ Job::Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
       stop_tokens_(sampling_.stop_token_ids),
       open_choices_(sampling_.n),
       prepaid_bytes_(output_bytes(sampling_, prepaid_tokens)),
+      arrival_{std::chrono::steady_clock::now(), *sampling_.max_tokens},
       mask_maker_(mask_maker) {
   const Request& request = state_->request;
   if (!sampling_.ignore_eos) end_tokens_.assign(end_tokens.begin(), end_tokens.end());
@@ -116,6 +117,8 @@ Job::Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
   SequenceSpec spec{.prompt = request.prompt,
                     .max_output_tokens = *sampling_.max_tokens,
                     .min_output_tokens = sampling_.min_tokens,
+                    .may_stop_early = !end_tokens_.empty() || !stop_tokens_.empty() ||
+                                      !sampling_.stop.empty() || needs_masks(sampling_),
                     .sampling = pick_of(sampling_),
                     .is_masked = needs_masks(sampling_)};
   if (spec.is_masked) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/generation_state.h"
+#include "engine/request_meter.h"
 #include "engine/scheduler.h"
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/stop_matcher.h"
@@ -30,6 +31,7 @@ class Job {
   SequenceId first_id() const { return state_->first_id; }
   int choice_count() const { return static_cast<int>(choices_.size()); }
   int prompt_tokens() const { return static_cast<int>(state_->request.prompt.size()); }
+  const Arrival& arrival() const { return arrival_; }
   bool is_done() const { return open_choices_ == 0; }
 
   void start(Scheduler& scheduler);
@@ -70,6 +72,7 @@ class Job {
   int open_choices_;
   int64_t prepaid_bytes_;
   std::optional<Logprobs> prompt_logprobs_;
+  Arrival arrival_;
   MaskMaker& mask_maker_;
   std::shared_ptr<RequestMasks> masks_;  // if the request needs any
 };

@@ -2,10 +2,10 @@
 
 namespace plimsoll {
 
-void JobTable::hold(std::shared_ptr<Job> job, Arrival arrival) {
+void JobTable::hold(std::shared_ptr<Job> job) {
   const SequenceId first_id = job->first_id();
   held_sequences_ += job->choice_count();
-  RequestMeter meter(stats_, arrival, job->prompt_tokens(), job->choice_count());
+  RequestMeter meter(stats_, job->arrival(), job->prompt_tokens(), job->choice_count());
   entries_.emplace(first_id, Entry{std::move(job), std::move(meter)});
   ++held_count_;
 }

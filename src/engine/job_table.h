@@ -19,7 +19,7 @@ class JobTable {
       : scheduler_(scheduler), inbox_(inbox), stats_(stats) {}
 
   // A job is held until start_held().
-  void hold(std::shared_ptr<Job> job, Arrival arrival);
+  void hold(std::shared_ptr<Job> job);
   void start_held();
   bool empty() const { return entries_.empty(); }
   int held_sequences() const { return held_sequences_; }

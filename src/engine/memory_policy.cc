@@ -121,6 +121,21 @@ class MemoryPolicy::Draft {
 MemoryPolicy::MemoryPolicy(CacheBook& cache, std::vector<ScratchTier> tiers)
     : cache_(cache), tiers_(std::move(tiers)) {}
 
+int64_t MemoryPolicy::cache_capacity_bytes(int64_t headroom_bytes) const {
+  int64_t mapped_bytes = 0;
+  int64_t most_bytes = 0;
+  int64_t slab_bytes = 1;
+  for (int index = 0; index < cache_.group_count(); ++index) {
+    const CacheGroup& group = cache_.group(index);
+    mapped_bytes += cache_.pool(index).slab_count() * group.slab_bytes;
+    most_bytes += group.max_slabs * group.slab_bytes;
+    slab_bytes = std::max(slab_bytes, group.slab_bytes);
+  }
+  const int64_t free_bytes = headroom_bytes - tiers_.back().bytes + scratch_bytes(mapped_tiers_);
+  return std::min(mapped_bytes + std::max<int64_t>(free_bytes, 0) / slab_bytes * slab_bytes,
+                  most_bytes);
+}
+
 MemoryPolicy::Obstacle MemoryPolicy::plan(const Demand& demand, const MemoryAllowance& allowance,
                                           MemoryChange& change) {
   Draft draft(cache_, allowance.headroom_bytes, change);

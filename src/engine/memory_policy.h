@@ -37,6 +37,9 @@ class MemoryPolicy {
   // The largest step that the mapped scratch can run.
   int step_rows() const { return mapped_tiers_ == 0 ? 0 : tiers_[mapped_tiers_ - 1].rows; }
 
+  // What the cache has and could still map, beside the scratch of the largest step.
+  int64_t cache_capacity_bytes(int64_t headroom_bytes) const;
+
   Obstacle plan(const Demand& demand, const MemoryAllowance& allowance, MemoryChange& change);
   // Every slab that no sequence holds, and scratch if `with_scratch`.
   void plan_giving_back(bool with_scratch, MemoryChange& change);

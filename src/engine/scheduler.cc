@@ -26,10 +26,13 @@ int next_rows(const Sequence& sequence, int most_rows) {
 
 }  // namespace
 
-Scheduler::Scheduler(const RunnerShape& shape, bool shares_prefixes, const SnapshotSpacing& spacing)
+Scheduler::Scheduler(const RunnerShape& shape, bool shares_prefixes, const SnapshotSpacing& spacing,
+                     StepSize step_size)
     : limits_(shape.limits),
+      step_size_(step_size),
       cache_(shape.cache_groups, shares_prefixes, spacing),
-      memory_(cache_, shape.scratch_tiers) {
+      memory_(cache_, shape.scratch_tiers),
+      outlook_(cache_) {
   for (int slot = limits_.segments - 1; slot >= 0; --slot) free_slots_.push_back(slot);
   step_.batch.page_tables.resize(shape.cache_groups.size());
 }
@@ -45,8 +48,12 @@ void Scheduler::remove(SequenceId id) {
   Sequence& sequence = sequences_.at(id);
   sequence.is_removed = true;
   if (sequence.steps_in_flight > 0) return;
-  if (waiting_.erase(id) == 0) stop_running(sequence);
+  if (waiting_.erase(id) == 0) {
+    outlook_.record_reply(sequence.output_tokens());
+    stop_running(sequence);
+  }
   sequences_.erase(id);
+  if (sequences_.empty()) outlook_.forget_replies();
 }
 
 void Scheduler::set_mask(SequenceId id, std::span<const uint32_t> mask, bool holds_for_good) {
@@ -80,10 +87,15 @@ const Step& Scheduler::next_step(const MemoryAllowance& allowance) {
   clear_step();
   // While blocks are being moved, their old places must be neither reused nor unmapped.
   if (!flights_.empty() && flights_.back().shares.empty()) return step_;
-  if (plan_memory(allowance) || is_worth_draining_for_masks()) return step_;
+  outlook_.look_from(running_, memory_.cache_capacity_bytes(allowance.headroom_bytes));
+  const int step_rows = step_size_ == StepSize::kAdaptive
+                            ? adapt_step_rows(limits_, running_, waiting_, outlook_)
+                            : limits_.rows;
+  if (plan_memory(allowance, step_rows) || is_worth_draining_for_masks()) return step_;
 
   const int64_t earlier_preemptions = preemptions_;
-  Room room{memory_.step_rows(), limits_.pages, limits_.edits, limits_.mask_words};
+  Room room{std::min(memory_.step_rows(), step_rows), limits_.pages, limits_.edits,
+            limits_.mask_words};
   std::vector<Share> shares;
   const Fitting fitting = choose_running(room, shares);
   if (fitting == Fitting::kMustDrain) return step_;
@@ -184,11 +196,11 @@ void Scheduler::clear_step() {
   }
 }
 
-Demand Scheduler::forecast() const {
+Demand Scheduler::forecast(int step_rows) const {
   Demand demand;
   BlockCounts blocks(cache_.group_count());
   for (const Sequence* const sequence : running_) {
-    const int rows = std::min(sequence->unscheduled_rows(), limits_.rows - demand.rows);
+    const int rows = std::min(sequence->unscheduled_rows(), step_rows - demand.rows);
     if (rows == 0) continue;
     cache_.add_running_demand(*sequence, rows, blocks);
     demand.rows += rows;
@@ -198,11 +210,10 @@ Demand Scheduler::forecast() const {
   demand.next_admission = demand.all_admissions = blocks;
   int sequences = running_count();
   for (auto next = waiting_.begin();
-       next != waiting_.end() && sequences < limits_.segments && demand.rows < limits_.rows;
-       ++next) {
+       next != waiting_.end() && sequences < limits_.segments && demand.rows < step_rows; ++next) {
     if (next->second->awaits_mask() || waits_for_leader(*next->second)) continue;
-    cache_.add_waiting_demand(*next->second, limits_.rows, blocks);
-    demand.rows += std::min(next->second->length(), limits_.rows - demand.rows);
+    cache_.add_waiting_demand(*next->second, step_rows, blocks);
+    demand.rows += std::min(next->second->length(), step_rows - demand.rows);
     demand.all_admissions = blocks;
     cache_.add_spare_demand(sequences, demand.all_admissions);
     if (sequences++ == running_count()) demand.next_admission = demand.all_admissions;
@@ -217,9 +228,10 @@ Demand Scheduler::forecast() const {
 }
 
 // True when the step is decided: it changes memory, moves blocks, or waits to do so.
-bool Scheduler::plan_memory(const MemoryAllowance& allowance) {
+bool Scheduler::plan_memory(const MemoryAllowance& allowance, int step_rows) {
   while (true) {
-    const MemoryPolicy::Obstacle obstacle = memory_.plan(forecast(), allowance, step_.memory);
+    const MemoryPolicy::Obstacle obstacle =
+        memory_.plan(forecast(step_rows), allowance, step_.memory);
     if (!step_.memory.empty()) return true;
     if (!obstacle.group_to_compact && !(obstacle.must_preempt && running_.size() > 1)) return false;
     if (!flights_.empty()) return true;
@@ -263,11 +275,13 @@ void Scheduler::admit_waiting(Room& room, std::vector<Share>& shares, bool is_ov
       continue;
     }
     // Nobody overtakes, or a long prompt could wait for ever.
+    if (!outlook_.has_room_for(sequence) && !running_.empty()) return;
     if (!cache_.try_admit(sequence, room.rows, running_count())) return;
     // Until its first step it would pin a snapshot, which the oldest sequence may need the room of.
     const int rows = next_rows(sequence, room.rows);
     if (!try_take(room, sequence, rows)) return cache_.release(sequence);
     next = waiting_.erase(next);
+    outlook_.add(sequence);
     running_.insert(std::ranges::lower_bound(running_, sequence.spec.id, {}, id_of), &sequence);
     sequence.slot = free_slots_.back();
     free_slots_.pop_back();

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/memory_policy.h"
+#include "engine/step_size.h"
 
 namespace plimsoll {
 
@@ -27,7 +28,8 @@ struct Outcome {
 // names it has completed.
 class Scheduler {
  public:
-  Scheduler(const RunnerShape& shape, bool shares_prefixes, const SnapshotSpacing& spacing = {});
+  Scheduler(const RunnerShape& shape, bool shares_prefixes, const SnapshotSpacing& spacing = {},
+            StepSize step_size = StepSize::kAdaptive);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
@@ -92,8 +94,8 @@ class Scheduler {
   enum class Fitting { kAllFit, kSomeWait, kMustDrain };
 
   void clear_step();
-  Demand forecast() const;
-  bool plan_memory(const MemoryAllowance& allowance);
+  Demand forecast(int step_rows) const;
+  bool plan_memory(const MemoryAllowance& allowance, int step_rows);
   Fitting choose_running(Room& room, std::vector<Share>& shares);
   void admit_waiting(Room& room, std::vector<Share>& shares, bool is_overdrawn);
   bool try_take(Room& room, const Sequence& sequence, int rows) const;
@@ -105,8 +107,10 @@ class Scheduler {
   void stop_running(Sequence& sequence);
 
   BatchLimits limits_;
+  StepSize step_size_;
   CacheBook cache_;
   MemoryPolicy memory_;
+  CacheOutlook outlook_;
   std::map<SequenceId, Sequence> sequences_;
   std::map<SequenceId, Sequence*> waiting_;
   std::vector<Sequence*> running_;  // oldest first

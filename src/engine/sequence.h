@@ -26,8 +26,9 @@ struct SequenceSpec {
   SequenceId id = 0;
   std::vector<TokenId> prompt;
   int max_output_tokens = 0;
-  int min_output_tokens = 0;  // until then, the edits' barred tokens cannot be sampled
-  Pick sampling;              // the seed, top_count and the settings
+  int min_output_tokens = 0;   // until then, the edits' barred tokens cannot be sampled
+  bool may_stop_early = true;  // between those two lengths
+  Pick sampling;               // the seed, top_count and the settings
   LogitEdits edits;
   std::optional<int> prompt_top_count;  // set: score the prompt too
   std::vector<KeyExtra> key_extras;
@@ -70,6 +71,7 @@ struct Sequence {
   SnapshotPlan snapshots;
   int scheduled_tokens = 0;  // in the cache, or on their way there
   int completed_tokens = 0;
+  int shared_tokens = 0;  // in blocks that others held already when it was admitted
   int scored_rows = 0;
   int pending_samples = 0;
   int steps_in_flight = 0;

@@ -51,7 +51,8 @@ StepLoop::StepLoop(const Runtime& runtime, Residency& residency, const EngineOpt
       residency_(residency),
       options_(options),
       mask_maker_(mask_maker),
-      scheduler_(residency.shape(), options.enable_prefix_caching),
+      scheduler_(residency.shape(), options.enable_prefix_caching, {},
+                 options.fit.max_num_batched_tokens ? StepSize::kAlwaysFull : StepSize::kAdaptive),
       counts_{.shares_prefixes = options.enable_prefix_caching},
       jobs_(scheduler_, *inbox_, counts_.requests),
       published_stats_(counts_) {
@@ -81,7 +82,6 @@ void StepLoop::submit(std::shared_ptr<Job> job, GenerationState& state) {
            "the queue is full, with {} of {} sequences (--max-num-queued-reqs); try again shortly",
            inbox.queued_sequences, most);
     }
-    arrivals_.push_back({Clock::now(), *state.request.sampling.max_tokens});
     inbox.queued_sequences += sequences;
     state.first_id = std::exchange(inbox.next_id, inbox.next_id + sequences);
     return std::move(job);
@@ -153,18 +153,10 @@ void StepLoop::read_letters(WaitUntil wait_until) {
   if (failure) std::rethrow_exception(failure);
 }
 
-void StepLoop::hold(std::shared_ptr<Job> job) {
-  std::unique_lock lock(inbox_->mutex);
-  const Arrival arrival = arrivals_.front();
-  arrivals_.pop_front();
-  lock.unlock();
-  jobs_.hold(std::move(job), arrival);
-}
-
 void StepLoop::receive(std::shared_ptr<Job> job) {
   const SequenceId first_id = job->first_id();
   counts_.prompt_tokens += job->prompt_tokens();
-  hold(std::move(job));
+  jobs_.hold(std::move(job));
   if (order_ == Order::kRun) jobs_.start_held();
   if (order_ == Order::kSleep) jobs_.fail(first_id, asleep_error());  // behind a failed wake_up()
 }
@@ -177,7 +169,7 @@ void StepLoop::close(const Error& reason) {
     letters.swap(inbox_->letters);
   }
   for (Inbox::Letter& letter : letters) {
-    if (auto* const job = std::get_if<std::shared_ptr<Job>>(&letter)) hold(std::move(*job));
+    if (auto* const job = std::get_if<std::shared_ptr<Job>>(&letter)) jobs_.hold(std::move(*job));
   }
   jobs_.fail_all(reason);
   halting_.reset();

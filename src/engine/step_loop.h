@@ -56,7 +56,6 @@ class StepLoop {
 
   void run();
   void read_letters(WaitUntil wait_until);
-  void hold(std::shared_ptr<Job> job);
   void receive(std::shared_ptr<Job> job);
   void close(const Error& reason);
   void publish();
@@ -103,8 +102,7 @@ class StepLoop {
   std::atomic<bool> is_stopping_ = false;
   std::atomic<EngineState> state_ = EngineState::kIdle;
   std::atomic<Clock::time_point> step_start_ = Clock::time_point::max();
-  std::deque<Arrival> arrivals_;  // of the jobs on their way here; under the inbox's mutex
-  EngineStats published_stats_;   // under the inbox's mutex
+  EngineStats published_stats_;  // under the inbox's mutex
   std::thread thread_;
 };
 

@@ -31,6 +31,7 @@ SequenceSpec Script::spec() const {
           .prompt = prompt,
           .max_output_tokens = max_output_tokens,
           .min_output_tokens = min_output_tokens,
+          .may_stop_early = stop_after_tokens > 0 || id % 2 == 0,
           .sampling = sampling,
           .edits = LogitEdits(sampling, prompt, biases, barred),
           .prompt_top_count = scores_prompt ? std::optional(0) : std::nullopt,

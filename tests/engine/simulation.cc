@@ -324,7 +324,8 @@ class Simulation {
   Reservation neighbour_ = ledger_.open_claim().reserve(Account::kContext, 0);
   FakeMapper mapper_;
   FakeRunner runner_{scenario_.shape, mapper_, claim_, host_claim_};
-  Scheduler scheduler_{scenario_.shape, scenario_.shares_prefixes, scenario_.spacing};
+  Scheduler scheduler_{scenario_.shape, scenario_.shares_prefixes, scenario_.spacing,
+                       dice_.one_in(3) ? StepSize::kAlwaysFull : StepSize::kAdaptive};
 
   std::deque<Script> scripts_;
   std::vector<const Script*> scripts_by_id_;

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import aiohttp
 
+# With a stop string the scheduler cannot foresee a reply's length, so a full cache preempts.
+NEVER_SAID = "\x01no model writes this"
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -41,6 +44,7 @@ def completion(prompt, output_tokens, *, score_prompt=False, **sampling):
         "prompt": prompt,
         "max_tokens": output_tokens,
         "ignore_eos": True,
+        "stop": NEVER_SAID,
         "temperature": 0,
         "logprobs": 1,
         "return_token_ids": True,

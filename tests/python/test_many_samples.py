@@ -3,6 +3,8 @@
 import pytest
 from plimsoll import LLM, SamplingParams
 
+from tests.harness.load import NEVER_SAID
+
 # As small as a model can be, for the sake of six million tokens.
 SPECK = {
     "hidden_size": 64,
@@ -17,7 +19,7 @@ SPECK = {
 def test_prompts_with_50_samples_of_600_tokens(tiny_checkpoint, count):
     model = tiny_checkpoint("SmolLM2-135M-Instruct", layers=1, overrides=SPECK)
     prompts = [{"prompt_token_ids": [token] * 20} for token in range(count)]
-    params = SamplingParams(n=50, max_tokens=600, ignore_eos=True, seed=1)
+    params = SamplingParams(n=50, max_tokens=600, ignore_eos=True, stop=NEVER_SAID, seed=1)
     with LLM(model, device="cpu", max_model_len=640, kv_cache_memory_bytes="16MiB") as llm:
         outputs = llm.generate(prompts, params, use_tqdm=False)
         memory = llm.get_memory()

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.harness.checkpoints import edited_copy
+from tests.harness.load import NEVER_SAID
 from tests.server.clients import (
     IGNORED,
     MODEL,
@@ -180,7 +181,7 @@ def test_more_samples_than_the_cache_holds_are_all_returned(bin_dir, tiny_checkp
         bin_dir, model, "--max-model-len", 128, "--kv-cache-memory-bytes", "16MiB"
     ) as server:
         body = {"prompt": [[token] * 20 for token in range(10)], "n": 20, "max_tokens": 60}
-        reply = server.request("/v1/completions", body | {"ignore_eos": True})
+        reply = server.request("/v1/completions", body | {"ignore_eos": True, "stop": NEVER_SAID})
         assert [choice["index"] for choice in reply["choices"]] == [*range(200)]
         assert reply["usage"]["completion_tokens"] == 200 * 60
         assert server.memory()["engine"]["preemptions"] > 0
