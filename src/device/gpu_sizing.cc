@@ -32,7 +32,7 @@ DeviceTraits traits_of(const GpuCard& card) {
       .smallest_step_rows = 64,
       .default_step_rows = is_large ? 8192 : 2048,
       .default_sequences = is_large ? 1024 : 256,
-      .largest_logit_rows = 256,
+      .largest_logit_rows = is_large ? 512 : 256,
       .slab_bytes = 32 * kMiB,
       .loader_threads = std::clamp(usable_core_count(), 2, 12),
       .staging_bytes = 4 * kMiB,
