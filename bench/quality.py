@@ -25,8 +25,9 @@ from typing import Any
 
 import torch
 import transformers
-from compare import BENCH, find_folder
+from huggingface_hub import snapshot_download
 
+ROOT = Path(__file__).resolve().parents[1]
 OURS = ("bf16", "bf16+kv8", "int8", "fp8", "fp8+a8", "int4", "int4+kv8")
 PEERS = ("Q8_0", "Q4_0", "Q4_K_M")
 
@@ -43,6 +44,12 @@ class Score:
     def later_divergences(self, window_tokens: int) -> list[float]:
         pairs = zip(self.divergences, self.opening_divergences, strict=True)
         return [(mean * window_tokens - first) / (window_tokens - 1) for mean, first in pairs]
+
+
+def find_folder(model: str) -> Path:
+    if Path(model).is_dir():
+        return Path(model)
+    return Path(snapshot_download(model, allow_patterns=["*.json", "model*.safetensors"]))
 
 
 def read_windows(folder: Path, text: str, count: int, length: int) -> torch.Tensor:
@@ -176,7 +183,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    build = Path(os.environ.get("PLIMSOLL_BUILD_DIR", BENCH.parent / "build"))
+    build = Path(os.environ.get("PLIMSOLL_BUILD_DIR", ROOT / "build"))
     parser.add_argument("model", help="a hub id or a folder")
     parser.add_argument("text", type=Path, help="a UTF-8 file")
     parser.add_argument(
