@@ -285,6 +285,8 @@ def cpu(lab: Lab) -> Lines:
     """Llama-3.2-1B on the CPU beside llama.cpp, in bf16 and at 4 bits"""
     import llama_cpp_peer
 
+    gguf_folder = Path(lab.arguments.checkpoints)
+    gguf_folder.mkdir(parents=True, exist_ok=True)
     threads = lab.arguments.threads or len(os.sched_getaffinity(0))
     workloads = [lab.sized(*sizes) for sizes in ((1, 8, 64), (1, 512, 1), (16, 8, 64))]
     for precision, quantization in {"bf16": "none", "4 bits": "int4"}.items():
@@ -296,7 +298,9 @@ def cpu(lab: Lab) -> Lines:
         yield Line("cpu", f"Both engines have {threads} threads.", subject="threads")
         for workload, report in zip(workloads, reports, strict=True):
             yield Line("cpu", title_of(workload, precision), speed_cells(report))
-        times = llama_cpp_peer.measure(lab.folder(setup.model), quantization, threads, workloads)
+        times = llama_cpp_peer.measure(
+            lab.folder(setup.model), quantization, threads, workloads, gguf_folder
+        )
         peer = f"The peer for {precision} is {llama_cpp_peer.describe(quantization)}."
         yield Line("cpu", peer, subject=precision)
         for workload, report, seconds in zip(workloads, reports, times, strict=True):

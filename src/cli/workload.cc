@@ -80,7 +80,10 @@ int integer_speedup(const Plan& plan) {
 }
 
 double limit_seconds(const Work& work, const Plan& plan, const HardwareLimits& hardware) {
-  const double flops = work.weight_flops / integer_speedup(plan) + work.attention_flops;
+  // Tensor cores are rated twice as fast in FP8 as in the bf16 that they are timed with.
+  const bool has_fp8_products = plan.host && plan.activation_dtype == "fp8";
+  const int speedup = has_fp8_products ? 2 : integer_speedup(plan);
+  const double flops = work.weight_flops / speedup + work.attention_flops;
   return std::max(work.read_bytes / hardware.read_bytes_per_second, flops / hardware.flops);
 }
 

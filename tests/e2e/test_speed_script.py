@@ -29,8 +29,7 @@ def measure(bin_dir, tiny_checkpoint, tmp_path):
 
 
 def test_every_row_of_the_gpu_runs_on_the_cpu_too(measure):
-    rows = "stream,batch,2048/128,1000/1000,128/128,elastic,http,gaps,int4,portable,qwen,start"
-    result = measure("--rows", f"{rows},growth,transformers")
+    result = measure()
     assert result.returncode == 0, result.stderr
     cells = cells_by_title(result.stdout)
     assert all(cells["One stream, 2 in / 4 out, bf16 (tok/s)"])
