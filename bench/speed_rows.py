@@ -299,7 +299,7 @@ def cpu(lab: Lab) -> Lines:
         for workload, report in zip(workloads, reports, strict=True):
             yield Line("cpu", title_of(workload, precision), speed_cells(report))
         times = llama_cpp_peer.measure(
-            lab.folder(setup.model), quantization, threads, workloads, gguf_folder
+            lab.folder(setup.model), quantization, threads, [*workloads], gguf_folder
         )
         peer = f"The peer for {precision} is {llama_cpp_peer.describe(quantization)}."
         yield Line("cpu", peer, subject=precision)

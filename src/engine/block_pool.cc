@@ -99,10 +99,24 @@ std::optional<int> BlockPool::drop_idle_slab() {
     if (!emptiest || slabs_[slab].empty.size() >= slabs_[*emptiest].empty.size()) emptiest = slab;
   }
   if (!emptiest) return std::nullopt;
-  withdraw_available(*emptiest);
-  slabs_[*emptiest] = {};
-  if (--slab_count_ == 0) blocks_by_key_ = decltype(blocks_by_key_)();  // clear() keeps buckets
+  drop_slab(*emptiest);
   return emptiest;
+}
+
+std::vector<int> BlockPool::drop_all_idle_slabs() {
+  std::vector<int> dropped;
+  for (int slab = 0; slab < std::ssize(slabs_); ++slab) {
+    if (slabs_[slab].blocks.empty() || slabs_[slab].live_blocks > 0) continue;
+    drop_slab(slab);
+    dropped.push_back(slab);
+  }
+  return dropped;
+}
+
+void BlockPool::drop_slab(int slab) {
+  withdraw_available(slab);
+  slabs_[slab] = {};
+  if (--slab_count_ == 0) blocks_by_key_ = decltype(blocks_by_key_)();  // clear() keeps buckets
 }
 
 std::vector<BlockPool::Move> BlockPool::evacuate_one_slab() {

@@ -44,6 +44,7 @@ class BlockPool {
   void add_slab(int slab);
   // Drops the slab with no live block and the fewest cached ones, if there is such a slab.
   std::optional<int> drop_idle_slab();
+  std::vector<int> drop_all_idle_slabs();
 
   struct Move {
     BlockId from;
@@ -78,6 +79,7 @@ class BlockPool {
   }
   Slab& slab_of(BlockId block) { return slabs_[block / blocks_per_slab_]; }
 
+  void drop_slab(int slab);
   void add_empty(BlockId block);
   BlockId take_empty(int slab);
   void link_cached(BlockId block);

@@ -170,9 +170,9 @@ MemoryPolicy::Obstacle MemoryPolicy::plan(const Demand& demand, const MemoryAllo
 }
 
 void MemoryPolicy::plan_giving_back(bool with_scratch, MemoryChange& change) {
-  Draft draft(cache_, 0, change);
   for (int group = 0; group < cache_.group_count(); ++group) {
-    while (draft.try_unmap(group)) {
+    for (const int slab : cache_.pool(group).drop_all_idle_slabs()) {
+      change.unmap.push_back({group, slab});
     }
   }
   if (with_scratch && mapped_tiers_ > 0) change.scratch_tiers = 0;
