@@ -73,10 +73,11 @@ Work whole_work(const Workload& workload, const Plan& plan, const std::vector<La
 }
 
 // The CPU multiplies integer codes by activations of 16 bits, or of 8 for int4, and a register
-// holds so many times more of those than of the floats that it is timed with.
+// holds so many times more of those than of the floats, or the bf16, that it is timed with.
 int integer_speedup(const Plan& plan) {
   if (plan.host || !plan.quantization || plan.quantization == "fp8") return 1;
-  return plan.quantization == "int4" ? 4 : 2;
+  const int timed_bits = plan.device.name.find("avx512_bf16") == std::string::npos ? 32 : 16;
+  return timed_bits / (plan.quantization == "int4" ? 8 : 16);
 }
 
 double limit_seconds(const Work& work, const Plan& plan, const HardwareLimits& hardware) {

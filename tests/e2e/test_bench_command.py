@@ -44,7 +44,8 @@ def test_quantised_speeds_have_limits_of_their_own(bin_dir, model):
     assert 4 <= 8 * planned["bytes_read_per_step"] / parameters <= 5.5
     reading_seconds = 6 * planned["bytes_read_per_step"] / report["read_bytes_per_second"]
     products = 5 * (25 * planned["layer_parameters"] + 6 * planned["head_parameters"])
-    limit_seconds = max(reading_seconds, 2 * products / (4 * report["flops"]))
+    speedup = 2 if "avx512_bf16" in report["device"] else 4
+    limit_seconds = max(reading_seconds, 2 * products / (speedup * report["flops"]))
     assert report["batch"]["limit_tokens_per_second"] == pytest.approx(30 / limit_seconds)
 
 
