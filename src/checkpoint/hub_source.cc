@@ -184,11 +184,16 @@ class HubSource final : public ModelSource {
   }
 
   void fetch_shards(const ShardIndex& shards) {
+    // An index none of whose shards are there gives way to a single file.
+    const bool has_no_shard =
+        std::ranges::none_of(shards, [&](const auto& shard) { return is_cached(shard.first); });
+    if (has_no_shard && is_cached(kUnshardedName)) return;
     std::vector<HubFile> wanted;
     for (const auto& [shard, tensors] : shards) {
       if (is_cached(shard)) continue;
       const std::optional<HubFile> file = look_up(shard);
       if (!file) {
+        if (has_no_shard && wanted.empty() && fetch(std::string(kUnshardedName))) return;
         fail(ErrorKind::kNotFound,
              "{} lacks the shard {}, which its {} names\n  its upload may be incomplete: try "
              "another revision",

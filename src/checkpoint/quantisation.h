@@ -33,6 +33,7 @@ struct Coding {
   bool stores_zeros = false;   // else an integer code's zero is the middle of its range
   bool lowers_zeros = false;   // GPTQ's first version stores each one less 1
   bool is_reordered = false;   // act-order: a group's columns are scattered
+  bool is_symmetric = false;   // the config says that even stored zeros are the middle
 };
 
 enum class ModuleKind { kLayer, kHead, kEmbedding };

@@ -111,6 +111,7 @@ Coding with_gptq_fields(Coding coding, const Config& settings) {
   coding.is_reordered = settings.get_or("desc_act", coding.is_reordered) &&
                         !settings.get_or("static_groups", false) &&
                         coding.group_columns != Coding::kWhole;
+  coding.is_symmetric = settings.get_or("sym", coding.is_symmetric);
   require_one_of(settings, "pack_dtype", {"int32", "torch.int32"});
   if (is_set(settings, "adapter")) refuse_quantisation(settings, "adapter", "adds a correction");
   return coding;
@@ -215,7 +216,7 @@ Quantisation read_awq(const Config& settings) {
   if (lowercase_field(settings, "backend", "") == "llm-awq") {
     refuse_quantisation(settings, "backend", "is 'llm-awq'");
   }
-  require_flag(settings, "zero_point", true);
+  // GEMM stores zeros even where zero_point is false.
   const Coding coding{
       .packing = Packing::kAwq,
       .bits = read_bits(settings, spelling_in(settings, "bits", "w_bit"), {4}),
@@ -239,7 +240,8 @@ Quantisation read_gptq(const Config& settings) {
       with_gptq_fields({.packing = Packing::kGptq,
                         .bits = read_bits(settings, "bits", {4, 8}),
                         .stores_zeros = true,
-                        .lowers_zeros = lowercase_field(settings, format_key, "gptq") == "gptq"},
+                        .lowers_zeros = lowercase_field(settings, format_key, "gptq") == "gptq",
+                        .is_symmetric = true},
                        settings);
   Rules rules = {{is_kind(ModuleKind::kEmbedding)}};
   if (!settings.get_or("lm_head", false)) rules.push_back({is_kind(ModuleKind::kHead)});

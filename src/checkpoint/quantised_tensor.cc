@@ -153,6 +153,21 @@ void sort_groups(const QuantisedTensor& tensor, Visit visit) {
   }
 }
 
+// The value of all of an I32 part's words, if they are equal.
+std::optional<uint32_t> only_word_of(const QuantisedTensor& tensor, const StoredTensor& part) {
+  constexpr int64_t kWordBytes = sizeof(uint32_t);
+  const int64_t count = part.size_bytes / kWordBytes;
+  std::array<uint32_t, kIndicesAtOnce> buffer;
+  std::optional<uint32_t> only;
+  for (int64_t at = 0; at < count; at += std::ssize(buffer)) {
+    const auto words = std::span(buffer).first(std::min(std::ssize(buffer), count - at));
+    tensor.checkpoint->read_bytes(part, at * kWordBytes, std::as_writable_bytes(words));
+    if (!only) only = words[0];
+    if (std::ranges::count(words, *only) != std::ssize(words)) return std::nullopt;
+  }
+  return only;
+}
+
 }  // namespace
 
 bool QuantisedTensor::is_stored(const Safetensors& checkpoint, std::string_view module) {
@@ -191,11 +206,18 @@ std::optional<QuantisedTensor> QuantisedTensor::find(
   const StoredTensor* const zeros = checkpoint.find(parts.zeros.name);
   tensor.coding.stores_zeros |= !is_fp8 && zeros != nullptr && zeros->dtype == "I32";
   if (tensor.coding.stores_zeros) tensor.zeros = require(tensor, parts.zeros, {"I32"});
+  // Kernels for symmetric GPTQ read no zeros, so some releases have the other version's unnoticed.
+  if (tensor.coding.is_symmetric && only_word_of(tensor, *tensor.zeros)) {
+    tensor.coding.stores_zeros = false;
+  }
 
   if (tensor.coding.is_reordered || checkpoint.find(parts.group_indices.name)) {
     tensor.group_indices = require(tensor, parts.group_indices, {"I32"});
     bool is_reordered = false;
-    sort_groups(tensor, [&](int column, int place) { is_reordered |= column != place; });
+    // Tools that made no use of them have saved them as they were allocated: all 0, or all -1.
+    if (const auto only = only_word_of(tensor, *tensor.group_indices); only != 0U && only != ~0U) {
+      sort_groups(tensor, [&](int column, int place) { is_reordered |= column != place; });
+    }
     tensor.coding.is_reordered = is_reordered;
   }
   return tensor;

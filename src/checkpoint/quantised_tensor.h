@@ -17,7 +17,7 @@ struct QuantisedTensor {
   Coding coding;  // with no kWhole, and is_reordered as the file has it
   const StoredTensor* codes = nullptr;
   const StoredTensor* scales = nullptr;
-  const StoredTensor* zeros = nullptr;          // if coding.stores_zeros
+  const StoredTensor* zeros = nullptr;          // if coding.stores_zeros, and perhaps if not
   const StoredTensor* group_indices = nullptr;  // if coding.is_reordered, and perhaps if not
 
   // Whether the files hold codes for the module, of any kind that can be read.

@@ -189,7 +189,7 @@ TileGroups::TileGroups(const QuantisedTensor& tensor, const Tile& tile, Arena& s
                    first_group_),
       code_mask_((1U << tensor.coding.bits) - 1) {
   read_scales(scratch);
-  if (tensor.zeros != nullptr) {
+  if (tensor.coding.stores_zeros) {
     read_zeros(scratch);
   } else if (tensor.coding.packing != Packing::kFp8) {
     fixed_zero_ = static_cast<float>(1 << (tensor.coding.bits - 1));

@@ -67,12 +67,17 @@ std::vector<std::string> file_names_in(const fs::path& folder) {
   return names;
 }
 
-void check_shards_exist(const fs::path& folder, const ShardIndex& shards) {
+// None for a model in one file.
+ShardIndex shards_to_read(const fs::path& folder) {
+  if (!is_file(folder / kShardIndexName)) return {};
+  ShardIndex shards = read_shard_index(folder / kShardIndexName);
   std::vector<fs::path> missing;
   for (const auto& [shard, names] : shards) {
     if (!is_file(folder / shard)) missing.push_back(folder / shard);
   }
-  if (missing.empty()) return;
+  if (missing.empty()) return shards;
+  // Some quantised releases keep the index of the model that they were made from.
+  if (missing.size() == shards.size() && is_file(folder / kUnshardedName)) return {};
   fail(ErrorKind::kNotFound,
        "the shard {} is missing\n  {} of the {} shards that {} names are present: download or "
        "copy the rest",
@@ -88,7 +93,8 @@ std::string shape_text(std::span<const int64_t> shape) {
 }
 
 Safetensors::Safetensors(const fs::path& folder) {
-  if (!is_file(folder / kShardIndexName)) {
+  const ShardIndex shards = shards_to_read(folder);
+  if (shards.empty()) {
     if (!is_file(folder / kUnshardedName)) {
       fail_without_safetensors(folder.string(), file_names_in(folder));
     }
@@ -96,8 +102,6 @@ Safetensors::Safetensors(const fs::path& folder) {
     tensors_ = read_safetensors_header(files_[0], 0);
     return;
   }
-  const ShardIndex shards = read_shard_index(folder / kShardIndexName);
-  check_shards_exist(folder, shards);
   for (const auto& [shard, names] : shards) {
     const File& file = files_.emplace_back(File::open_to_read(folder / shard));
     auto held = read_safetensors_header(file, static_cast<int>(files_.size()) - 1);

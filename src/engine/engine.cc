@@ -76,7 +76,7 @@ struct Engine::Parts {
     timer.finished("reading the tokenizer");
     source->fetch_weights();
     auto checkpoint = std::make_unique<Safetensors>(folder);
-    model = match_checkpoint(make_model(config), config, *checkpoint);
+    model = match_checkpoint(model, config, *checkpoint);
     return checkpoint;
   }
 

@@ -27,23 +27,37 @@ int64_t element_count(const StoredTensor& tensor) {
   return elements;
 }
 
-// transformers saves the text part of a vision model under either prefix, with the same config.
-std::unique_ptr<Model> with_stored_names(std::unique_ptr<Model> model,
-                                         const Safetensors& checkpoint) {
-  static constexpr std::string_view kOuter = "model.";
-  static constexpr std::string_view kInner = "model.language_model.";
-  const auto next = checkpoint.tensors().lower_bound(kInner);
-  if (next == checkpoint.tensors().end() || !next->first.starts_with(kInner)) return model;
-  const auto rename = [](std::string& name) {
-    if (name.starts_with(kOuter) && !name.starts_with(kInner)) {
-      name.replace(0, kOuter.size(), kInner);
-    }
+constexpr std::string_view kOuterPrefix = "model.";
+constexpr std::string_view kTextPrefix = "language_model.";
+
+// transformers saves the text part of a vision model under "model.", with kTextPrefix after that
+// no, one or three times, whatever the config is.
+std::string stored_prefix(const Safetensors& checkpoint) {
+  for (std::string prefix(kOuterPrefix);; prefix += kTextPrefix) {
+    const std::string longer = prefix + std::string(kTextPrefix);
+    const auto next = checkpoint.tensors().lower_bound(longer);
+    if (next == checkpoint.tensors().end() || !next->first.starts_with(longer)) return prefix;
+  }
+}
+
+std::shared_ptr<const Model> with_stored_names(std::shared_ptr<const Model> model,
+                                               const Safetensors& checkpoint) {
+  const std::string prefix = stored_prefix(checkpoint);
+  const std::string nested = fmt::format("{}{}", kOuterPrefix, kTextPrefix);
+  const auto rename = [&](std::string& name) {
+    if (!name.starts_with(kOuterPrefix)) return;
+    name.replace(0, name.starts_with(nested) ? nested.size() : kOuterPrefix.size(), prefix);
   };
   ModelSpec spec = model->spec();
   for (TensorSpec& tensor : spec.tensors) {
     for (TensorSource& source : tensor.sources) rename(source.name);
   }
   if (spec.tie) rename(spec.tie->used_name);
+  // With three, the vision tower is under one.
+  for (const std::string& spare : model->spec().spare_prefixes) {
+    if (!spare.starts_with(kOuterPrefix)) continue;
+    spec.spare_prefixes.push_back(nested + spare.substr(kOuterPrefix.size()));
+  }
   return with_spec(std::move(model), std::move(spec));
 }
 
@@ -163,8 +177,8 @@ void report_unused(const ModelSpec& model, const Safetensors& checkpoint, const 
 
 }  // namespace
 
-std::unique_ptr<Model> match_checkpoint(std::unique_ptr<Model> model, const Config& config,
-                                        const Safetensors& checkpoint) {
+std::shared_ptr<const Model> match_checkpoint(std::shared_ptr<const Model> model,
+                                              const Config& config, const Safetensors& checkpoint) {
   model = with_stored_names(std::move(model), checkpoint);
   if (const std::optional<TensorTie> tie = model->spec().tie;
       tie && contradicts(checkpoint, *tie)) {

@@ -10,12 +10,12 @@
 
 namespace plimsoll {
 
-// Returns `model`, which is make_model(config), or another where the headers say otherwise: of a
-// tied head, or of which tensors are quantised. The caller then has to plan again. Throws an Error
-// that names the tensor and the file if a declared tensor is absent, or has the wrong shape or
-// type. Logs what the checkpoint has that is not used.
-std::unique_ptr<Model> match_checkpoint(std::unique_ptr<Model> model, const Config& config,
-                                        const Safetensors& checkpoint);
+// Returns `model`, which is make_model(config), corrected where the headers say otherwise: of
+// names, of a tied head, or of which tensors are quantised. The caller then has to plan again.
+// Throws an Error that names the tensor and the file if a declared tensor is absent, or has the
+// wrong shape or type. Logs what the checkpoint has that is not used.
+std::shared_ptr<const Model> match_checkpoint(std::shared_ptr<const Model> model,
+                                              const Config& config, const Safetensors& checkpoint);
 
 // None if the source is stored unquantised.
 std::optional<QuantisedTensor> find_quantised(const ModelSpec& model, const TensorSpec& tensor,

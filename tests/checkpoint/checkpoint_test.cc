@@ -190,6 +190,14 @@ TEST_F(ShardedModel, NamesTheShardAtFault) {
   }
 }
 
+TEST_F(ShardedModel, GivesWayToOneFileIfNoShardIsThere) {
+  for (const char* const name : {"a.safetensors", "b.safetensors", "c.safetensors"}) {
+    std::filesystem::remove(folder.path() / name);
+  }
+  folder.write("model.safetensors", one_tensor("whole", "U8", 1, "x"));
+  EXPECT_NE(Safetensors(folder.path()).find("whole"), nullptr);
+}
+
 TEST(Safetensors, RefusesDamagedFiles) {
   const std::string good = one_tensor("w", "BF16", 2, "1234");
   const auto with = [](const std::string& entries) { return file_of("{" + entries + "}", "1234"); };

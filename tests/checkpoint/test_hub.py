@@ -188,6 +188,13 @@ def test_a_new_commit_shares_blobs_and_takes_over_only_when_whole(probe, hub):
     assert probe.fetch(HF_HUB_OFFLINE="1") == new
 
 
+def test_an_index_of_absent_shards_gives_way_to_one_file(probe, hub):
+    files = {"config.json": b"{}", INDEX: FILES[INDEX], "model.safetensors": b"weights"}
+    hub.publish(files)
+    assert contents(probe.fetch("weights")) == files
+    assert contents(probe.fetch("weights", HF_HUB_OFFLINE="1")) == files
+
+
 def test_an_unsharded_model_on_a_pull_request_of_a_renamed_repository(probe, hub):
     files = {"config.json": b"{}", "model.safetensors": b"weights"}
     hub.publish(files, ref="refs/pr/1")

@@ -137,7 +137,7 @@ def test_fp8_activations_are_announced_and_change_answers(bin_dir, tiny_checkpoi
 
 
 def test_rule_catches_zero_points_that_are_off_by_one(bin_dir, packed, tmp_path):
-    model, twin = packed(QWEN2, GPTQ)
+    model, twin = packed(QWEN2, ACT_ORDER)
     wrong = edited_copy(
         model,
         tmp_path / "model",
@@ -188,6 +188,36 @@ def test_a_text_config_finds_its_tensors_under_a_vision_models_prefix(bin_dir, p
 
     answer, log = sample(bin_dir, edited_copy(model, tmp_path / "model", keep_only_text))
     assert "has no use for" not in log
+    assert answer == sample(bin_dir, model)[0]
+
+
+@pytest.mark.parametrize("prefix", ["model.", "model." + 3 * "language_model."])
+def test_a_vision_config_finds_its_tensors_under_other_prefixes(bin_dir, packed, tmp_path, prefix):
+    model, _ = packed(QWEN35, W4A16)
+
+    def rename(tensors):
+        for name in list(tensors):
+            new_name = name.replace("model.language_model.", prefix)
+            if "language_model" in prefix:
+                new_name = new_name.replace("model.visual.", "model.language_model.visual.")
+            tensors[new_name] = tensors.pop(name)
+
+    answer, log = sample(bin_dir, with_tensors(model, tmp_path / "model", rename))
+    assert "has no use for" not in log
+    assert answer == sample(bin_dir, model)[0]
+
+
+def test_gptq_laid_out_as_qwen_publishes_it(bin_dir, packed, tmp_path):
+    """Only the MLPs are quantised, and the zeros are the second version's, which nothing says."""
+    model, _ = packed(QWEN35, replace(GPTQ, gptq_version=2), exceptions={"attn": None})
+
+    def describe(config):
+        patterns = ["lm_head", "model.language_model.embed_tokens", "-:.*attn.*", "-:.*visual.*"]
+        del config["quantization_config"]["checkpoint_format"]
+        config["quantization_config"]["dynamic"] = {pattern: {} for pattern in patterns}
+
+    answer, log = sample(bin_dir, edited_copy(model, tmp_path / "model", describe))
+    assert "not stored as" not in log
     assert answer == sample(bin_dir, model)[0]
 
 

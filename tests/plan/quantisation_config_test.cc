@@ -56,6 +56,7 @@ TEST(QuantisationConfig, GivesEachMatrixItsFormat) {
   const std::pair<std::string, const char*> cases[] = {
       {join(kAwq, R"("modules_to_not_convert": null, "version": "GEMM", "zero_point": true)"),
        "- 4/128 4/128 4/128 4/128 -"},
+      {join(kAwq, R"("zero_point": false)"), "- 4/128 4/128 4/128 4/128 -"},
       {join(kAwq, R"("group_size": 64, "modules_to_not_convert": ["self_attn", "mlp.gate"])"),
        "- - - 4/32 4/32 -"},
       {join(kAwq, R"("modules_to_not_convert": ["model.layers.0."])"), "- - - - - -"},
@@ -96,7 +97,6 @@ TEST(QuantisationConfig, RefusesTheRestByName) {
       {R"("bits": 4, "group_size": 64)", "quant_method is missing"},
       {join(kAwq, R"("version": "GEMV")"), "version is 'gemv'"},
       {join(kAwq, R"("backend": "llm-awq")"), "backend is 'llm-awq'"},
-      {join(kAwq, R"("zero_point": false)"), "zero_point is false"},
       {join(kAwq, R"("bits": 8)"), "bits is 8"},
       {join(kGptq, R"("bits": 3)"), "bits is 3"},
       {join(kGptq, R"("dynamic": {".*up": {"bits": 2}})"), "dynamic..*up.bits is 2"},

@@ -164,6 +164,25 @@ TEST(Repacking, DecodesToTheNearestBf16) {
   }
 }
 
+TEST(Repacking, TakesTheMiddleForSymmetricGptqWhateverItsZerosAllAre) {
+  for (const int bits : {4, 8}) {
+    PublishedMatrix published = Load{{kGptq, bits, 1, 128}}.draw();
+    const Load load{{kGptq, bits, 1, 128, true, true, false, true}};
+    EXPECT_TRUE(load.weights_from(published) == published.weights) << "the second version's";
+    std::ranges::fill(published.tensors["m.qzeros"].elements, 0);
+    EXPECT_TRUE(load.weights_from(published) == published.weights) << "none";
+    EXPECT_TRUE(load.weights_from(load.draw()) == load.draw().weights) << "not symmetric at all";
+  }
+}
+
+TEST(Repacking, TakesBlankGroupIndicesForTheColumnsOwnOrder) {
+  PublishedMatrix published = Load{{kGptq, 4, 1, 128, true, true}}.draw();
+  for (const uint32_t blank : {0U, ~0U}) {
+    std::ranges::fill(published.tensors["m.g_idx"].elements, blank);
+    EXPECT_TRUE(Load{kActOrder}.weights_from(published) == published.weights);
+  }
+}
+
 using Tensors = decltype(PublishedMatrix::tensors);
 
 TEST(Repacking, NamesTheTensorAndTheFileThatAreDamaged) {
