@@ -93,10 +93,14 @@ void BlockPool::add_slab(int slab) {
 }
 
 std::optional<int> BlockPool::drop_idle_slab() {
+  const auto worth = [&](int slab) {
+    const auto cached_blocks = blocks_per_slab_ - std::ssize(slabs_[slab].empty);
+    return std::pair(cached_blocks, cached_blocks > 0 ? slabs_[slab].last_cached : 0);
+  };
   std::optional<int> emptiest;
   for (int slab = 0; slab < std::ssize(slabs_); ++slab) {
     if (slabs_[slab].blocks.empty() || slabs_[slab].live_blocks > 0) continue;
-    if (!emptiest || slabs_[slab].empty.size() >= slabs_[*emptiest].empty.size()) emptiest = slab;
+    if (!emptiest || worth(slab) <= worth(*emptiest)) emptiest = slab;
   }
   if (!emptiest) return std::nullopt;
   drop_slab(*emptiest);
@@ -166,6 +170,7 @@ void BlockPool::link_cached(BlockId block) {
   at(block).newer = kNoBlock;
   (newest_cached_ == kNoBlock ? oldest_cached_ : at(newest_cached_).newer) = block;
   newest_cached_ = block;
+  slab_of(block).last_cached = ++cached_count_;
 }
 
 void BlockPool::unlink_cached(BlockId block) {

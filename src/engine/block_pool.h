@@ -42,7 +42,8 @@ class BlockPool {
   // The lowest slab from `first` on that is not mapped.
   std::optional<int> unmapped_slab(int first) const;
   void add_slab(int slab);
-  // Drops the slab with no live block and the fewest cached ones, if there is such a slab.
+  // Drops the slab with no live block and the fewest cached ones, if there is such a slab. Of
+  // equals it is the one longest unused: a slab may be a single snapshot.
   std::optional<int> drop_idle_slab();
   std::vector<int> drop_all_idle_slabs();
 
@@ -68,6 +69,7 @@ class BlockPool {
     std::vector<Block> blocks;  // none while the slab is unmapped
     std::vector<BlockId> empty;
     int live_blocks = 0;
+    int64_t last_cached = 0;  // by cached_count_
   };
   struct KeyHash {
     size_t operator()(const BlockKey& key) const noexcept { return key[0]; }
@@ -98,6 +100,7 @@ class BlockPool {
   int slab_count_ = 0;
   int empty_blocks_ = 0;
   int live_blocks_ = 0;
+  int64_t cached_count_ = 0;  // of blocks that have ever become cached
 };
 
 }  // namespace plimsoll

@@ -10,6 +10,9 @@ constexpr int kStepsAhead = 1024;
 // A reply's blocks are free only once its last step has completed, and the next is planned by then.
 constexpr int kReleaseLagSteps = 3;
 constexpr size_t kRecentReplies = 32;
+// A preempted sequence gets back most of its keys and values. But a state is useless once any of
+// them has gone, so beside states every reply is expected to go on for this long.
+constexpr int kTokensForeseenBesideStates = 128;
 
 // With its share of the slab's padding.
 int64_t charged_block_bytes(const CacheGroup& group) {
@@ -21,6 +24,7 @@ int64_t charged_block_bytes(const CacheGroup& group) {
 CacheOutlook::CacheOutlook(const CacheBook& cache) : cache_(cache) {
   for (int index = 0; index < cache.group_count(); ++index) {
     const CacheGroup& group = cache.group(index);
+    if (group.holds_states()) foreseen_tokens_ = kTokensForeseenBesideStates;
     if (group.cache.kind != CacheKind::kPaged) continue;
     token_bytes_ += charged_block_bytes(group) / kBlockTokens;
   }
@@ -93,8 +97,9 @@ CacheOutlook::Course CacheOutlook::course_of(const Sequence& sequence) const {
     return std::clamp(steps + lag_steps, 0, kStepsAhead);
   };
   const int sure_tokens = spec.may_stop_early ? spec.min_output_tokens : spec.max_output_tokens;
-  const int expected_tokens =
-      std::min(std::max(sure_tokens, likely_reply_tokens_), spec.max_output_tokens);
+  const int expected_tokens = std::min(
+      std::max({sure_tokens, likely_reply_tokens_, sequence.output_tokens() + foreseen_tokens_}),
+      spec.max_output_tokens);
   Course course{.growing_steps = steps_until(expected_tokens, 0),
                 .holding_steps = steps_until(spec.max_output_tokens, kReleaseLagSteps)};
   for (int index = 0; index < cache_.group_count(); ++index) {

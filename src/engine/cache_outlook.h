@@ -51,6 +51,7 @@ class CacheOutlook {
 
   const CacheBook& cache_;
   int64_t token_bytes_ = 0;  // in the groups that keep every token
+  int foreseen_tokens_ = 0;  // more of every reply
   std::deque<int> recent_reply_tokens_;
   int likely_reply_tokens_ = 0;
   int64_t capacity_bytes_ = 0;

@@ -44,6 +44,22 @@ class Snapshots : public testing::Test {
       scheduler_.add(spec);
       spec.leader = spec.leader.value_or(spec.id);
     }
+    return run(spec.id);
+  }
+
+  // Runs that many different requests together, and returns how often one was preempted.
+  int64_t preemptions_among(int requests, int prompt_tokens, int output_tokens) {
+    for (int request = 0; request < requests; ++request) {
+      scheduler_.add({.id = next_id_++,
+                      .prompt = text(request + 1, prompt_tokens),
+                      .max_output_tokens = output_tokens,
+                      .may_stop_early = true});
+    }
+    run(next_id_ - 1);
+    return scheduler_.preemptions();
+  }
+
+  int run(SequenceId watched) {
     int cached_tokens = -1;
     while (scheduler_.oldest()) {
       const int64_t slabs = slab_count(0) + slab_count(kStates);
@@ -53,8 +69,9 @@ class Snapshots : public testing::Test {
         continue;
       }
       const std::vector<PickResult> results(step.batch.picks.size());
+      most_running_ = std::max(most_running_, scheduler_.running_count());
       for (const Outcome& outcome : scheduler_.complete_step(results)) {
-        if (outcome.id == spec.id) cached_tokens = outcome.cached_prompt_tokens;
+        if (outcome.id == watched) cached_tokens = outcome.cached_prompt_tokens;
         if (outcome.is_exhausted) scheduler_.remove(outcome.id);
       }
     }
@@ -66,11 +83,13 @@ class Snapshots : public testing::Test {
   }
 
   int slab_count(int group) const { return scheduler_.cache().pool(group).slab_count(); }
+  int most_running() const { return most_running_; }
   void limit_to(int slabs) { limit_slabs_ = slabs; }
 
  private:
   Scheduler scheduler_{make_shape(), true};
   SequenceId next_id_ = 0;
+  int most_running_ = 0;
   int64_t limit_slabs_ = 1024;
 };
 
@@ -119,6 +138,23 @@ TEST_F(Snapshots, WinMemoryBackAfterALongRequestHasTakenIt) {
   ASSERT_EQ(slab_count(kStates), 1);
   for (const TokenId chat : {1000, 2000, 3000}) answer(text(chat, 100));
   for (const TokenId chat : {1000, 2000, 3000}) EXPECT_EQ(answer(text(chat, 200)), 80);
+}
+
+TEST_F(Snapshots, GoOldestFirstWhenKeysAndValuesNeedTheirRoom) {
+  for (const TokenId chat : {1000, 2000, 3000}) answer(text(chat, 100));
+  limit_to(slab_count(0) + slab_count(kStates) - 2);
+  EXPECT_EQ(answer(text(3000, 104)), 80);
+}
+
+TEST_F(Snapshots, AreNotLostToAnAdmissionThatTheRepliesWouldUndo) {
+  limit_to(4);  // two states and two prompts, but not their replies
+  EXPECT_EQ(preemptions_among(2, 480, 100), 0);
+}
+
+TEST_F(Snapshots, LeaveNoRoomForRepliesThatCannotGrowSoFar) {
+  limit_to(4);
+  EXPECT_EQ(preemptions_among(2, 480, 8), 0);
+  EXPECT_EQ(most_running(), 2);
 }
 
 }  // namespace
