@@ -51,6 +51,14 @@ int64_t tensor_bytes(const ModelSpec& model, const Sizing& sizing, TensorUse use
   return bytes;
 }
 
+bool suits_fp8_cache(const ModelSpec& model) {
+  return std::ranges::none_of(model.tensors, [](const TensorSpec& tensor) {
+    return std::ranges::any_of(tensor.sources, [](const TensorSource& source) {
+      return source.name.ends_with(".k_proj.bias");
+    });
+  });
+}
+
 std::string_view precision_name(Precision precision) {
   return std::ranges::find(kPrecisions, precision, &NamedPrecision::precision)->name;
 }

@@ -28,6 +28,10 @@ ModelSpec arrange(ModelSpec model, const Arrangement& arrangement, const Sizing&
 int64_t tensor_bytes(const ModelSpec& model, const Sizing& sizing, TensorUse use,
                      std::optional<Placement> placement = {});
 
+// Not where keys have a bias, as in Qwen2. It reaches hundreds, beside which three bits of mantissa
+// keep nothing of the token.
+bool suits_fp8_cache(const ModelSpec& model);
+
 // As --quantization spells them.
 std::string_view precision_name(Precision precision);
 std::optional<Precision> precision_named(std::string_view name);

@@ -92,7 +92,9 @@ void explain_lossy_steps(const Fitter& fitter, const Trial& trial, Plan& plan) {
         "token. Answers change more than with FP8 weights alone.");
   }
   if (chosen.cache_format == CacheFormat::kFp8) {
-    decide(plan, "The KV cache has 8 bits (fp8_e4m3) instead of 16. Answers change slightly.",
+    decide(plan,
+           fmt::format("The KV cache has 8 bits (fp8_e4m3) instead of 16.{}",
+                       suits_fp8_cache(trial.model->spec()) ? " Answers change slightly." : ""),
            wanted.cache_format == CacheFormat::kFp8, "--kv-cache-dtype bfloat16");
   }
   if (plan.host_layer_bytes > 0) {
@@ -114,6 +116,12 @@ void add_warnings(const PlanRequest& request, Plan& plan) {
     plan.warnings.push_back(fmt::format(
         "--activation-dtype fp8 gains no speed on {}: it needs a Hopper GPU's instructions.",
         request.sizing.traits().name));
+  }
+  if (request.options.kv_cache_format == CacheFormat::kFp8 &&
+      !suits_fp8_cache(request.model->spec())) {
+    plan.warnings.emplace_back(
+        "This model's keys have a bias, which in Qwen2 and Qwen2.5 is too large for an 8-bit KV "
+        "cache: answers may be nonsense. If so, leave out --kv-cache-dtype.");
   }
   if (plan.max_model_len == 1) {
     plan.warnings.emplace_back(

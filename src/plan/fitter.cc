@@ -162,7 +162,9 @@ std::vector<Arrangement> Fitter::lossy_steps() const {
     next().context_tokens = kShortestFittedContext;
   }
   if (may_quantise) next().precision = Precision::kInt8;
-  if (!options.kv_cache_format) next().cache_format = CacheFormat::kFp8;
+  if (!options.kv_cache_format && suits_fp8_cache(request_.model->spec())) {
+    next().cache_format = CacheFormat::kFp8;
+  }
   if (may_quantise) next().precision = Precision::kInt4;
   return steps;
 }

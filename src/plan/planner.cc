@@ -68,11 +68,16 @@ std::vector<PlanSummary> list_alternatives(PlanRequest request, const PlanSummar
     quantizations.push_back(precision_name(wants_fp8 ? Precision::kFp8 : Precision::kInt8));
     quantizations.push_back(precision_name(Precision::kInt4));
   }
+  std::vector<CacheFormat> formats = {CacheFormat::kBf16};
+  if (suits_fp8_cache(request.model->spec()) ||
+      request.options.kv_cache_format == CacheFormat::kFp8) {
+    formats.push_back(CacheFormat::kFp8);
+  }
   request.options.adapt = true;
   const bool wants_fp8_activations = request.options.has_fp8_activations;
   std::vector<PlanSummary> alternatives;
   for (const std::string_view quantization : quantizations) {
-    for (const CacheFormat format : {CacheFormat::kBf16, CacheFormat::kFp8}) {
+    for (const CacheFormat format : formats) {
       request.options.quantization = quantization;
       request.options.has_fp8_activations =
           wants_fp8_activations &&

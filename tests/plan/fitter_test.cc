@@ -92,6 +92,17 @@ TEST_F(Fitting, KeepsTheWeightsWhereANarrowCacheIsEnough) {
   EXPECT_EQ(changes_of(plan(limit_bytes, {.max_model_len = 131072})), "bf16 fp8_e4m3");
 }
 
+TEST_F(Fitting, NarrowsTheCacheOfBiasedKeysOnlyWhenToldAndThenWarns) {
+  const FitOptions told{.max_model_len = 8192, .kv_cache_format = CacheFormat::kFp8};
+  EXPECT_THAT(plan(kPlentyBytes, told).warnings, IsEmpty());
+  choose("Qwen2.5-7B-Instruct");
+  EXPECT_THAT(changes_of(plan(threshold_bytes("int8", CacheFormat::kBf16) - 1)),
+              HasSubstr("int4 bfloat16"));
+  const Plan narrow = plan(kPlentyBytes, told);
+  EXPECT_THAT(narrow.warnings, ElementsAre(HasSubstr("answers may be nonsense")));
+  EXPECT_THAT(narrow.alternatives, Contains(static_cast<const PlanSummary&>(narrow)));
+}
+
 TEST_F(Fitting, MoreMemoryNeverGivesFewerBitsOrMoreLayersOnTheHost) {
   for (const bool is_cpu : {false, true}) {
     if (is_cpu) sizing = make_cpu_sizing({.thread_count = 4});
@@ -178,10 +189,10 @@ TEST_F(Fitting, DoesNotQuantiseAPublishedCheckpointAgain) {
   model = make_model(Config::read(PLIMSOLL_CONFIGS "/Qwen2.5-7B-Instruct.json").overridden_by(awq));
   const Plan whole = plan(kPlentyBytes, {.quantization = "awq_marlin"});
   const Plan tight = plan(3 * kGiB);
-  EXPECT_EQ(changes_of(tight), "awq fp8_e4m3 table layers");
+  EXPECT_EQ(changes_of(tight), "awq bfloat16 table layers");
   EXPECT_LE(std::abs(tight.weights_bytes + tight.host_weights_bytes - whole.weights_bytes),
             2 * kMiB);
-  EXPECT_EQ(tight.alternatives.size(), 2);
+  EXPECT_EQ(tight.alternatives.size(), 1);
   EXPECT_THAT(error_message([&] { plan(kPlentyBytes, {.quantization = "int4"}); }),
               HasSubstr("already quantised with awq"));
 }
