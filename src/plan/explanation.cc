@@ -163,13 +163,28 @@ std::string offer_shorter_context(const Fitter& fitter, const Arrangement& arran
   return shorter == 0 ? "" : fmt::format(", or pass --max-model-len {}", shorter);
 }
 
+// Names the first of the user's settings that alone keeps the model from fitting.
 std::string offer_fitting(const Fitter& fitter) {
-  PlanRequest request = fitter.request();
-  if (std::exchange(request.options.adapt, true)) return "";
-  const std::optional<Arrangement> fitted = Fitter(request).search();
-  if (!fitted) return "";
-  return fmt::format("\n  --fit auto would make it fit, with {}",
-                     list_changes(fitter.wanted(), *fitted, true));
+  const auto offer = [&]<typename Field>(Field FitOptions::* field, std::string_view remedy) {
+    PlanRequest request = fitter.request();
+    const Field usual = FitOptions().*field;
+    if (std::exchange(request.options.*field, usual) == usual) return std::string();
+    const Fitter freer(request);
+    const std::optional<Arrangement> fitted = freer.search();
+    if (!fitted) return std::string();
+    const std::string changes = list_changes(freer.wanted(), *fitted, true);
+    return fmt::format("\n  {} would make it fit{}{}", remedy, changes.empty() ? "" : ", with ",
+                       changes);
+  };
+  for (const std::string& line :
+       {offer(&FitOptions::adapt, "--fit auto"),
+        offer(&FitOptions::max_num_batched_tokens, "leaving out --max-num-batched-tokens"),
+        offer(&FitOptions::kv_cache_format, "leaving out --kv-cache-dtype"),
+        offer(&FitOptions::quantization, "leaving out --quantization"),
+        offer(&FitOptions::host_layer_bytes, "leaving out --cpu-offload-gb")}) {
+    if (!line.empty()) return line;
+  }
+  return "";
 }
 
 std::string cache_refusal(const Fitter& fitter, const Trial& miss) {

@@ -181,6 +181,17 @@ TEST_F(Fitting, OffRefusesAndSaysWhatAutoWouldDo) {
   EXPECT_FALSE(plan(refused.floor_bytes - 1, {.adapt = false, .max_model_len = 8192}).fits);
 }
 
+TEST_F(Fitting, ARefusalNamesTheSettingThatIsInTheWay) {
+  EXPECT_THAT(plan(4 * kGiB, {.host_layer_bytes = 100 * kMiB}).refusal,
+              HasSubstr("leaving out --cpu-offload-gb would make it fit, with a context of"));
+  host_limit_bytes = kGiB;
+  EXPECT_THAT(plan(kPlentyBytes, {.host_layer_bytes = 2 * kGiB}).refusal,
+              HasSubstr("leaving out --cpu-offload-gb would make it fit\n"));
+  EXPECT_THAT(plan(12 * kGiB, {.max_model_len = 8192, .quantization = "none"}).refusal,
+              HasSubstr("leaving out --quantization would make it fit, with 8-bit weights"));
+  EXPECT_THAT(plan(kMiB, {.quantization = "none"}).refusal, testing::Not(HasSubstr("leaving")));
+}
+
 TEST_F(Fitting, DoesNotQuantiseAPublishedCheckpointAgain) {
   const Config awq = Config::parse(
       R"({"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 128,
