@@ -38,8 +38,8 @@ void announce(const Plan& plan) {
       log_info("{}", decision);
     }
   }
-  log_info("The context is {} tokens, and {} such requests can run at once.", plan.max_model_len,
-           plan.concurrent_longest_requests);
+  log_info("The context is {} tokens, and {} such request{} can run at once.", plan.max_model_len,
+           plan.concurrent_longest_requests, plan.concurrent_longest_requests == 1 ? "" : "s");
   for (const std::string& warning : plan.warnings) log_warning("{}", warning);
 }
 

@@ -30,8 +30,8 @@ int64_t element_count(const StoredTensor& tensor) {
 constexpr std::string_view kOuterPrefix = "model.";
 constexpr std::string_view kTextPrefix = "language_model.";
 
-// transformers saves the text part of a vision model under "model.", with kTextPrefix after that
-// no, one or three times, whatever the config is.
+// Whatever the config, transformers may save the text part of a vision model with kTextPrefix or
+// without. Some versions repeat it.
 std::string stored_prefix(const Safetensors& checkpoint) {
   for (std::string prefix(kOuterPrefix);; prefix += kTextPrefix) {
     const std::string longer = prefix + std::string(kTextPrefix);
@@ -53,7 +53,7 @@ std::shared_ptr<const Model> with_stored_names(std::shared_ptr<const Model> mode
     for (TensorSource& source : tensor.sources) rename(source.name);
   }
   if (spec.tie) rename(spec.tie->used_name);
-  // With three, the vision tower is under one.
+  // Those that repeat it put the vision tower under it too.
   for (const std::string& spare : model->spec().spare_prefixes) {
     if (!spare.starts_with(kOuterPrefix)) continue;
     spec.spare_prefixes.push_back(nested + spare.substr(kOuterPrefix.size()));
