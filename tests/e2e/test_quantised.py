@@ -124,7 +124,7 @@ def test_format_is_accurate(bin_dir, packed, checkpoint, scheme, options, device
 
 
 def test_fp8_activations_are_announced_and_change_answers(bin_dir, tiny_checkpoint):
-    model = tiny_checkpoint(QWEN2)
+    model = tiny_checkpoint(QWEN2[0], **QWEN2[1])
     request = completion([5, 6, 7, 8], 1, score_prompt=True)
     with serve(bin_dir, model, *CPU.flags, "--activation-dtype", "fp8") as server:
         (card,) = server.request("/v1/models")["data"]
