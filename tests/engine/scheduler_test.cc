@@ -27,7 +27,7 @@ uint64_t number_in(const char* variable, uint64_t fallback) {
 
 // PLIMSOLL_SIMULATION_SEED replays one seed, or is the first of PLIMSOLL_SIMULATION_COUNT.
 TEST(Scheduler, KeepsItsPromisesThroughRandomHistories) {
-  constexpr uint64_t kDefaultCount = 1000;
+  constexpr uint64_t kDefaultCount = 1500;
   const uint64_t first = number_in("PLIMSOLL_SIMULATION_SEED", 0);
   const uint64_t count = number_in("PLIMSOLL_SIMULATION_COUNT",
                                    std::getenv("PLIMSOLL_SIMULATION_SEED") ? 1 : kDefaultCount);
