@@ -81,6 +81,18 @@ class CodedInput {
     return values + rounder - rounder;
   }
 
+  // In a short chain, so only for what is exact in any order.
+  template <typename Vector, typename Join>
+  PLIMSOLL_INLINE static auto fold_lanes(Vector lanes, Join join) {
+    using Lane = std::remove_cvref_t<decltype(lanes[0])>;
+    using Quad [[gnu::vector_size(4 * sizeof(Lane))]] = Lane;
+    Quad quads[V::kLanes / 4];
+    std::memcpy(quads, &lanes, sizeof(lanes));
+    PLIMSOLL_UNROLL
+    for (int i = V::kLanes / 4 - 1; i > 0; --i) quads[i / 2] = join(quads[i / 2], quads[i]);
+    return Lane{join(join(quads[0][0], quads[0][2]), join(quads[0][1], quads[0][3]))};
+  }
+
   PLIMSOLL_INLINE static void store_values(Value* to, typename V::Words words) {
     if constexpr (sizeof(Value) == 1) {
       V::store_low_bytes(to, words);
@@ -103,12 +115,8 @@ class CodedInput {
         const auto some = Signed<Words>(V::as_words(values[i]) & 0x7fffffffU);
         sizes = sizes > some ? sizes : some;
       }
-      int32_t largest_bits = 0;
-      PLIMSOLL_UNROLL
-      for (int lane = 0; lane < V::kLanes; ++lane) {
-        largest_bits = largest_bits > sizes[lane] ? largest_bits : sizes[lane];
-      }
-      const auto largest = __builtin_bit_cast(float, largest_bits);
+      const auto largest = __builtin_bit_cast(
+          float, fold_lanes(sizes, [](auto a, auto b) { return a > b ? a : b; }));
       const float inverse_step = Arithmetic::kLargestValue / std::max(largest, 0x1p-100F);
       // Adding this rounds to an integer, and leaves it in the low bits.
       constexpr float kRounder = 0x1.8p23F;
@@ -119,7 +127,8 @@ class CodedInput {
         store_values(to.values + column + i * V::kLanes, V::as_words(rounded));
       }
       to.steps[group] = largest / Arithmetic::kLargestValue;
-      to.sums[group] = V::sum_of_lanes(sums) * (Arithmetic::kCodeBits == 4 ? -0.25F : -1);
+      to.sums[group] = fold_lanes(sums, [](auto a, auto b) { return a + b; }) *
+                       (Arithmetic::kCodeBits == 4 ? -0.25F : -1);
     }
   }
 };

@@ -61,7 +61,8 @@ class CodedProduct {
   static constexpr int kStripOutputs = kStripVectors * V::kLanes;
   static constexpr int kOctetBytes = kCodedPanelOutputs * Arithmetic::kCodeBits;
   static constexpr int kOctetVectors = Arithmetic::kSteps * kStripVectors;
-  static constexpr int kFewestSharingTiles = 3;
+  // Fewer lose more by waiting for the unpacking than they save.
+  static constexpr int kFewestSharingTiles = 6;
   static constexpr int kScalesBytes = kCodedPanelOutputs * Arithmetic::kScaleBytes;
   static constexpr bool kHasZeros = !std::is_same_v<Value, float>;
 
@@ -109,13 +110,13 @@ class CodedProduct {
     }
     constexpr int kVectors = tile_vectors<V>(kRows);
     for (int output = 0; output < kStripOutputs; output += kVectors * V::kLanes) {
-      Lanes products[Operands::kMostGroups][kRows][kVectors];
       // Tiles are about equal, so those that share a slice have over half of the most rows.
       constexpr bool kMayShare = 2 * kRows > kTileRows;
-      const int group_count =
-          block.unpacked ? multiply_groups<kMayShare>(block, block.first_output + output, products)
-                         : multiply_groups<false>(block, block.first_output + output, products);
-      add_groups(block, block.first_output + output, products, group_count, block.sums + output);
+      if (kMayShare && block.unpacked) {
+        multiply_groups<kMayShare, kRows, kVectors>(block, output);
+      } else {
+        multiply_groups<false, kRows, kVectors>(block, output);
+      }
     }
   }
 
@@ -125,77 +126,61 @@ class CodedProduct {
     return output / kCodedPanelOutputs * panel_bytes + output % kCodedPanelOutputs * element_bytes;
   }
 
-  // This and the next are apart since each needs all the registers. It gives the count of groups.
+  // Each group is scaled as soon as it is summed, so that fetching never pauses for long.
   template <bool kIsUnpacked, int kRows, int kVectors>
-  [[gnu::noinline]] static int multiply_groups(const Block& block, int output,
-                                               Lanes (*products)[kRows][kVectors]) {
+  [[gnu::noinline]] static void multiply_groups(const Block& block, int output_in_strip) {
+    const int output = block.first_output + output_in_strip;
     const int64_t panel_bytes = block.panels.panel_bytes;
     const int64_t panel_offset = output / kCodedPanelOutputs * panel_bytes;
     const int64_t step_bytes = block.step_bytes;
+    const int64_t group_bytes = block.panels.group_bytes;
     const int group_size = block.panels.group_size;
     const std::byte* units =
         block.weights + panel_offset + output % kCodedPanelOutputs * Arithmetic::kUnitBytes;
+    const std::byte* scales =
+        block.weights + panel_offset + output % kCodedPanelOutputs * Arithmetic::kScaleBytes;
     const std::byte* ahead = block.ahead + panel_offset;
-    const Lanes* unpacked =
-        kIsUnpacked ? block.unpacked + (output - block.first_output) / V::kLanes : nullptr;
-    const Value* values = block.operands->values;
+    const Lanes* unpacked = kIsUnpacked ? block.unpacked + output_in_strip / V::kLanes : nullptr;
+    const Operands* const operands = block.operands;
+    float* const sums = block.sums + output_in_strip;
+    const Value* values = operands->values;
     const Value* const end = values + block.octet_count * kOctetColumns;
-    int group = 0;
-    for (; values != end; ++group) {
-      Lanes sums[kRows][kVectors];
+    for (int64_t group = 0; values != end; ++group, scales += group_bytes) {
+      Lanes products[kRows][kVectors];
       PLIMSOLL_UNROLL
-      for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = Lanes{};
+      for (int i = 0; i < kRows * kVectors; ++i) products[i / kVectors][i % kVectors] = Lanes{};
       units += kScalesBytes;
       const Value* const group_end = end - values < group_size ? end : values + group_size;
       do {
         fetch<kVectors, kIsUnpacked ? kFewestSharingTiles : 1>(ahead, panel_bytes);
-        add_octet<kIsUnpacked>(sums, units, panel_bytes, unpacked, values);
+        add_octet<kIsUnpacked>(products, units, panel_bytes, unpacked, values);
         if (kIsUnpacked) unpacked += kOctetVectors;
         ahead += step_bytes;
         units += kOctetBytes;
         values += kOctetColumns;
       } while (values != group_end);
-      PLIMSOLL_UNROLL
-      for (int i = 0; i < kRows * kVectors; ++i) {
-        products[group][i / kVectors][i % kVectors] = sums[i / kVectors][i % kVectors];
-      }
+      add_group(products, scales, panel_bytes, operands, group, sums);
     }
-    return group;
   }
 
   template <int kRows, int kVectors>
-  PLIMSOLL_INLINE static void add_groups(const Block& block, int output,
-                                         const Lanes (*products)[kRows][kVectors], int group_count,
-                                         float* sums) {
-    // As many vectors as fit go together, lest each sum wait for the one before.
-    constexpr int kTogether = kRows * kVectors + 6 <= V::kRegisters ? kVectors : kVectors / 2;
-    const int64_t panel_bytes = block.panels.panel_bytes;
-    const int64_t group_bytes = block.panels.group_bytes;
-    const Operands* const operands = block.operands;
+  PLIMSOLL_INLINE static void add_group(const Lanes (&products)[kRows][kVectors],
+                                        const std::byte* scales, int64_t panel_bytes,
+                                        const Operands* operands, int64_t group, float* sums) {
     PLIMSOLL_UNROLL
-    for (int first = 0; first < kVectors; first += kTogether) {
-      const std::byte* scales = block.weights + output / kCodedPanelOutputs * panel_bytes +
-                                output % kCodedPanelOutputs * Arithmetic::kScaleBytes;
-      Tile<V, kRows, kTogether> tile;
-      tile.load(sums + first * V::kLanes, kSumsPerRow);
-      for (int64_t group = 0; group < group_count; ++group, scales += group_bytes) {
-        PLIMSOLL_UNROLL
-        for (int i = 0; i < kTogether; ++i) {
-          const GroupScales group_scales =
-              load_scales(scales + vector_offset(first + i, Arithmetic::kScaleBytes, panel_bytes));
-          PLIMSOLL_UNROLL
-          for (int row = 0; row < kRows; ++row) {
-            Floats total = Arithmetic::total(products[group][row][first + i]);
-            if constexpr (kHasZeros) {
-              total =
-                  V::multiply_add(group_scales.zeros, V::splat(operands[row].sums[group]), total);
-            }
-            tile.sums[row][i] = V::multiply_add(
-                total, group_scales.scales * operands[row].steps[group], tile.sums[row][i]);
-          }
+    for (int vector = 0; vector < kVectors; ++vector) {
+      const GroupScales group_scales =
+          load_scales(scales + vector_offset(vector, Arithmetic::kScaleBytes, panel_bytes));
+      PLIMSOLL_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        Floats total = Arithmetic::total(products[row][vector]);
+        if constexpr (kHasZeros) {
+          total = V::multiply_add(group_scales.zeros, V::splat(operands[row].sums[group]), total);
         }
+        float* const sum = sums + row * kSumsPerRow + vector * V::kLanes;
+        V::store(sum, V::multiply_add(total, group_scales.scales * operands[row].steps[group],
+                                      V::load(sum)));
       }
-      tile.store(sums + first * V::kLanes, kSumsPerRow);
     }
   }
 

@@ -49,7 +49,7 @@ struct TimingKernels {
 
   static void read_lines(const std::byte* bytes, int64_t line_count) {
     constexpr int kStreams = 4;
-    constexpr int kAheadBytes = 2048;
+    constexpr int kAheadBytes = 1024;
     const int64_t stream_bytes = line_count / kStreams * kLineBytes;
     Words mixed{};
     for (int64_t offset = 0; offset < stream_bytes; offset += kLineBytes) {

@@ -1,5 +1,7 @@
 #include "device/cpu/linear.h"
 
+#include <bit>
+
 #include "base/error.h"
 
 namespace plimsoll::cpu {
@@ -7,8 +9,8 @@ namespace {
 
 // Enough rows to hide the reading of the weights, and few enough that their operands stay cached.
 constexpr int kMostTaskRows = 16 * kTileRows;
-// Spare tasks let the other threads make up for a slow one.
-constexpr int kTasksPerThread = 8;
+// Each round has a task for every thread. Later ones let the others make up for a slow one.
+constexpr int kMostRounds = 6;
 // Smaller tasks lose more by starting on weights that nobody has fetched than they gain in balance.
 constexpr int64_t kLeastTaskProducts = 128 * kKiB;
 
@@ -28,6 +30,15 @@ int part_start(int total, int index, int count) {
   return static_cast<int>(int64_t{total} * index / count);
 }
 
+// Each round takes half of what is left, and the last one all of it. So long tasks come first, and
+// the threads end close together.
+int tapered_part_start(int total, int index, int threads, int rounds) {
+  const int round = std::min(index / threads, rounds - 1);
+  const int left = total >> round;
+  const int taken = round + 1 < rounds ? left - left / 2 : left;
+  return total - left + part_start(taken, index - round * threads, threads);
+}
+
 template <typename Kernels>
 void run_with(const Kernels& kernels, const Processor& processor, const LinearOp& op,
               std::byte* workspace) {
@@ -39,9 +50,11 @@ void run_with(const Kernels& kernels, const Processor& processor, const LinearOp
   const int tiles = ceil_div(op.rows, kTileRows);
   const int row_parts = ceil_div(op.rows, kMostTaskRows);
   const int64_t products = int64_t{op.rows} * op.weight.rows * op.weight.columns;
-  const auto tasks_per_thread = static_cast<int>(
-      std::clamp<int64_t>(products / (threads * kLeastTaskProducts), 1, kTasksPerThread));
-  const int output_parts = std::min(strips, threads * tasks_per_thread);
+  const uint64_t most_tasks = std::min<int64_t>(strips, products / kLeastTaskProducts);
+  const int rounds =
+      std::clamp(static_cast<int>(std::bit_width(most_tasks / threads)), 1, kMostRounds);
+  const int round_tasks = std::min(strips, threads);
+  const int output_parts = rounds * round_tasks;
   auto* const sums = reinterpret_cast<float*>(workspace + operands_bytes(op, processor.kernels));
 
   processor.team.run(row_parts * output_parts, [&](int task, int member) {
@@ -49,7 +62,8 @@ void run_with(const Kernels& kernels, const Processor& processor, const LinearOp
       return std::min(part_start(tiles, part, row_parts) * kTileRows, op.rows);
     };
     const auto output_at = [&](int part) {
-      return std::min(part_start(strips, part, output_parts) * kernels.strip_outputs, outputs);
+      const int strip = tapered_part_start(strips, part, round_tasks, rounds);
+      return std::min(strip * kernels.strip_outputs, outputs);
     };
     const int row_part = task / output_parts;
     const int output_part = task % output_parts;

@@ -36,6 +36,9 @@ class LinearKernel {
   using Floats = typename V::Floats;
   using Operand = typename V::Operand;
 
+  // A lone tile reads in order, and does best where the processor's own prefetcher runs ahead.
+  static constexpr int kLoneTileAheadBytes = 1024;
+
   // One slice of one strip, for a few rows.
   struct Block {
     const Operand* operands;
@@ -79,6 +82,7 @@ class LinearKernel {
                   .is_first_slice = slice == 0,
                   .ahead = {(next_start - start) * int64_t{sizeof(Bf16)}, step_bytes},
                   .sums = sums};
+      if (tile_count == 1) block.ahead.offset_bytes = kLoneTileAheadBytes;
       for (int tile = 0, rows_left = task.row_count; tile < tile_count; ++tile) {
         const int rows = ceil_div(rows_left, tile_count - tile);
         multiply_block<kTileRows>(block, rows);

@@ -15,10 +15,11 @@ struct Processor {
   // Calls work(row) for every row, in tasks that are worth handing to another thread.
   template <typename Work>
   void for_each_row(int rows, const Work& work) const {
-    constexpr int kTaskRows = 16;
-    team.run(ceil_div(rows, kTaskRows), [&](int task, int /*member*/) {
-      const int end = std::min((task + 1) * kTaskRows, rows);
-      for (int row = task * kTaskRows; row < end; ++row) work(row);
+    constexpr int kMostTaskRows = 16;
+    const int task_rows = std::clamp(rows / (2 * team.size()), 1, kMostTaskRows);
+    team.run(ceil_div(rows, task_rows), [&](int task, int /*member*/) {
+      const int end = std::min((task + 1) * task_rows, rows);
+      for (int row = task * task_rows; row < end; ++row) work(row);
     });
   }
 };
