@@ -30,10 +30,13 @@ CONTEXT_GRANULE = 256
 ERROR_LOG_LEVEL = 4
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
 def log_errors(level: int, text: bytes, _: int) -> None:
     if level == ERROR_LOG_LEVEL:
         sys.stderr.write(text.decode(errors="replace"))
+
+
+# The library keeps only its address, so it has to outlive every call.
+LOG_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)(log_errors)
 
 
 def library() -> Any:
@@ -42,7 +45,7 @@ def library() -> Any:
         import llama_cpp
     except ImportError as error:
         raise RuntimeError(f"{error}: see bench/llama_cpp_peer.py for what to install") from error
-    llama_cpp.llama_log_set(log_errors, None)
+    llama_cpp.llama_log_set(LOG_CALLBACK, None)
     llama_cpp.llama_backend_init()
     return llama_cpp
 
