@@ -247,9 +247,12 @@ bool Scheduler::plan_memory(const MemoryAllowance& allowance, int step_rows) {
 
 Scheduler::Fitting Scheduler::choose_running(Room& room, std::vector<Share>& shares) {
   Fitting fitting = Fitting::kAllFit;
+  auto later_streams = static_cast<int>(std::ranges::count_if(running_, &Sequence::is_decoding));
   for (size_t index = 0; index < running_.size(); ++index) {
     Sequence& sequence = *running_[index];
-    const int rows = next_rows(sequence, room.rows);
+    if (sequence.is_decoding()) --later_streams;
+    // A prompt leaves rows for the streams that have overtaken it, but keeps half.
+    const int rows = next_rows(sequence, room.rows - std::min(later_streams, room.rows / 2));
     if (rows == 0 || is_held_by_mask(sequence, room.mask_words)) continue;
     while (!cache_.try_extend(sequence, rows)) {
       if (index + 1 == running_.size()) return Fitting::kSomeWait;

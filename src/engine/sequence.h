@@ -56,6 +56,7 @@ struct Sequence {
   int output_tokens() const { return length() - prompt_tokens; }
   // Rows that are still to be scheduled. The last token of a reply is never fed back.
   int unscheduled_rows() const;
+  bool is_decoding() const { return unscheduled_rows() == 1 && output_tokens() > 0; }
   bool awaits_mask() const { return spec.is_masked && mask.empty(); }
   bool is_scoring() const { return spec.prompt_top_count && scored_rows < prompt_tokens - 1; }
 

@@ -28,8 +28,7 @@ int adapt_step_rows(const BatchLimits& limits, std::span<Sequence* const> runnin
   int64_t streams = 0;
   int64_t prompts = std::ssize(waiting);
   for (const Sequence* const sequence : running) {
-    const int rows = sequence->unscheduled_rows();
-    if (rows > 0) ++(rows == 1 && sequence->output_tokens() > 0 ? streams : prompts);
+    if (sequence->unscheduled_rows() > 0) ++(sequence->is_decoding() ? streams : prompts);
   }
   if (streams == 0) return limits.rows;
 

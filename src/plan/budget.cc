@@ -85,9 +85,11 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
         int64_t{limits.segments} * group.most_blocks(footprint.max_model_len, limits.rows);
     const int64_t snapshots = group.holds_states() ? std::max(live_blocks, kFewestSnapshots) : 0;
     const int64_t usable_slabs = ceil_div(live_blocks + snapshots, group.blocks_per_slab);
-    // Kernels index a token's place in the cache with 32 bits.
+    // Kernels number the keys and values of each head and token with 32 bits.
+    const int page_rows =
+        kBlockTokens * (group.holds_states() ? 1 : 2 * group.cache.shape.kv_heads);
     const int64_t addressable_slabs =
-        std::numeric_limits<int32_t>::max() / kBlockTokens / group.slab_stride_pages;
+        std::numeric_limits<int32_t>::max() / page_rows / group.slab_stride_pages;
     group.max_slabs = static_cast<int>(std::max<int64_t>(
         group.max_slabs,
         std::min({group.max_slabs + more_slabs, usable_slabs, addressable_slabs})));

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 
@@ -129,6 +130,42 @@ TEST(Scheduler, StepsOverlapUnlessManySequencesWouldMissThem) {
   EXPECT_EQ(overlapping_ids(0).size(), 10);
   EXPECT_EQ(overlapping_ids(1), (std::vector<SequenceId>{1, 2, 3, 4, 5, 6, 7, 8, 9}));
   EXPECT_EQ(overlapping_ids(5).size(), 0);
+}
+
+TEST(Scheduler, AnOlderPromptDoesNotStallAYoungerStream) {
+  RunnerShape shape{.limits = {.rows = 16, .segments = 16, .pages = 64, .mask_words = 16},
+                    .cache_groups = group_caches(
+                        {.caches = {{.shape = {.kv_heads = 1, .head_size = 64}}}}, 2 * kMiB),
+                    .scratch_tiers = {{16, 2 * kMiB}}};
+  shape.cache_groups[0].max_slabs = 4;
+  Scheduler scheduler(shape, true);
+  const auto next_row_counts = [&] {
+    while (true) {
+      const Step& step = scheduler.next_step({.headroom_bytes = kGiB});
+      if (!step.memory.empty()) {
+        scheduler.record_mapping({1, static_cast<int32_t>(step.memory.map.size())});
+        continue;
+      }
+      std::vector<int> counts;
+      for (const Segment& segment : step.batch.segments) counts.push_back(segment.row_count);
+      scheduler.complete_step(std::vector<PickResult>(step.batch.picks.size()));
+      return counts;
+    }
+  };
+  scheduler.add(
+      {.id = 0, .prompt = std::vector<TokenId>(200, 3), .max_output_tokens = 9, .is_masked = true});
+  scheduler.add({.id = 1, .prompt = {1}, .max_output_tokens = 50});
+  EXPECT_EQ(next_row_counts(), std::vector{1});
+
+  const std::vector<uint32_t> mask = {1};
+  scheduler.set_mask(0, mask, false);
+  for (int step = 0; step < 5; ++step) {
+    std::vector<int> counts = next_row_counts();
+    std::ranges::sort(counts);
+    ASSERT_EQ(counts.size(), 2) << step;
+    EXPECT_EQ(counts[0], 1);
+    EXPECT_GT(counts[1], 1);
+  }
 }
 
 }  // namespace
