@@ -84,7 +84,7 @@ class Program:
 class Lab:
     def __init__(self, arguments: argparse.Namespace, engine_flags: list[str]) -> None:
         self.arguments = arguments
-        self._engine_flags = engine_flags
+        self.engine_flags = engine_flags
         self._running: tuple[Setup, Program] | None = None
         self._reports: dict[tuple[Setup, Workload], Report] = {}
         self.start_count = 0
@@ -120,7 +120,7 @@ class Lab:
         self.start_count += 1
         command = [str(self.arguments.plimsoll.resolve()), verb, str(self.folder(setup.model))]
         command += ["--device", "cpu" if setup.is_on_cpu else self.arguments.device]
-        command += ["--fit", "off", *self._engine_flags, *setup.flags]
+        command += ["--fit", "off", *self.engine_flags, *setup.flags]
         if self.arguments.threads:
             command += ["--threads", str(self.arguments.threads)]
         portable = {"PLIMSOLL_CUDA_PORTABLE": "1"} if setup.is_portable else {}

@@ -56,6 +56,8 @@ def describe_run(lab: Lab, table: str, setup: Setup, report: Report) -> Line:
         f"{report['read_bytes_per_second'] / 1e9:,.0f} GB/s and multiplied at "
         f"{report['flops'] / 1e12:,.2f} TFLOP/s."
     )
+    if lab.engine_flags:
+        text += f" Every engine of ours also had `{' '.join(lab.engine_flags)}`."
     return Line(table, text, subject="hardware")
 
 
@@ -74,7 +76,7 @@ def speed(
     # Those that are set against each other start alike, with no graph recorded.
     report = lab.measure(setup, workload, in_new_process=sizes == SATURATED)
     cells = speed_cells(report)
-    is_comparable = "H100" in report["device"] and not lab.arguments.model
+    is_comparable = "H100" in report["device"] and not (lab.arguments.model or lab.engine_flags)
     if is_comparable and (published := PUBLISHED.get((workload, precision))):
         cells["Best published"] = published
     if setup == BF16:
@@ -246,12 +248,15 @@ def growth(lab: Lab) -> Lines:
         ("The streams", lab.sized(100, 16, 32), "prompts"),
     ):
         large = small._replace(**{field: 10 * getattr(small, field)})
-        (before, small_bytes), (after, large_bytes) = (
+        # The engine gives its memory back between workloads.
+        (_, small_bytes), (_, large_bytes) = (
             memory_sampler.with_growth(
                 engine.process.pid, is_on_gpu, functools.partial(engine.run, workload)
             )
             for workload in (small, large)
         )
+        # The first runs paid for recording graphs.
+        before, after = engine.run(small), engine.run(large)
         work, time = (after[key] / before[key] for key in ("work_flops", "seconds"))
         cells = {"Work": f"{work:.1f} times", "Time": f"{time:.1f} times"}
         keeps_pace = time <= noise * work
@@ -272,6 +277,7 @@ def transformers(lab: Lab) -> Lines:
     command = [sys.executable, str(script), str(folder), "--device", arguments.device]
     command += ["--threads", str(arguments.threads)] if arguments.threads else []
     command += ["--compile"] if arguments.compile else []
+    Program(command, dict(os.environ)).close()  # brings its libraries into the cache
     with contextlib.closing(Program(command, dict(os.environ))) as peer:
         yield Line("speed", f"The peer is {peer.facts['engine']}.", subject="peer")
         seconds = peer.facts["first_token_seconds"]
