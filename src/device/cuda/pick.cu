@@ -8,6 +8,7 @@ namespace plimsoll::gpu {
 namespace {
 
 constexpr int kThreads = 1024;
+constexpr int kRun = 4;  // logits in one load
 
 struct Candidate {
   float value = -INFINITY;
@@ -48,34 +49,47 @@ struct Row {
   int size;
   const uint32_t* mask = nullptr;  // the tokens that it bars are not visited
 
-  // Visits this thread's share, with several loads in flight.
-  template <typename Visit>
-  __device__ void for_each(Visit&& visit) const {
-    if (mask != nullptr) {
+  // Visits this thread's share, with several loads in flight. Runs of four whose logits are all
+  // below `floor` may be left out; `visit` may raise it.
+  template <int kLoads = 2, typename Visit>
+  __device__ void for_each(Visit&& visit, const float& floor = -INFINITY) const {
+    const int misalignment = reinterpret_cast<uintptr_t>(logits) / sizeof(float) % kRun;
+    const int head = min((kRun - misalignment) % kRun, size);
+    const int runs = (size - head) / kRun;
+    const auto* const vectors = reinterpret_cast<const float4*>(logits + head);
+    const auto offer = [&](float value, TokenId token) {
+      if (mask == nullptr || mask_allows(mask, token)) visit(Candidate{value, token});
+    };
 #pragma unroll 1
-      for (TokenId token = threadIdx.x; token < size; token += kThreads) {
-        if (mask_allows(mask, token)) visit(Candidate{logits[token], token});
-      }
-      return;
-    }
-    constexpr int kLoads = 8;
-    for (int first = threadIdx.x; first < size; first += kLoads * kThreads) {
-      float values[kLoads];
+    for (int first = threadIdx.x; first < runs; first += kLoads * kThreads) {
+      float4 loaded[kLoads];
 #pragma unroll
-      for (int at = 0; at < kLoads; ++at) values[at] = logits[min(first + at * kThreads, size - 1)];
+      for (int at = 0; at < kLoads; ++at)
+        loaded[at] = vectors[min(first + at * kThreads, runs - 1)];
 #pragma unroll
       for (int at = 0; at < kLoads; ++at) {
-        if (first + at * kThreads < size) visit(Candidate{values[at], first + at * kThreads});
+        const float4 run = loaded[at];
+        const bool is_low = run.x < floor && run.y < floor && run.z < floor && run.w < floor;
+        if (first + at * kThreads >= runs || is_low) continue;
+        const TokenId token = head + (first + at * kThreads) * kRun;
+        offer(run.x, token);
+        offer(run.y, token + 1);
+        offer(run.z, token + 2);
+        offer(run.w, token + 3);
       }
     }
+    const TokenId loose = threadIdx.x < head ? threadIdx.x : threadIdx.x + runs * kRun;
+    if (loose < size) offer(logits[loose], loose);
   }
 
   // A NaN counts as +inf, so that it is noticed.
   __device__ Candidate thread_best() const {
     Candidate best;
-    for_each([&](Candidate next) {
-      best.keep_best({isnan(next.value) ? INFINITY : next.value, next.token});
-    });
+    for_each<4>(
+        [&](Candidate next) {
+          best.keep_best({isnan(next.value) ? INFINITY : next.value, next.token});
+        },
+        best.value);
     return best;
   }
 };
