@@ -82,11 +82,11 @@ def send_shared_prefix(server, random, vocabulary):
     return answers
 
 
-def send_growers(server, random, vocabulary, count):
+def send_growers(server, random, vocabulary, count, least_tokens, most_tokens):
     """A recurrent state outweighs a crowd's keys and values. These outgrow what is left."""
     bodies = [
         sampled(random, random_tokens(random, 5, vocabulary), output)
-        for output in spread(random, count, *((200, 300) if count <= 8 else (600, 760)))
+        for output in spread(random, count, least_tokens, most_tokens)
     ]
     return complete_all(server.url, bodies)
 
@@ -112,10 +112,12 @@ def answer_at_the_floor(bin_dir, model, device, *flags):
     with serve(bin_dir, model, *flags, "--memory-limit", limit_bytes, env=device.env) as server:
         answers = send_shared_prefix(server, random, vocabulary)
         # On a GPU the cache also gets what the context was allowed and did not take.
-        for count in (24, 96):
-            answers += send_crowd(server, random, vocabulary, count)
-            if states and not server.memory()["engine"]["preemptions"]:
-                answers += send_growers(server, random, vocabulary, count // 3)
+        loads = [(send_crowd, 24)]
+        if states:
+            loads += [(send_growers, 4, 600, 760), (send_growers, 8, 200, 300)]
+            loads += [(send_growers, 32, 600, 760)]
+        for send, *sizes in [*loads, (send_crowd, 96)]:
+            answers += send(server, random, vocabulary, *sizes)
             if preemptions := server.memory()["engine"]["preemptions"]:
                 print(f"\n{preemptions} preemptions among {len(answers)} sequences")
                 return answers
