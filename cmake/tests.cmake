@@ -36,6 +36,8 @@ plimsoll_test(http plimsoll_http)
 plimsoll_test(server plimsoll_server)
 
 plimsoll_program(cpu_products bench/cpu_products plimsoll_cpu)
+plimsoll_program(gpu_attention bench/gpu_attention plimsoll_device)
+plimsoll_program(gpu_products bench/gpu_products plimsoll_device)
 plimsoll_program(quality_probe bench/quality_probe plimsoll_plan plimsoll_cpu)
 plimsoll_test_program(hub_probe checkpoint/probe plimsoll_checkpoint)
 plimsoll_test_program(tokenizer_probe tokenizer/probe plimsoll_tokenizer)

@@ -22,7 +22,7 @@ constexpr int64_t kWordBytes = sizeof(int32_t);
 // Half of an H100's L2 cache would be quicker to read back, but fills too few multiprocessors.
 constexpr int64_t kExpandedSliceBytes = 64 * kMiB;
 
-// Slices are about equal, and start where cuBLASLt's widest loads and stores may.
+// Slices are about equal, and start where a product's widest loads and stores may.
 int slice_rows_of(const Matrix& weight) {
   constexpr int kGranuleRows = 128;
   const int64_t slices = ceil_div(kBf16Bytes * weight.rows * weight.columns, kExpandedSliceBytes);
@@ -35,14 +35,17 @@ int64_t group_words(const GpuCard& card, const BatchLimits& limits, const CacheS
   constexpr int kWordsPerTile = 4;
   const int64_t rows = limits.rows;
   const int64_t segments = limits.segments;
-  int64_t tiles = rows / kDeltaChunkRows + segments;
-  if (const auto* shape = std::get_if<AttentionShape>(&cache)) {
-    const int group_size = shape->heads / shape->kv_heads;
-    tiles = int64_t{decode_chunk_limit(card, *shape, limits.segments)} *
-                ceil_div(group_size, kDecodeTilePairs) +
-            rows * group_size / prefill_tile_pairs(shape->head_size) + segments;
+  int64_t words = rows + 3 * (segments + 1);
+  const auto* const shape = std::get_if<AttentionShape>(&cache);
+  if (shape == nullptr) return words + kWordsPerTile * (rows / kDeltaChunkRows + segments);
+  constexpr int64_t kWordsPerChunk = 8;
+  const DecodeLimits decode(card, *shape, limits.segments);
+  words += kWordsPerChunk * decode.chunks + int64_t{decode.partial_chunks} * decode_columns(*shape);
+  if (const int tile_rows = hopper_tile_rows(*shape); tile_rows > 0) {
+    words += kWordsPerChunk * (rows / tile_rows + segments + 2 * hopper_wave_tiles(card, *shape));
   }
-  return rows + 3 * (segments + 1) + kWordsPerTile * tiles;
+  const int64_t pairs = rows * (shape->heads / shape->kv_heads);
+  return words + kWordsPerTile * (pairs / prefill_tile_pairs(shape->head_size) + segments);
 }
 
 }  // namespace
@@ -76,7 +79,12 @@ LinearWorkspace::LinearWorkspace(const LinearOp& op) {
   const int64_t rows = op.rows;
   prepares_input =
       op.weight.is_reordered || (op.norm.weight != nullptr && path != LinearPath::kSkinny);
-  if (prepares_input) prepared = append(total_bytes, rows * op.weight.columns * kBf16Bytes);
+  int64_t prepared_row_bytes = prepares_input ? op.weight.columns * kBf16Bytes : 0;
+  if (op.weight.rounds_inputs && path != LinearPath::kSkinny) {
+    prepared_row_bytes = std::max<int64_t>(prepared_row_bytes, CodedLayout(op.weight).row_bytes);
+    input_scales = append(total_bytes, rows * kWordBytes);
+  }
+  prepared = append(total_bytes, rows * prepared_row_bytes);
   if (path == LinearPath::kSkinny) return;
   gemm = append(total_bytes, kGemmWorkspaceBytes);
   if (path == LinearPath::kTiled) return;
@@ -87,14 +95,35 @@ LinearWorkspace::LinearWorkspace(const LinearOp& op) {
   expanded = append(total_bytes, kBf16Bytes * slice_rows * op.weight.columns);
 }
 
-int decode_chunk_limit(const GpuCard& card, const AttentionShape& shape, int segments) {
-  constexpr int kBlocksPerMultiprocessor = 2;
-  return segments + ceil_div(kBlocksPerMultiprocessor * card.multiprocessors, shape.kv_heads);
+int hopper_tile_rows(const AttentionShape& shape) {
+  if (shape.cache_format != CacheFormat::kBf16) return 0;
+  return kHopperTilePairs / (shape.heads / shape.kv_heads);
 }
 
+int hopper_wave_tiles(const GpuCard& card, const AttentionShape& shape) {
+  return card.multiprocessors / shape.kv_heads;
+}
+
+int decode_columns(const AttentionShape& shape) {
+  return shape.kv_heads * ceil_div(shape.heads / shape.kv_heads, kDecodeTileHeads);
+}
+
+DecodeLimits::DecodeLimits(const GpuCard& card, const AttentionShape& shape, int segments)
+    : wave_chunks(std::max(decode_blocks_per_multiprocessor(shape.head_size) *
+                               card.multiprocessors / decode_columns(shape),
+                           1)),
+      tail_segments(segments > wave_chunks ? wave_chunks / 2 : 0),
+      chunks(segments + wave_chunks - 1 + (kTailChunks - 1) * tail_segments),
+      partial_chunks(wave_chunks + kTailChunks * tail_segments) {}
+
 AttentionWorkspace::AttentionWorkspace(const GpuCard& card, const AttentionOp& op) {
-  const int64_t heads = int64_t{decode_chunk_limit(card, op.shape, op.rows)} * op.shape.heads;
-  partial_outputs = append(total_bytes, heads * op.shape.head_size * kBf16Bytes);
+  int64_t heads = int64_t{DecodeLimits(card, op.shape, op.rows).partial_chunks} * op.shape.heads;
+  // Decoding begins when the prefill's results are joined.
+  if (op.rows > 1 && hopper_tile_rows(op.shape) > 0) {
+    heads = std::max(
+        heads, int64_t{hopper_wave_tiles(card, op.shape)} * op.shape.kv_heads * kHopperTilePairs);
+  }
+  partial_means = append(total_bytes, heads * op.shape.head_size * kWordBytes);
   partial_log_sums = append(total_bytes, heads * kWordBytes);
 }
 

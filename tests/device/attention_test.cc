@@ -8,7 +8,7 @@
 namespace plimsoll {
 namespace {
 
-// Prompts, then single rows on both sides of longer segments, then single rows alone.
+// Prompts, then single rows on both sides of longer segments, then single rows alone, then one.
 void check_mixed_steps(Device& device, const std::vector<LayerSpec>& layers,
                        int first_position = 0) {
   AttentionRig rig(device, layers, 32);
@@ -19,6 +19,7 @@ void check_mixed_steps(Device& device, const std::vector<LayerSpec>& layers,
   rig.check({{0, 1}, {1, 1}, {2, 19}, {4, 1}, {3, 9}});
   rig.check({{3, 2}, {1, 1}, {0, 1}});
   rig.check({{4, 1}, {3, 1}, {2, 1}, {1, 1}, {0, 1}});
+  rig.check({{0, 1}});
   rig.expect_free_pages_untouched();
 }
 
@@ -98,7 +99,8 @@ TEST_P(DeviceTest, AttentionWithTwoCacheGroups) {
 
 TEST_P(DeviceTest, AttentionOverALongPromptInOneStep) {
   for (const AttentionShape shape :
-       {AttentionShape{2, 1, 64}, AttentionShape{1, 1, 256, 0, true, CacheFormat::kFp8}}) {
+       {AttentionShape{2, 1, 64}, AttentionShape{3, 1, 128}, AttentionShape{1, 1, 128, 150},
+        AttentionShape{1, 1, 256, 0, true, CacheFormat::kFp8}}) {
     AttentionRig rig(device(), {{shape}}, 24);
     rig.add_sequence();
     rig.check({{0, 300}});
@@ -117,6 +119,110 @@ TEST_P(DeviceTest, AttentionAfterThousandsOfTokens) {
     rig.check({{0, 1}, {1, 20}});
     rig.check({{1, 1}, {0, 6}});
   }
+}
+
+// A few rows share out a long context, and the first of them see nothing of its last part.
+TEST_P(DeviceTest, AttentionOfAShortChunkAfterALongContext) {
+  for (const AttentionShape shape : {AttentionShape{2, 2, 64}, AttentionShape{3, 1, 128, 1100},
+                                     AttentionShape{1, 1, 256, 0, true}}) {
+    AttentionRig rig(device(), {{shape}}, 120);
+    rig.add_sequence();
+    rig.add_sequence();
+    rig.prefill(0, 1530);
+    rig.check({{0, 12}, {1, 5}});
+    rig.check({{1, 1}, {0, 2}});
+  }
+}
+
+// More tiles than a GPU runs at once, with one or several rounds of tokens.
+TEST_P(DeviceTest, AttentionOfManyPromptsInOneStep) {
+  AttentionRig rig(device(), {{{16, 16, 128}}, {{6, 6, 256}}}, 60);
+  std::vector<Chunk> chunks;
+  for (int sequence = 0; sequence < 30; ++sequence) {
+    rig.add_sequence();
+    chunks.push_back({sequence, 2 + sequence % 3});
+  }
+  rig.prefill(3, 270);
+  rig.prefill(8, 126);
+  rig.check(chunks);
+}
+
+TEST_P(DeviceTest, AttentionWithAGroupOfOver16Heads) {
+  check_mixed_steps(device(), {{.shape = {19, 1, 64, 0, true}, .has_norms = true}});
+}
+
+// The row's own token opens a page, fills one, and takes its context past where it is split.
+TEST_P(DeviceTest, AttentionDecodesAcrossBorders) {
+  AttentionRig rig(device(), {{{2, 1, 128}}, {{2, 2, 64, 400}}}, 40);
+  rig.add_sequence();
+  for (const int rows : {14, 43, 189, 125}) {
+    rig.prefill(0, rows);
+    for (int step = 0; step < 4; ++step) rig.check({{0, 1}});
+  }
+}
+
+// With so many KV heads, these are more sequences than an H100 runs at once.
+TEST_P(DeviceTest, AttentionDecodesMoreContextsThanFitAtOnce) {
+  constexpr int kSequences = 14;
+  AttentionRig rig(device(), {{{32, 32, 64}}}, 64);
+  rig.add_sequence();
+  rig.prefill(0, 420);
+  std::vector<Chunk> chunks{{0, 1}};
+  for (int sequence = 1; sequence < kSequences; ++sequence) {
+    rig.fork(0);
+    chunks.push_back({sequence, 1});
+  }
+  rig.check(chunks);
+  rig.expect_free_pages_untouched();
+}
+
+// The cache's first slabs may have been given back.
+TEST_P(DeviceTest, AttentionTouchesOnlyThePagesThatAreNamed) {
+  constexpr int64_t kUnmappedBytes = 64 * kMiB;
+  const Ledger ledger("cache", kMappingBytes);
+  const Claim claim = ledger.open_claim();
+  Region cache(device().mapper(), claim, Account::kKvCache, kUnmappedBytes + kMappingBytes);
+  ASSERT_EQ(cache.map(kUnmappedBytes, kMappingBytes), MapResult::kMapped);
+  for (const AttentionShape shape : {AttentionShape{4, 2, 128}, AttentionShape{4, 1, 256}}) {
+    AttentionRig rig(device(), {{shape}}, 8);
+    rig.add_sequence();
+    for (const int rows : {20, 1, 3}) {
+      const std::vector<Chunk> chunks{{0, rows}};
+      Batch batch = rig.next_batch(chunks);
+      for (int32_t& page : batch.page_tables[0].pages)
+        page += static_cast<int32_t>(kUnmappedBytes / shape.page_bytes());
+      const int count = rows * shape.heads * shape.head_size;
+      AttentionOp op = rig.op(0, rows);
+      op.pages = cache.base();
+      op.qkv = rig.upload(rows_of_tokens(rig.table(0), batch));
+      op.output = rig.poisoned<Bf16>(count);
+      std::byte* const workspace = rig.workspace(op);
+      rig.step(batch, [&] { rig.stream().run(op, workspace); });
+      rig.expect_output(0, chunks, batch, rig.download(op.output, count));
+    }
+  }
+}
+
+// Each layer finds the blocks' counters as the one before left them.
+TEST_P(DeviceTest, AttentionJoinsASplitContextAlikeInEveryLayer) {
+  AttentionRig rig(device(), {{{12, 1, 128}}}, 100);
+  rig.add_sequence();
+  rig.prefill(0, 1500);
+  const std::vector<Chunk> chunks{{0, 1}};
+  const Batch batch = rig.next_batch(chunks);
+  const int width = rig.op(0, 1).shape.heads * rig.op(0, 1).shape.head_size;
+  std::vector<AttentionOp> ops(8, rig.op(0, 1));
+  for (AttentionOp& op : ops) {
+    op.qkv = rig.upload(rows_of_tokens(rig.table(0), batch));
+    op.output = rig.poisoned<Bf16>(width);
+  }
+  std::byte* const workspace = rig.workspace(ops[0]);
+  rig.step(batch, [&] {
+    for (const AttentionOp& op : ops) rig.stream().run(op, workspace);
+  });
+  const std::vector<Bf16> first = rig.download(ops[0].output, width);
+  rig.expect_output(0, chunks, batch, first);
+  for (const AttentionOp& op : ops) EXPECT_TRUE(same_bits(rig.download(op.output, width), first));
 }
 
 TEST_P(DeviceTest, AttentionGoesOnFromSharedAndCopiedBlocks) {

@@ -23,6 +23,44 @@ Expected gated(Expected gate, Expected up) {
           silu_tolerance * (std::fabs(up.value) + up.tolerance) + std::fabs(silu) * up.tolerance};
 }
 
+// Rounds a row as Matrix::rounds_inputs says. Returns how far off each value may be: one that is a
+// few roundings of a float from a tie can go either way.
+std::vector<double> round_to_fp8(std::vector<double>& row) {
+  const auto [lowest, highest] = std::ranges::minmax(row);
+  const double scale = std::max(-lowest, highest) / kLargestFp8;
+  std::vector<double> doubts(row.size());
+  for (size_t i = 0; i < row.size() && scale > 0; ++i) {
+    const auto nearest = [&](double nudge) {
+      return scale * to_float(to_fp8(static_cast<float>(row[i] / scale * (1 + nudge))));
+    };
+    doubts[i] = std::fabs(nearest(0x1p-20) - nearest(-0x1p-20));
+    row[i] = nearest(0);
+  }
+  return doubts;
+}
+
+// The same for decoded weights, which a GPU forms from the two bf16 halves of their scale. Equal
+// codes round alike, so their errors cannot be left to a statistical tolerance.
+std::vector<double> round_to_bf16(std::vector<double>& weights) {
+  std::vector<double> doubts;
+  for (double& weight : weights) {
+    const auto nearest = [&](double nudge) -> double {
+      return to_float(to_bf16(static_cast<float>(weight * (1 + nudge))));
+    };
+    doubts.push_back(std::fabs(nearest(0x1p-15) - nearest(-0x1p-15)));
+    weight = nearest(0);
+  }
+  return doubts;
+}
+
+// The FP8 tensor cores add 32 terms at a time to a sum, and cut each off at 13 bits below the
+// largest. The sum's own cuts, before and after, may all lean one way. The terms' have either sign,
+// and 4 of the largest are seven standard deviations. No partial sum exceeds `range`.
+double fp8_sum_tolerance(int64_t columns, double range) {
+  const auto count = static_cast<double>(columns);
+  return (2 * std::ceil(count / 32) + 4 * std::sqrt(count)) * 0x1p-13 * range;
+}
+
 }  // namespace
 
 std::vector<Variant> variants_of(std::span<const Epilogue> epilogues) {
@@ -100,14 +138,17 @@ std::vector<double> Product::run(const Variant& variant, int first_row, int rows
 }
 
 void Product::check(std::span<const Variant> variants, std::initializer_list<int> row_counts) {
-  std::map<Norm, std::vector<Sum>> sums;
+  std::map<std::pair<Norm, Rounding>, std::vector<Sum>> sums;
   for (const Variant& variant : variants) {
-    if (!sums.contains(variant.norm)) sums[variant.norm] = reference_sums(variant.norm);
-    std::map<double, std::vector<Expected>> by_error;
+    std::map<std::pair<double, Rounding>, std::vector<Expected>> by_error;
     for (const int rows : row_counts) {
       const double error = relative_error(variant, rows);
-      if (!by_error.contains(error)) by_error[error] = finish(variant, sums[variant.norm], error);
-      EXPECT_TRUE(all_near(run(variant, 0, rows), rows_of(by_error[error], 0, rows)))
+      const Rounding rounds = rounding(variant, rows);
+      std::vector<Sum>& exact = sums[{variant.norm, rounds}];
+      if (exact.empty()) exact = reference_sums(variant.norm, rounds);
+      std::vector<Expected>& expected = by_error[{error, rounds}];
+      if (expected.empty()) expected = finish(variant, exact, error);
+      EXPECT_TRUE(all_near(run(variant, 0, rows), rows_of(expected, 0, rows)))
           << rows << " rows, " << describe(op_.weight) << ", " << describe(variant);
     }
   }
@@ -124,14 +165,30 @@ void Product::normalise(std::vector<double>& row, double offset) const {
   for (int64_t i = 0; i < columns_; ++i) row[i] *= scale * (offset + to_float(norm_[i]));
 }
 
+bool Product::uses_hopper(const Variant& variant, int rows) const {
+  return rig_.sizing().traits().multiplies_fp8 && rows > 16 && !op_.weight.is_on_host &&
+         (variant.epilogue == Epilogue::kStoreFloat || width(variant) % 8 == 0);
+}
+
+Product::Rounding Product::rounding(const Variant& variant, int rows) const {
+  const Matrix& weight = op_.weight;
+  if (rig_.sizing().traits().is_host)
+    return weight.rounds_inputs ? Rounding::kInputs : Rounding::kNothing;
+  const bool is_hopper = uses_hopper(variant, rows);
+  if (is_hopper && weight.rounds_inputs && !weight.is_reordered) return Rounding::kInputs;
+  const bool decodes_to_bf16 = is_hopper || rows > (weight.is_on_host ? 16 : 256);
+  return is_coded(weight.format) && decodes_to_bf16 ? Rounding::kWeights : Rounding::kNothing;
+}
+
 // As a share of the terms' root sum of squares. Each fp32 addition may be cut off rather than
 // rounded. A normalised input may be rounded to bf16 twice: the errors are independent, and 5 of
-// them are over six standard deviations. A GPU may round decoded weights once more.
+// them are over six standard deviations. Inputs that are rounded to FP8 meet only a few roundings
+// of floats on their way.
 double Product::relative_error(const Variant& variant, int rows) const {
-  const bool rounds_weights = !rig_.sizing().traits().is_host && is_coded(op_.weight.format) &&
-                              rows > (op_.weight.is_on_host ? 16 : 256);
-  const double roundings = (variant.norm == Norm::kNone ? 0 : 2) + (rounds_weights ? 1 : 0);
-  return static_cast<double>(columns_) * 0x1p-23 + 5 * std::sqrt(roundings / 2) * kBf16Error;
+  if (rounding(variant, rows) == Rounding::kInputs)
+    return static_cast<double>(columns_ + 8) * 0x1p-23;
+  return static_cast<double>(columns_) * 0x1p-23 +
+         (variant.norm == Norm::kNone ? 0 : 5 * kBf16Error);
 }
 
 // Half a step of the integers that the CPU turns inputs into, as a share of the largest.
@@ -142,16 +199,37 @@ double Product::input_error() const {
   return 0.5 / (format == WeightFormat::kInt4Compact ? 127 : 32767);
 }
 
-std::vector<Product::Sum> Product::reference_sums(Norm norm) const {
+double Product::fp8_tolerance(std::span<const double> input, std::span<const double> doubts,
+                              const double* weights) const {
+  double tolerance = 0;
+  double sum = 0;
+  double lowest = 0;
+  double highest = 0;
+  for (int64_t i = 0; i < columns_; ++i) {
+    tolerance += doubts[i] * std::fabs(weights[i]);
+    sum += input[i] * weights[i];
+    lowest = std::min(lowest, sum);
+    highest = std::max(highest, sum);
+  }
+  if (rig_.sizing().traits().is_host) return tolerance;
+  return tolerance + fp8_sum_tolerance(columns_, highest - lowest);
+}
+
+std::vector<Product::Sum> Product::reference_sums(Norm norm, Rounding rounding) const {
+  const bool rounds_inputs = rounding == Rounding::kInputs;
+  std::vector<double> weights = weights_;
+  const std::vector<double> weight_doubts =
+      rounding == Rounding::kWeights ? round_to_bf16(weights) : std::vector<double>();
   const int64_t distinct_outputs = std::ssize(weights_) / columns_;
   std::vector<Sum> sums;
   for (int row = 0; row < period_; ++row) {
     std::vector<double> input = to_doubles(rows_of(inputs_, row, 1));
     if (norm != Norm::kNone) normalise(input, norm == Norm::kOffset ? 1 : 0);
+    const std::vector<double> doubts = rounds_inputs ? round_to_fp8(input) : std::vector<double>();
     const auto [lowest, highest] = std::ranges::minmax(input);
     // These errors are independent and uniform, so 4 of the largest are seven standard deviations.
     const double input_tolerance = 4 * input_error() * std::max(-lowest, highest);
-    const double* weight = weights_.data();
+    const double* weight = weights.data();
     for (int output = 0; output < distinct_outputs; ++output) {
       double sum = 0;
       double squares = 0;
@@ -164,6 +242,11 @@ std::vector<Product::Sum> Product::reference_sums(Norm norm) const {
         weight_squares += *weight * *weight;
       }
       sums.push_back({sum, std::sqrt(squares), input_tolerance * std::sqrt(weight_squares)});
+      if (rounds_inputs)
+        sums.back().input_tolerance += fp8_tolerance(input, doubts, weight - columns_);
+      if (weight_doubts.empty()) continue;
+      const double* doubt = &weight_doubts[output * columns_];
+      for (const double value : input) sums.back().input_tolerance += *doubt++ * std::fabs(value);
     }
     for (int64_t output = distinct_outputs; output < outputs_; ++output) {
       sums.push_back(Sum(sums[row * outputs_ + output % distinct_outputs]));

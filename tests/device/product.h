@@ -40,6 +40,9 @@ class Product {
   void check(std::span<const Variant> variants, std::initializer_list<int> row_counts);
 
  private:
+  // What a device rounds before it multiplies.
+  enum class Rounding { kNothing, kWeights, kInputs };
+
   struct Sum {
     double value;
     double root_of_squares;  // of its terms
@@ -50,9 +53,13 @@ class Product {
   template <typename T>
   std::vector<T> rows_of(const std::vector<T>& distinct, int first_row, int rows) const;
   void normalise(std::vector<double>& row, double offset) const;
+  bool uses_hopper(const Variant& variant, int rows) const;
+  Rounding rounding(const Variant& variant, int rows) const;
   double relative_error(const Variant& variant, int rows) const;
   double input_error() const;
-  std::vector<Sum> reference_sums(Norm norm) const;
+  double fp8_tolerance(std::span<const double> input, std::span<const double> doubts,
+                       const double* weights) const;
+  std::vector<Sum> reference_sums(Norm norm, Rounding rounding) const;
   std::vector<Expected> finish(const Variant& variant, const std::vector<Sum>& sums,
                                double error) const;
 

@@ -38,14 +38,13 @@ OpenedDevice open_device(const std::string& name) {
     if (!cpu_supports(kernels)) return {.problem = "this CPU cannot run the " + name + " kernels"};
     return {.device = open_cpu_device({.thread_count = 3, .kernels = kernels})};
   }
-  GpuSearch search = find_gpu();
-  if (!search.gpu) return {.problem = search.problem};
   if (name.starts_with("cuda_portable")) ::setenv("PLIMSOLL_CUDA_PORTABLE", "1", 1);
   if (name.ends_with(kOwnProducts)) ::setenv("PLIMSOLL_CUDA_PRODUCTS", "own", 1);
-  std::unique_ptr<Device> device = search.gpu->open();
+  GpuSearch search = find_gpu();
+  std::unique_ptr<Device> device = search.gpu ? search.gpu->open() : nullptr;
   ::unsetenv("PLIMSOLL_CUDA_PORTABLE");
   ::unsetenv("PLIMSOLL_CUDA_PRODUCTS");
-  return {.gpu = std::move(search.gpu), .device = std::move(device)};
+  return {.gpu = std::move(search.gpu), .device = std::move(device), .problem = search.problem};
 }
 
 // Strings fill and compare at full speed without optimisation.

@@ -35,9 +35,10 @@ GroupScale random_scale(WeightFormat format, float bound, float largest_code,
 }  // namespace
 
 std::string describe(const Matrix& matrix) {
-  return fmt::format("{} x {} in format {}{}{}", matrix.rows, matrix.columns,
+  return fmt::format("{} x {} in format {}{}{}{}", matrix.rows, matrix.columns,
                      static_cast<int>(matrix.format), matrix.is_reordered ? ", reordered" : "",
-                     matrix.is_on_host ? ", on the host" : "");
+                     matrix.is_on_host ? ", on the host" : "",
+                     matrix.rounds_inputs ? ", rounding inputs" : "");
 }
 
 RandomCodes::RandomCodes(const Matrix& matrix, int distinct_rows)
@@ -61,7 +62,9 @@ RandomCodes::RandomCodes(const Matrix& matrix, int distinct_rows)
     }
     const float largest = is_tiny ? 0x1p-6F : is_fp8 ? kLargestFp8 : static_cast<float>(code_mask);
     for (int group = 0; group < row_groups_; ++group) {
-      scales_.push_back(random_scale(format, weight_bound(matrix), largest, random));
+      const bool repeats = matrix.rounds_inputs && group > 0;
+      scales_.push_back(repeats ? GroupScale(scales_.back())
+                                : random_scale(format, weight_bound(matrix), largest, random));
     }
   }
   std::iota(column_order_.begin(), column_order_.end(), 0);

@@ -2,6 +2,7 @@
 
 import json
 import re
+import statistics
 from dataclasses import replace
 from random import Random
 
@@ -134,6 +135,30 @@ def test_fp8_activations_are_announced_and_change_answers(bin_dir, tiny_checkpoi
         rounded = complete_all(server.url, [request])
     with serve(bin_dir, model, *CPU.flags, "--quantization", "fp8") as server:
         assert complete_all(server.url, [request]) != rounded
+
+
+@pytest.mark.gpu
+def test_fp8_activations_lose_no_more_on_a_gpu_than_on_the_cpu(bin_dir, tiny_checkpoint):
+    model = tiny_checkpoint(QWEN2[0], **QWEN2[1])
+    prompt = random_tokens(Random(0), 1000, vocabulary_size(model))
+
+    def scores(device, *flags):
+        with serve(bin_dir, model, *device.flags, *flags) as server:
+            (answer,) = complete_all(server.url, [completion(prompt, 1, score_prompt=True)])
+        return answer.prompt_logprobs
+
+    unrounded = scores(CPU, "--quantization", "fp8")
+    cpu_error, gpu_error = (
+        statistics.median(
+            abs(one - other)
+            for one, other in zip(
+                scores(device, "--activation-dtype", "fp8"), unrounded, strict=True
+            )
+        )
+        for device in (CPU, CUDA)
+    )
+    print(f"median errors: {cpu_error:.4f} on the CPU, {gpu_error:.4f} on the GPU")
+    assert gpu_error <= 1.5 * cpu_error
 
 
 def test_rule_catches_zero_points_that_are_off_by_one(bin_dir, packed, tmp_path):

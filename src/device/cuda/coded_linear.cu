@@ -1,11 +1,10 @@
 // Products with coded weights, which are decoded in registers: one kernel for a few rows, and one
 // for up to kLargestTiledRows.
 
-#include <algorithm>
-
 #include "base/arithmetic.h"
 #include "device/cuda/coded_span.cuh"
 #include "device/cuda/product_tools.cuh"
+#include "device/cuda/split_product.cuh"
 
 namespace plimsoll::gpu {
 namespace {
@@ -113,14 +112,10 @@ struct alignas(16) StagedInput {
   Bf16 values[kTiles * kTileRows][kSpanColumns + kStepColumns];
 };
 
-// Partial sums are [gridDim.z][tokens][weight rows].
-__device__ int64_t partial_index(const LinearOp& op, int split, int token, int weight_row) {
-  return (int64_t{split} * op.rows + token) * op.weight.rows + weight_row;
-}
-
 template <int kTiles>
-__device__ void store_band(const LinearOp& op, int band, int first_token,
-                           const float (&sums)[kTiles][4], float* partial_sums) {
+__device__ void store_band(const Product& product, int band, int first_token,
+                           const float (&sums)[kTiles][4]) {
+  const LinearOp& op = product.op;
   const Bands bands(op);
   const Lane lane;
 #pragma unroll
@@ -132,8 +127,7 @@ __device__ void store_band(const LinearOp& op, int band, int first_token,
       const int output = bands.output(band, row);
       if (token >= op.rows || output >= bands.outputs) continue;
       if (gridDim.z > 1) {
-        partial_sums[partial_index(op, blockIdx.z, token, bands.weight_row(band, row))] =
-            sums[tile][at];
+        *product.partial_at(blockIdx.z, token, output, row >= bands.band_outputs) = sums[tile][at];
       } else if (row < bands.band_outputs) {
         store_output(op, bands, token, output, sums[tile][at], sums[tile][at | 2]);
       }
@@ -153,10 +147,10 @@ constexpr int most_tiles(WeightFormat format) {
 // weights are neighbours, so that all but one find them in the L2 cache.
 template <WeightFormat kFormat, int kTiles>
 __global__ __launch_bounds__(kProductThreads,
-                             1) void coded_tiled_kernel(const __grid_constant__ LinearOp op,
-                                                        const CodedLayout layout,
-                                                        float* partial_sums) {
+                             1) void coded_tiled_kernel(const __grid_constant__ Product product,
+                                                        const CodedLayout layout) {
   __shared__ StagedInput<kTiles> staged[2];
+  const LinearOp& op = product.op;
   const Lane lane;
   const int first_band = blockIdx.y * kTiledBlockBands + 2 * lane.warp;
   const int first_token = blockIdx.x * kTiles * kTileRows;
@@ -197,24 +191,8 @@ __global__ __launch_bounds__(kProductThreads,
       }
     }
   }
-  store_band(op, first_band, first_token, sums[0], partial_sums);
-  store_band(op, first_band + 1, first_token, sums[1], partial_sums);
-}
-
-__global__ void join_splits_kernel(const __grid_constant__ LinearOp op, const float* partial_sums,
-                                   int splits) {
-  wait_for_earlier_kernels();
-  const Bands bands(op);
-  const int output = blockIdx.x * kProductThreads + threadIdx.x;
-  const int token = blockIdx.y;
-  if (output >= bands.outputs) return;
-  float value = 0;
-  float up = 0;
-  for (int split = 0; split < splits; ++split) {
-    value += partial_sums[partial_index(op, split, token, output)];
-    if (bands.is_gated) up += partial_sums[partial_index(op, split, token, output + bands.outputs)];
-  }
-  store_output(op, bands, token, output, value, up);
+  store_band(product, first_band, first_token, sums[0]);
+  store_band(product, first_band + 1, first_token, sums[1]);
 }
 
 template <WeightFormat kFormat, int kTiles>
@@ -237,29 +215,21 @@ void launch_coded_skinny_linear(const Queue& queue, const LinearOp& op) {
 
 void launch_coded_tiled_linear(const Queue& queue, const LinearOp& op, int multiprocessors,
                                std::span<std::byte> workspace) {
-  constexpr int kFewestSplitSpans = 2;
   const CodedLayout layout(op.weight);
   const Bands bands(op);
   const int tiles = op.rows <= 4 * kTileRows ? 4 : most_tiles(op.weight.format);
   const int token_blocks = ceil_div(op.rows, tiles * kTileRows);
   const int row_blocks = ceil_div(bands.count(), kTiledBlockBands);
-  // The columns are split only as far as it takes to fill the GPU.
-  const size_t split_bytes = sizeof(float) * op.rows * op.weight.rows;
-  const int splits = std::max(
-      std::min({multiprocessors / (token_blocks * row_blocks), layout.spans / kFewestSplitSpans,
-                static_cast<int>(workspace.size() / split_bytes)}),
-      1);
-  auto* const partial_sums = reinterpret_cast<float*>(workspace.data());
+  const Product product =
+      split_product(op, bands.outputs, token_blocks * row_blocks, multiprocessors, workspace);
   with_coded_format(op.weight.format, [&](auto format) {
     constexpr WeightFormat kFormat = decltype(format)::value;
     launch(queue,
            tiles == 4 ? coded_tiled_kernel<kFormat, 4>
                       : coded_tiled_kernel<kFormat, most_tiles(kFormat)>,
-           dim3(token_blocks, row_blocks, splits), kProductThreads, 0, op, layout, partial_sums);
+           dim3(token_blocks, row_blocks, product.splits), kProductThreads, 0, product, layout);
   });
-  if (splits == 1) return;
-  launch(queue, join_splits_kernel, dim3(ceil_div(bands.outputs, kProductThreads), op.rows),
-         kProductThreads, 0, op, partial_sums, splits);
+  launch_join_splits(queue, product);
 }
 
 }  // namespace plimsoll::gpu

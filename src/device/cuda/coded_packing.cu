@@ -90,6 +90,23 @@ __global__ void pack_kernel(const Matrix matrix, const CodedLayout layout, const
   store_scale(format, row, first_span * span_groups + group, scales[min(group, row_groups - 1)]);
 }
 
+// For Matrix::rounds_inputs. A block has a row, and gives each of its groups the same scale.
+__global__ void fit_rows_kernel(const Matrix matrix, const CodedLayout layout, int first_row,
+                                const Bf16* buffer) {
+  float largest = 0;
+#pragma unroll 4
+  for (int column = threadIdx.x * kVectorValues; column < matrix.columns;
+       column += kThreads * kVectorValues) {
+    const Bf16x8 vector = load_vector(buffer + blockIdx.x * matrix.columns + column);
+#pragma unroll
+    for (const Bf16 value : vector.values) largest = fmaxf(largest, fabsf(widen(value)));
+  }
+  const GroupScale scale = fit_range(matrix.format, 0, block_largest(largest));
+  const CodedRow row(matrix, layout, first_row + blockIdx.x, 0);
+  for (int span = threadIdx.x; span < layout.spans; span += kThreads)
+    store_scale(matrix.format, row, span, scale);
+}
+
 // A thread fits a quarter of a span, and then encodes its lane's share of that span.
 __global__ void quantise_kernel(const Matrix matrix, const CodedLayout layout, const CodedArea area,
                                 const Bf16* buffer) {
@@ -135,11 +152,13 @@ __global__ void quantise_kernel(const Matrix matrix, const CodedLayout layout, c
   const Place place(area, threadIdx.x / kLanesPerRow);
   if (place.row >= area.row_count) return;
   const CodedRow row(matrix, layout, area.first_row + place.row, lane_column);
+  const GroupScale row_scale =
+      matrix.rounds_inputs ? *reinterpret_cast<const GroupScale*>(row.scales) : GroupScale{};
   store_codes(format, row, place.span, [&](int quarter, int at) {
     return encode_weight(format, values[first_quarter + quarter][lane_column * kVectorValues + at],
-                         scales[first_quarter + quarter]);
+                         matrix.rounds_inputs ? row_scale : scales[first_quarter + quarter]);
   });
-  if (is_compact || lane_column == 0) {
+  if (!matrix.rounds_inputs && (is_compact || lane_column == 0)) {
     store_scale(format, row, is_compact ? place.span * kQuarters + lane_column : place.span,
                 scales[threadIdx.x]);
   }
@@ -160,6 +179,10 @@ void launch_pack(cudaStream_t stream, const Matrix& matrix, const CodedArea& are
 void launch_quantise(cudaStream_t stream, const Matrix& matrix, int first_row, int row_count,
                      const Bf16* buffer) {
   const CodedArea area{first_row, row_count, 0, matrix.columns};
+  if (matrix.rounds_inputs) {
+    launch({stream}, fit_rows_kernel, row_count, kThreads, 0, matrix, CodedLayout(matrix),
+           first_row, buffer);
+  }
   launch({stream}, quantise_kernel, block_count(area), kThreads, 0, matrix, CodedLayout(matrix),
          area, buffer);
 }

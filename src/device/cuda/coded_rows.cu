@@ -1,4 +1,4 @@
-// Coded rows as bf16: a slice of a matrix for cuBLASLt, or the rows of a batch's tokens.
+// Coded rows as bf16: a slice of a matrix for a Gemm, or the rows of a batch's tokens.
 
 #include "base/arithmetic.h"
 #include "device/cuda/coded_span.cuh"

@@ -1,7 +1,7 @@
 #pragma once
 
-// Reading coded weights. Code minus zero is exact in bf16 in every format, so that is what the
-// tensor cores get, and the scale multiplies their sums in fp32.
+// Reading coded weights. Code minus zero is exact in bf16 in every format, so a kernel can
+// give the tensor cores that, and multiply their sums by the scale in fp32.
 
 #include <type_traits>
 
@@ -21,6 +21,18 @@ __device__ inline int nibble_shift(int column) {
   return column / 2 * 4 + column % 2 * 16;
 }
 
+// For every thread of a one-dimensional block, once in a kernel.
+__device__ inline float block_largest(float magnitude) {
+  __shared__ uint32_t warp_largest[kWarpThreads];
+  const unsigned lane = threadIdx.x % kWarpThreads;
+  // Such floats have the order of their bits.
+  const uint32_t bits = __reduce_max_sync(kAllLanes, __float_as_uint(magnitude));
+  if (lane == 0) warp_largest[threadIdx.x / kWarpThreads] = bits;
+  __syncthreads();
+  return __uint_as_float(
+      __reduce_max_sync(kAllLanes, lane < blockDim.x / kWarpThreads ? warp_largest[lane] : 0));
+}
+
 struct CodedRow {
   __device__ CodedRow(const Matrix& matrix, const CodedLayout& layout, int row, int lane_column)
       : codes(matrix.data + int64_t{row} * layout.row_bytes + lane_column * sizeof(uint4)),
@@ -28,6 +40,55 @@ struct CodedRow {
 
   std::byte* codes;  // the lane's own
   std::byte* scales;
+};
+
+// Between 32 and 64, bf16 counts in quarters.
+inline constexpr uint32_t kThirtyTwos = 0x42004200U;
+
+// 32 plus the 4-bit codes at bits 2 and 18. The compiler would take two instructions.
+__device__ inline __nv_bfloat162 raised_nibbles(uint32_t bits) {
+  uint32_t pair;
+  asm("lop3.b32 %0, %1, 0x003c003c, %2, 0xea;" : "=r"(pair) : "r"(bits), "n"(kThirtyTwos));
+  return as_pair(pair);
+}
+__device__ inline __nv_bfloat162 raised_zeros(uint32_t zero) {
+  return as_pair(zero * 0x10001U + kThirtyTwos);
+}
+
+// Code minus zero of two neighbouring 8-bit codes.
+template <WeightFormat kFormat>
+__device__ uint32_t byte_pair(uint32_t word, int first_byte, uint32_t zero) {
+  if constexpr (kFormat == WeightFormat::kFp8Group128) {
+    // The same fields in bf16 are too small by 2^120, subnormals included.
+    const uint32_t spread = __byte_perm(word, 0, 0x1404 + first_byte * 0x1010);
+    const uint32_t small = (spread & 0x80008000U) | ((spread & 0x7f007f00U) >> 4);
+    return bits_of(__hmul2(as_pair(small), as_pair(0x7b807b80U)));
+  } else {
+    // From 2^23 on, a float counts in ones.
+    constexpr uint32_t kBase = 0x4b000000U;
+    const auto value = [&](int byte) {
+      return __float_as_uint(__uint_as_float(__byte_perm(word, kBase, 0x7540 + byte)) -
+                             __uint_as_float(kBase | zero));
+    };
+    return __byte_perm(value(first_byte), value(first_byte + 1), 0x7632);
+  }
+}
+
+// The groups of one span of one row, as they are stored.
+template <WeightFormat kFormat>
+struct alignas(kSpanColumns / group_columns(kFormat) * group_scale_bytes(kFormat)) SpanScales {
+  static constexpr int kWords =
+      kSpanColumns / group_columns(kFormat) * group_scale_bytes(kFormat) / 4;
+
+  __device__ GroupScale group(int quarter) const {
+    if constexpr (kFormat == WeightFormat::kInt4Compact) {
+      return widen_group_scale(static_cast<uint16_t>(words[quarter / 2] >> (quarter % 2 * 16)));
+    } else {
+      return {words[quarter % kWords]};
+    }
+  }
+
+  uint32_t words[kWords];
 };
 
 // One lane's share of one span of one row.
@@ -46,25 +107,22 @@ class CodedSpan {
     scales_ = reinterpret_cast<const Scales*>(row.scales)[span];
   }
 
-  __device__ float scale(int quarter) const { return group(quarter).scale(kFormat); }
+  __device__ float scale(int quarter) const { return scales_.group(quarter).scale(kFormat); }
 
   // Eight columns' code minus zero.
   __device__ uint4 centred(int quarter) const {
-    const uint32_t zero = group(quarter).bits & 0xffU;
+    const uint32_t zero = scales_.group(quarter).bits & 0xffU;
     if constexpr (code_bits(kFormat) == 4) {
-      // Between 32 and 64, bf16 counts in quarters.
-      constexpr uint32_t kThirtyTwos = 0x42004200U;
-      const __nv_bfloat162 zeros = as_pair(zero * 0x10001U + kThirtyTwos);
       const auto pair = [&](uint32_t bits) {
-        return bits_of(__hsub2(as_pair((bits & 0x003c003cU) | kThirtyTwos), zeros));
+        return bits_of(__hsub2(raised_nibbles(bits), raised_zeros(zero)));
       };
       const uint32_t word = codes_[quarter];
       return {pair(word << 2), pair(word >> 2), pair(word >> 6), pair(word >> 10)};
     } else {
       const uint32_t first = codes_[2 * quarter];
       const uint32_t second = codes_[2 * quarter + 1];
-      return {byte_pair(first, 0, zero), byte_pair(first, 2, zero), byte_pair(second, 0, zero),
-              byte_pair(second, 2, zero)};
+      return {byte_pair<kFormat>(first, 0, zero), byte_pair<kFormat>(first, 2, zero),
+              byte_pair<kFormat>(second, 0, zero), byte_pair<kFormat>(second, 2, zero)};
     }
   }
 
@@ -78,44 +136,13 @@ class CodedSpan {
       words[1] >>= 16;
     } else {
 #pragma unroll
-      for (int word = 0; word + 1 < kScaleWords; ++word) words[word] = words[word + 1];
+      for (int word = 0; word + 1 < Scales::kWords; ++word) words[word] = words[word + 1];
     }
   }
 
  private:
   static constexpr int kRuns = code_bits(kFormat) / 4;
-  static constexpr int kScaleWords =
-      kSpanColumns / group_columns(kFormat) * group_scale_bytes(kFormat) / 4;
-
-  struct alignas(4 * kScaleWords) Scales {
-    uint32_t words[kScaleWords];
-  };
-
-  __device__ GroupScale group(int quarter) const {
-    if constexpr (kFormat == WeightFormat::kInt4Compact) {
-      return widen_group_scale(
-          static_cast<uint16_t>(scales_.words[quarter / 2] >> (quarter % 2 * 16)));
-    } else {
-      return {scales_.words[quarter % kScaleWords]};
-    }
-  }
-
-  __device__ static uint32_t byte_pair(uint32_t word, int first_byte, uint32_t zero) {
-    if constexpr (kFormat == WeightFormat::kFp8Group128) {
-      // The same fields in bf16 are too small by 2^120, subnormals included.
-      const uint32_t spread = __byte_perm(word, 0, 0x1404 + first_byte * 0x1010);
-      const uint32_t small = (spread & 0x80008000U) | ((spread & 0x7f007f00U) >> 4);
-      return bits_of(__hmul2(as_pair(small), as_pair(0x7b807b80U)));
-    } else {
-      // From 2^23 on, a float counts in ones.
-      constexpr uint32_t kBase = 0x4b000000U;
-      const auto value = [&](int byte) {
-        return __float_as_uint(__uint_as_float(__byte_perm(word, kBase, 0x7540 + byte)) -
-                               __uint_as_float(kBase | zero));
-      };
-      return __byte_perm(value(first_byte), value(first_byte + 1), 0x7632);
-    }
-  }
+  using Scales = SpanScales<kFormat>;
 
   uint32_t codes_[4 * kRuns];
   Scales scales_;

@@ -28,6 +28,17 @@ int capability_of(CUdevice device) {
          attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
+constexpr int kHopper = 90;
+
+int used_capability_of(CUdevice device) {
+  return environment_variable("PLIMSOLL_CUDA_PORTABLE") == "1" ? 0 : capability_of(device);
+}
+
+bool has_warpgroups(CUdevice device) {
+  return used_capability_of(device) == kHopper &&
+         std::string_view(PLIMSOLL_CUDA_ARCHITECTURES).find("90a") != std::string_view::npos;
+}
+
 GpuCard card_of(CUdevice device) {
   std::array<char, 256> name{};
   std::array<char, 32> bus_id{};
@@ -35,10 +46,12 @@ GpuCard card_of(CUdevice device) {
   check(cuDeviceGetPCIBusId(bus_id.data(), bus_id.size(), device), "describing itself");
   check(cuDeviceGetName(name.data(), name.size(), device), "describing itself");
   check(cuDeviceTotalMem(&total_bytes, device), "describing itself");
-  return {name.data(), static_cast<int64_t>(total_bytes),
+  return {name.data(),
+          static_cast<int64_t>(total_bytes),
           attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
           attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
-          canonical_bus_id(bus_id.data())};
+          canonical_bus_id(bus_id.data()),
+          has_warpgroups(device)};
 }
 
 // Code for X.Y runs on X.Y and later minor versions; with the suffix "a", on X.Y alone.
@@ -67,13 +80,8 @@ bool may_use_cublas(CUdevice device) {
 }
 
 Context::Abilities abilities_of(CUdevice device) {
-  constexpr int kHopper = 90;
-  const int capability =
-      environment_variable("PLIMSOLL_CUDA_PORTABLE") == "1" ? 0 : capability_of(device);
-  const bool has_90a =
-      std::string_view(PLIMSOLL_CUDA_ARCHITECTURES).find("90a") != std::string_view::npos;
-  return {.overlaps_kernels = capability >= kHopper,
-          .has_warpgroups = capability == kHopper && has_90a,
+  return {.overlaps_kernels = used_capability_of(device) >= kHopper,
+          .has_warpgroups = has_warpgroups(device),
           .uses_cublas = may_use_cublas(device)};
 }
 

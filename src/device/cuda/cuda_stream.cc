@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "device/cuda/hardware_limits.h"
 #include "device/cuda/linear.h"
+#include "device/cuda/one_row_linear.h"
 #include "device/gpu_layout.h"
 
 namespace plimsoll::gpu {
@@ -44,12 +45,18 @@ class CudaStream final : public Stream {
         gemm_(context, meter_) {
     const Context::Current current(context_);
     meter_.around([&] {
-      queue_ = {stream_.emplace(context).get(), context.abilities().overlaps_kernels,
-                context.abilities().has_warpgroups};
+      queue_ = {stream_.emplace(context).get(), context.abilities().overlaps_kernels};
       for (int index = 0; index < steps_in_flight; ++index) flights_.emplace_back(context, layout_);
+      prepare_one_row_linear();
       for (const CacheShape& cache : spec.cache_groups) {
         const auto* const shape = std::get_if<AttentionShape>(&cache);
-        shape != nullptr ? prepare_attention(*shape) : prepare_delta_chunks();
+        if (shape == nullptr) {
+          prepare_delta_chunks();
+        } else if (context.abilities().has_warpgroups && hopper_tile_rows(*shape) > 0) {
+          prepare_hopper_attention(*shape);
+        } else {
+          prepare_attention(*shape);
+        }
       }
     });
     batch_.slots = reinterpret_cast<TokenId*>(storage + layout_.slots);
@@ -73,7 +80,8 @@ class CudaStream final : public Stream {
       const std::optional<int> graph_rows = repeatable ? graph_rows_for(batch) : std::nullopt;
       const std::span inputs(flight.staging.data() + layout_.results_bytes, layout_.inputs_bytes);
       const int64_t bytes =
-          pack_batch(batch, spec_, context_.gpu().card(), graph_rows, inputs, inputs_, batch_);
+          pack_batch(batch, spec_, context_.gpu().card(), context_.abilities().has_warpgroups,
+                     graph_rows, inputs, inputs_, batch_);
       transfer(inputs_, inputs.data(), bytes);
       graph_rows ? replay(issue) : issue_directly(issue);
       transfer(flight.staging.data(), batch_.results, flight.pick_count * sizeof(PickResult));
@@ -103,12 +111,20 @@ class CudaStream final : public Stream {
   }
 
   void run(const AttentionOp& op, std::byte* workspace) override {
-    const AttentionWorkspace layout(context_.gpu().card(), op);
-    launch_rope_and_cache(queue_, batch_, op);
-    launch_attention(queue_, batch_, op,
-                     reinterpret_cast<Bf16*>(workspace + layout.partial_outputs),
-                     reinterpret_cast<float*>(workspace + layout.partial_log_sums));
-    if (op.shape.is_gated) launch_attention_gate(queue_, op);
+    const DeviceCacheGroup& group = batch_.groups[op.cache_group];
+    const GpuCard& card = context_.gpu().card();
+    const AttentionWorkspace layout(card, op);
+    const PartialAttention partials{reinterpret_cast<float*>(workspace + layout.partial_means),
+                                    reinterpret_cast<float*>(workspace + layout.partial_log_sums)};
+    if (group.prefill.count > 0 || !group.hopper_tiles.empty()) {
+      launch_rope_and_cache(queue_, batch_, op);
+      group.hopper_tiles.empty()
+          ? launch_prefill_attention(queue_, batch_, op)
+          : launch_hopper_attention(queue_, batch_, op, card.multiprocessors, partials);
+      if (op.shape.is_gated) launch_attention_gate(queue_, op);
+    }
+    // Last, since it reads pages before its wait, and replaces what the gate left in its rows.
+    if (!group.decode_chunks.empty()) launch_decode_attention(queue_, batch_, op, partials);
   }
 
   void run(const DeltaOp& op, std::byte* workspace) override {

@@ -3,20 +3,15 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "base/error.h"
 #include "device/gpu_layout.h"
 #include "memory/arena.h"
 
 namespace plimsoll::gpu {
 namespace {
 
-// What the decode kernel reads in one round; a shorter chunk would save nothing.
-constexpr int kChunkGranuleTokens = 128;
-
 struct Tile {
   int32_t segment = 0;
   int32_t row_tile = 0;
-  int32_t chunk = 0;
 };
 
 class Packer {
@@ -33,7 +28,7 @@ class Packer {
         device_address_(device_address),
         arena_(staging.data(), std::ssize(staging)) {}
 
-  int64_t pack(const StreamSpec& spec, DeviceBatch& result) {
+  int64_t pack(const StreamSpec& spec, bool has_warpgroups, DeviceBatch& result) {
     result.extent = {rows_, picks_};
     result.segment_count = segments_;
     std::ranges::copy(batch_.tokens, take(rows_, result.tokens, TokenId{0}).begin());
@@ -49,15 +44,19 @@ class Packer {
     int32_t page_count = 0;
     for (size_t group = 0; group < batch_.page_tables.size(); ++group) {
       const PageTable& table = batch_.page_tables[group];
-      DeviceCacheGroup& packed = result.groups[group];
+      DeviceCacheGroup& packed = result.groups[group] = {};
       std::ranges::transform(
           table.offsets,
           take(segments_ + 1, packed.page_offsets, page_count + table.offsets.back()).begin(),
           [&](int32_t offset) { return page_count + offset; });
       if (const auto* shape = std::get_if<AttentionShape>(&spec.cache_groups[group])) {
         pack_pages(table, packed);
-        pack_decode(table, *shape, packed);
-        pack_prefill(*shape, packed);
+        pack_decode(table, page_count, *shape, packed);
+        if (has_warpgroups && hopper_tile_rows(*shape) > 0) {
+          pack_hopper_prefill(table, page_count, *shape, packed);
+        } else {
+          pack_prefill(*shape, packed);
+        }
       } else {
         pack_states(packed);
       }
@@ -102,10 +101,22 @@ class Packer {
     return values;
   }
 
+  template <typename T>
+  std::span<T> put(const std::vector<T>& values) {
+    T* const staged = arena_.take<T>(std::ssize(values));
+    std::ranges::copy(values, staged);
+    return {on_device(staged), values.size()};
+  }
+
   // Of a segment's pages, which start after what a window has left behind.
   int paged_tokens(const PageTable& table, size_t index) const {
     const Segment& segment = batch_.segments[index];
     return segment.cached_tokens + segment.row_count - table.first_blocks[index] * kBlockTokens;
+  }
+
+  static int32_t place_of(const PageTable& table, size_t index, int token) {
+    const int32_t page = table.pages[table.offsets[index] + token / kBlockTokens];
+    return page * kBlockTokens + token % kBlockTokens;
   }
 
   void pack_states(DeviceCacheGroup& group) {
@@ -121,9 +132,9 @@ class Packer {
       if (segment.row_count == 1) continue;
       long_segments[group.long_segment_count++] = index;
       for (int chunk = 0; chunk * kDeltaChunkRows < segment.row_count; ++chunk)
-        chunks.push_back({index, chunk, 0});
+        chunks.push_back({index, chunk});
     }
-    pack_tiles(chunks, static_cast<int>(chunks.size()), group.prefill);
+    pack_tiles(chunks, group.prefill);
   }
 
   void pack_pages(const PageTable& table, DeviceCacheGroup& group) {
@@ -133,58 +144,51 @@ class Packer {
       const Segment& segment = batch_.segments[index];
       const int tokens = paged_tokens(table, index);
       last_page_tokens[index] = (tokens - 1) % kBlockTokens + 1;
-      for (int row = 0; row < segment.row_count; ++row) {
-        const int token = tokens - segment.row_count + row;
-        const int32_t page = table.pages[table.offsets[index] + token / kBlockTokens];
-        places[segment.first_row + row] = page * kBlockTokens + token % kBlockTokens;
-      }
+      if (segment.row_count == 1) continue;
+      for (int row = 0; row < segment.row_count; ++row)
+        places[segment.first_row + row] = place_of(table, index, tokens - segment.row_count + row);
     }
   }
 
-  void pack_decode(const PageTable& table, const AttentionShape& shape, DeviceCacheGroup& group) {
-    std::vector<int> visible_tokens(batch_.segments.size());
-    int decode_count = 0;
+  void pack_decode(const PageTable& table, int32_t earlier_pages, const AttentionShape& shape,
+                   DeviceCacheGroup& group) {
+    std::vector<DecodeChunk> contexts;
     for (size_t index = 0; index < batch_.segments.size(); ++index) {
       if (batch_.segments[index].row_count != 1) continue;
-      const int tokens = paged_tokens(table, index);
-      visible_tokens[index] =
-          shape.window_tokens > 0 ? std::min(tokens, shape.window_tokens) : tokens;
-      ++decode_count;
+      const int token = paged_tokens(table, index) - 1;
+      const int first = shape.window_tokens > 0 ? std::max(token + 1 - shape.window_tokens, 0) : 0;
+      const int hidden_pages = first / kBlockTokens;
+      contexts.push_back({.row = batch_.segments[index].first_row,
+                          .first_page = earlier_pages + table.offsets[index] + hidden_pages,
+                          .first_token = first % kBlockTokens,
+                          .end_token = first == token ? 0 : token - hidden_pages * kBlockTokens,
+                          .place = place_of(table, index, token)});
     }
-    const int chunk_tokens =
-        shortest_chunk(visible_tokens, decode_chunk_limit(card_, shape, decode_count));
-    take(1, group.chunk_tokens, chunk_tokens);
-
-    const int row_tiles = ceil_div(shape.heads / shape.kv_heads, kDecodeTilePairs);
-    const auto offsets = take(segments_ + 1, group.chunk_offsets, 0);
-    std::vector<Tile> tiles;
-    for (int index = 0; index < segments_; ++index) {
-      const int chunks =
-          index < std::ssize(visible_tokens) ? ceil_div(visible_tokens[index], chunk_tokens) : 0;
-      offsets[index + 1] = offsets[index] + chunks;
-      for (int tile = 0; tile < chunks * row_tiles; ++tile) {
-        tiles.push_back({index, tile % row_tiles, tile / row_tiles});
-      }
-    }
-    const int padded_count = decode_chunk_limit(card_, shape, segments_) * row_tiles;
-    pack_tiles(tiles, is_padded_ ? padded_count : static_cast<int>(tiles.size()), group.decode);
+    const DecodeLimits limits(card_, shape,
+                              is_padded_ ? segments_ : static_cast<int>(contexts.size()));
+    std::vector<DecodeChunk> chunks = split_contexts(contexts, limits);
+    if (is_padded_) chunks.resize(limits.chunks);
+    group.decode_chunks = put(chunks);
+    const int counters = limits.partial_chunks * decode_columns(shape);
+    group.arrivals = put(std::vector<uint32_t>(counters)).data();
   }
 
-  static int shortest_chunk(const std::vector<int>& visible_tokens, int most_chunks) {
-    int low = 1;
-    int high = ceil_div(std::max(std::ranges::max(visible_tokens), 1), kChunkGranuleTokens);
-    while (low < high) {
-      const int middle = (low + high) / 2;
-      int chunks = 0;
-      for (const int tokens : visible_tokens)
-        chunks += ceil_div(tokens, middle * kChunkGranuleTokens);
-      if (chunks <= most_chunks) {
-        high = middle;
-      } else {
-        low = middle + 1;
-      }
+  void pack_hopper_prefill(const PageTable& table, int32_t earlier_pages,
+                           const AttentionShape& shape, DeviceCacheGroup& group) {
+    std::vector<PrefillTile> segments;
+    for (size_t index = 0; index < batch_.segments.size(); ++index) {
+      const Segment& segment = batch_.segments[index];
+      if (segment.row_count == 1) continue;
+      segments.push_back({.first_row = segment.first_row,
+                          .row_count = segment.row_count,
+                          .first_page = earlier_pages + table.offsets[index],
+                          .first_row_token = paged_tokens(table, index) - segment.row_count});
     }
-    return low * kChunkGranuleTokens;
+    if (segments.empty()) return;
+    group.lowest_page = std::ranges::min(table.pages);
+    const PrefillPlan plan(segments, card_, shape);
+    group.hopper_tiles = put(plan.tiles);
+    group.split_tiles = put(plan.split_tiles);
   }
 
   void pack_prefill(const AttentionShape& shape, DeviceCacheGroup& group) {
@@ -195,18 +199,17 @@ class Packer {
       // Later rows see more tokens, and starting those first leaves no long tile for the end.
       const int count =
           ceil_div(rows * (shape.heads / shape.kv_heads), prefill_tile_pairs(shape.head_size));
-      for (int tile = count - 1; tile >= 0; --tile) tiles.push_back({index, tile, 0});
+      for (int tile = count - 1; tile >= 0; --tile) tiles.push_back({index, tile});
     }
-    pack_tiles(tiles, static_cast<int>(tiles.size()), group.prefill);
+    pack_tiles(tiles, group.prefill);
   }
 
-  void pack_tiles(const std::vector<Tile>& tiles, int count, AttentionTiles& packed) {
-    PLIMSOLL_CHECK(std::ssize(tiles) <= count);
+  void pack_tiles(const std::vector<Tile>& tiles, AttentionTiles& packed) {
+    const auto count = static_cast<int>(tiles.size());
     packed.count = count;
     std::ranges::transform(tiles, take(count, packed.segments, 0).begin(), &Tile::segment);
     std::ranges::transform(tiles, take(count, packed.row_tiles, 0).begin(), &Tile::row_tile);
-    std::ranges::transform(tiles, take(count, packed.chunks, 0).begin(), &Tile::chunk);
-    std::fill_n(take(count, packed.is_used, false).begin(), tiles.size(), true);
+    take(count, packed.zeros, 0);
   }
 
   const Batch& batch_;
@@ -223,9 +226,10 @@ class Packer {
 }  // namespace
 
 int64_t pack_batch(const Batch& batch, const StreamSpec& spec, const GpuCard& card,
-                   std::optional<int> padded_rows, std::span<std::byte> staging,
-                   std::byte* device_address, DeviceBatch& result) {
-  return Packer(batch, card, padded_rows, staging, device_address).pack(spec, result);
+                   bool has_warpgroups, std::optional<int> padded_rows,
+                   std::span<std::byte> staging, std::byte* device_address, DeviceBatch& result) {
+  return Packer(batch, card, padded_rows, staging, device_address)
+      .pack(spec, has_warpgroups, result);
 }
 
 }  // namespace plimsoll::gpu

@@ -97,8 +97,9 @@ struct Gemm::Parts {
 Gemm::Gemm(const Context& context, ForeignMeter& meter)
     : multiprocessors_(context.gpu().card().multiprocessors) {
   const Context::Current current(context);
+  if (context.abilities().has_warpgroups) hopper_.emplace(meter);
   if (!context.abilities().uses_cublas) {
-    meter.around([&] { prepare_dense_product(context.abilities().has_warpgroups); });
+    meter.around([&] { prepare_dense_product(); });
     return;
   }
   parts_ = std::make_unique<Parts>(context, meter);
@@ -110,7 +111,11 @@ Gemm::~Gemm() = default;
 void Gemm::run(const Queue& queue, const LinearOp& op, int output_stride,
                std::span<std::byte> workspace) {
   if (!parts_) {
-    launch_dense_product(queue, op, output_stride, multiprocessors_, workspace);
+    if (hopper_ && HopperProducts::takes(op, output_stride)) {
+      hopper_->run(queue, op, output_stride, {.weights_are_fresh = true});
+    } else {
+      launch_dense_product(queue, op, output_stride, multiprocessors_, workspace);
+    }
     return;
   }
   cudaStream_t stream = queue.stream;

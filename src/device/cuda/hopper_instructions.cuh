@@ -1,6 +1,6 @@
 #pragma once
 
-// The copy engine and the warpgroup products of compute capability 9.0a.
+// The copy engine, the barriers and the clusters of compute capability 9.0a.
 
 #include <cuda.h>
 
@@ -8,15 +8,21 @@
 
 namespace plimsoll::gpu {
 
-// A barrier in shared memory that opens each time a thread has announced bytes and they have come.
+inline constexpr int kWarpgroupThreads = 128;
+
+// A barrier in shared memory that opens each time its arrivals and all announced bytes have come.
 class ArrivalBarrier {
  public:
-  __device__ void initialise() {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" : : "r"(shared_address(this)) : "memory");
+  __device__ void initialise(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+                 :
+                 : "r"(shared_address(this)), "r"(arrivals)
+                 : "memory");
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
 
+  // This is an arrival too.
   __device__ void announce(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                  :
@@ -24,89 +30,171 @@ class ArrivalBarrier {
                  : "memory");
   }
 
-  // What lies outside the matrix arrives as zeros.
-  __device__ void start_box(void* to, const CUtensorMap& matrix, int first_row, int first_column) {
+  __device__ void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];"
+                 :
+                 : "r"(shared_address(this))
+                 : "memory");
+  }
+
+  // At the same barrier in a block of the cluster.
+  __device__ void arrive_in(int rank) {
     asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-        "[%0], [%1, {%3, %4}], [%2];"
+        "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; "
+        "mbarrier.arrive.shared::cluster.b64 _, [there]; }"
         :
-        : "r"(shared_address(to)), "l"(&matrix), "r"(shared_address(this)), "r"(first_column),
-          "r"(first_row)
+        : "r"(shared_address(this)), "r"(rank)
         : "memory");
   }
 
-  // Openings are counted from 0.
+  __device__ void arrive_after_small_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
+                 :
+                 : "r"(shared_address(this))
+                 : "memory");
+  }
+
+  // A box of a tensor of four dimensions, at x and w in the first and the last. What lies outside
+  // arrives as zeros.
+  __device__ void start_box(void* to, const CUtensorMap& tensor, int x, int w) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%3, %5, %5, %4}], [%2];"
+        :
+        : "r"(shared_address(to)), "l"(&tensor), "r"(shared_address(this)), "r"(x), "r"(w), "r"(0)
+        : "memory");
+  }
+
+  // To the same place and barrier in both blocks of a cluster.
+  __device__ void start_box_for_pair(void* to, const CUtensorMap& tensor, int x, int w) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%3, %5, %5, %4}], [%2], %6;"
+        :
+        : "r"(shared_address(to)), "l"(&tensor), "r"(shared_address(this)), "r"(x), "r"(w), "r"(0),
+          "h"(uint16_t{3})
+        : "memory");
+  }
+
+  // Openings are counted from 0, and the one before that is past.
   __device__ void wait_for(int opening) {
-    for (uint32_t is_open = 0; is_open == 0;) {
-      asm volatile(
-          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, "
-          "0, p; }"
-          : "=r"(is_open)
-          : "r"(shared_address(this)), "r"(opening % 2)
-          : "memory");
-    }
+    asm volatile(
+        "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra open; "
+        "bra again; open: }"
+        :
+        : "r"(shared_address(this)), "r"(opening & 1)
+        : "memory");
   }
 
  private:
   uint64_t state_;
 };
 
-// For rows of 128 bytes in the copy engine's swizzle, in blocks of eight that start at multiples of
-// 1024. `first` may point into the first row.
-__device__ inline uint64_t describe_swizzled(const void* first) {
-  constexpr uint64_t kLayout =
-      (uint64_t{1} << 62) | (uint64_t{1024 / 16} << 32) | (uint64_t{1} << 16);
-  return kLayout | (shared_address(first) & 0x3ffffU) / 16;
+// True in one lane of a warp. Under any other condition, the compiler wraps each copy in a slow
+// loop over the lanes.
+__device__ inline bool is_elected() {
+  uint32_t is_this = 0;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(is_this));
+  return is_this != 0;
 }
 
-#define PLIMSOLL_TILE(n) "+f"(sums[n][0]), "+f"(sums[n][1]), "+f"(sums[n][2]), "+f"(sums[n][3])
-#define PLIMSOLL_4_TILES(n) \
-  PLIMSOLL_TILE(n), PLIMSOLL_TILE(n + 1), PLIMSOLL_TILE(n + 2), PLIMSOLL_TILE(n + 3)
-#define PLIMSOLL_16_TILES(n) \
-  PLIMSOLL_4_TILES(n), PLIMSOLL_4_TILES(n + 4), PLIMSOLL_4_TILES(n + 8), PLIMSOLL_4_TILES(n + 12)
-
-// Four warps start sums [64 x 256] = a [64 x 16] * b [256 x 16]^T, plus the old sums if `adds`.
-// Each warp has 16 rows, in tiles like those of multiply_add().
-__device__ inline void start_product(float (&sums)[32][4], const void* a, const void* b,
-                                     bool adds) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %130, 0; "
-      "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 { "
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
-      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
-      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
-      "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65, %66, %67, %68, %69, "
-      "%70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, %85, %86, "
-      "%87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, "
-      "%104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, "
-      "%118, %119, %120, %121, %122, %123, %124, %125, %126, %127 "
-      "}, %128, %129, p, 1, 1, 0, 0; }"
-      : PLIMSOLL_16_TILES(0), PLIMSOLL_16_TILES(16)
-      : "l"(describe_swizzled(a)), "l"(describe_swizzled(b)), "r"(adds ? 1 : 0));
+__device__ inline void prefetch_description(const CUtensorMap& tensor) {
+  asm volatile("prefetch.tensormap [%0];" : : "l"(&tensor) : "memory");
 }
 
-// These two go around a group of products.
-__device__ inline void begin_products() {
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-}
-__device__ inline void end_products() {
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
-
-__device__ inline void wait_for_all_but_the_last_products() {
-  asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
-}
-
-// Naming the sums keeps the compiler from reading them earlier.
-__device__ inline void wait_for_products(float (&sums)[32][4]) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;"
-               : PLIMSOLL_16_TILES(0), PLIMSOLL_16_TILES(16)
+// Of 4, 8 or 16 bytes, to shared memory.
+template <int kBytes>
+__device__ void start_small_copy(void* to, const void* from) {
+  asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2;"
                :
+               : "r"(shared_address(to)), "l"(from), "n"(kBytes)
                : "memory");
 }
 
-#undef PLIMSOLL_TILE
-#undef PLIMSOLL_4_TILES
-#undef PLIMSOLL_16_TILES
+// Each thread that wrote a box calls this before the barrier after which the box is stored.
+__device__ inline void show_writes_to_copy_engine() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// What lies outside the tensor is dropped.
+__device__ inline void start_storing_box(const CUtensorMap& tensor, int x, int w, const void* from,
+                                         bool adds) {
+  if (adds) {
+    asm volatile(
+        "cp.reduce.async.bulk.tensor.4d.global.shared::cta.add.bulk_group [%0, {%2, %4, %4, %3}], "
+        "[%1];"
+        :
+        : "l"(&tensor), "r"(shared_address(from)), "r"(x), "r"(w), "r"(0)
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %4, %4, %3}], [%1];"
+        :
+        : "l"(&tensor), "r"(shared_address(from)), "r"(x), "r"(w), "r"(0)
+        : "memory");
+  }
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+// Until this thread's stores have no more need of shared memory.
+__device__ inline void wait_for_stored_boxes() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+// The reverse of load_tiles_transposed(), for one tile or two.
+__device__ inline void store_transposed(void* row, uint32_t tile) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x1.trans.shared.b16 [%0], {%1};"
+               :
+               : "r"(shared_address(row)), "r"(tile)
+               : "memory");
+}
+__device__ inline void store_transposed(void* row, uint32_t first, uint32_t second) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
+               :
+               : "r"(shared_address(row)), "r"(first), "r"(second)
+               : "memory");
+}
+
+// Where the copy engine's swizzle puts a byte of a row, in a box whose rows have 64 or 128 bytes.
+template <int kRowBytes>
+__device__ int swizzled_offset(int row, int byte) {
+  return row * kRowBytes + (byte ^ (row % 8 * kRowBytes / 128 * 16));
+}
+
+// Barrier 0 is that of __syncthreads().
+__device__ inline void sync_threads_at(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" : : "r"(barrier), "r"(threads) : "memory");
+}
+
+// For every thread of the cluster.
+__device__ inline void sync_cluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+// The same, but it waits for no write.
+__device__ inline void meet_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// From the same place in a block of the cluster.
+__device__ inline float4 load_from_block(int rank, const float* address) {
+  float4 values;
+  asm volatile(
+      "{ .reg .b32 there; mapa.shared::cluster.u32 there, %4, %5; "
+      "ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [there]; }"
+      : "=f"(values.x), "=f"(values.y), "=f"(values.z), "=f"(values.w)
+      : "r"(shared_address(address)), "r"(rank));
+  return values;
+}
+
+// These two set the registers of each thread in a warpgroup.
+template <int kCount>
+__device__ void lower_registers_to() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" : : "n"(kCount));
+}
+template <int kCount>
+__device__ void raise_registers_to() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"(kCount));
+}
 
 }  // namespace plimsoll::gpu

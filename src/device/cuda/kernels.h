@@ -12,7 +12,6 @@ struct Queue {
   cudaStream_t stream = nullptr;
   // A kernel starts while the one before it is still finishing.
   bool overlaps_kernels = false;
-  bool has_warpgroups = false;
 };
 
 void launch_embed(const Queue& queue, const DeviceBatch& batch, const EmbedOp& op);
@@ -26,22 +25,36 @@ void launch_coded_skinny_linear(const Queue& queue, const LinearOp& op);
 void launch_coded_tiled_linear(const Queue& queue, const LinearOp& op, int multiprocessors,
                                std::span<std::byte> workspace);
 // As Gemm::run(). Preparing is once in each context.
-void prepare_dense_product(bool has_warpgroups);
+void prepare_dense_product();
 void launch_dense_product(const Queue& queue, const LinearOp& op, int output_stride,
                           int multiprocessors, std::span<std::byte> workspace);
 // What goes around a Gemm's product. Preparing applies the norm and the order of the columns.
 void launch_prepare_input(const Queue& queue, const LinearOp& op, Bf16* output);
+// The same for FP8 x FP8: rows like those of the weights' codes, and a scale for each.
+void launch_round_input(const Queue& queue, const LinearOp& op, std::byte* codes, float* scales);
 void launch_expand(const Queue& queue, const Matrix& matrix, int first_row, int row_count,
                    Bf16* output);
 void launch_swiglu(const Queue& queue, const Bf16* gate_up, int rows, int width, Bf16* output);
 void launch_add_bias(const Queue& queue, float* values, int rows, int width, const Bf16* bias);
 
-// Normalises and turns q in place, and puts k and v in the cache.
+// Room for the results of split contexts.
+struct PartialAttention {
+  float* means = nullptr;
+  float* log_sums = nullptr;
+};
+
+// The whole of an AttentionOp for segments of one row.
+void launch_decode_attention(const Queue& queue, const DeviceBatch& batch, const AttentionOp& op,
+                             const PartialAttention& partials);
+// For the other segments. The first normalises and turns q in place, and puts k and v in the cache.
 void launch_rope_and_cache(const Queue& queue, const DeviceBatch& batch, const AttentionOp& op);
-// Once in each context.
+// Preparing is once in each context.
 void prepare_attention(const AttentionShape& shape);
-void launch_attention(const Queue& queue, const DeviceBatch& batch, const AttentionOp& op,
-                      Bf16* partial_outputs, float* partial_log_sums);
+void launch_prefill_attention(const Queue& queue, const DeviceBatch& batch, const AttentionOp& op);
+void prepare_hopper_attention(const AttentionShape& shape);
+void launch_hopper_attention(const Queue& queue, const DeviceBatch& batch, const AttentionOp& op,
+                             int multiprocessors, const PartialAttention& partials);
+// For every row.
 void launch_attention_gate(const Queue& queue, const AttentionOp& op);
 
 // What the kernels of a DeltaOp hand on.

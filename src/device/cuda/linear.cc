@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/cuda/one_row_linear.h"
 #include "device/gpu_layout.h"
 
 namespace plimsoll::gpu {
@@ -30,8 +31,8 @@ void multiply_in_slices(const Queue& queue, Gemm& gemm, const LinearOp& op,
   }
 }
 
-void multiply_with_library(const Queue& queue, Gemm& gemm, const LinearOp& op,
-                           const LinearWorkspace& layout, std::byte* workspace) {
+void multiply_as_bf16(const Queue& queue, Gemm& gemm, const LinearOp& op,
+                      const LinearWorkspace& layout, std::byte* workspace) {
   auto* const gate_up = reinterpret_cast<Bf16*>(workspace + layout.gate_up);
   const bool stores_floats = op.epilogue == Epilogue::kStoreFloat;
   LinearOp product = op;
@@ -53,24 +54,49 @@ void multiply_with_library(const Queue& queue, Gemm& gemm, const LinearOp& op,
   }
 }
 
+bool suits_hopper_kernel(Gemm& gemm, const LinearOp& op) {
+  if (gemm.hopper() == nullptr || op.rows <= kSkinnyRows || op.weight.is_on_host ||
+      !HopperProducts::takes(op, output_width(op))) {
+    return false;
+  }
+  if (multiplies_fp8(op.weight)) return true;
+  // It decodes the weights again for each tile of rows, which at last costs more than expanding
+  // them.
+  if (is_coded(op.weight.format))
+    return op.rows <= (code_bits(op.weight.format) == 4 ? 2048 : 1024);
+  // cuBLASLt's products are a little quicker, but leave SwiGLU to another kernel.
+  return op.epilogue == Epilogue::kSwiGlu || !gemm.has_library();
+}
+
 }  // namespace
 
 void run_linear(const Queue& queue, Gemm& gemm, const GpuCard& card, const LinearOp& op,
                 std::byte* workspace) {
   const LinearWorkspace layout(op);
+  const bool uses_hopper_kernel = suits_hopper_kernel(gemm, op);
   LinearOp rest = op;
+  if (uses_hopper_kernel && multiplies_fp8(op.weight)) {
+    auto* const scales = reinterpret_cast<float*>(workspace + layout.input_scales);
+    launch_round_input(queue, op, workspace + layout.prepared, scales);
+    rest.input = reinterpret_cast<const Bf16*>(workspace + layout.prepared);
+    gemm.hopper()->run(queue, rest, output_width(op), {.token_scales = scales});
+    return;
+  }
   if (layout.prepares_input) {
     auto* const prepared = reinterpret_cast<Bf16*>(workspace + layout.prepared);
     launch_prepare_input(queue, op, prepared);
     rest.input = prepared;
     rest.norm = {};
   }
+  if (try_one_row_linear(queue, rest, card.multiprocessors)) return;
   const LinearPath path = linear_path(op);
-  if (path == LinearPath::kTiled) {
+  if (uses_hopper_kernel) {
+    gemm.hopper()->run(queue, rest, output_width(op), {});
+  } else if (path == LinearPath::kTiled) {
     launch_coded_tiled_linear(queue, rest, card.multiprocessors,
                               {workspace + layout.gemm, kGemmWorkspaceBytes});
   } else if (path != LinearPath::kSkinny) {
-    multiply_with_library(queue, gemm, rest, layout, workspace);
+    multiply_as_bf16(queue, gemm, rest, layout, workspace);
   } else if (is_coded(op.weight.format)) {
     launch_coded_skinny_linear(queue, rest);
   } else {

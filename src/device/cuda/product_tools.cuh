@@ -26,7 +26,7 @@ constexpr int skinny_blocks([[maybe_unused]] int tiles) {
 struct Bands {
   __host__ __device__ explicit Bands(const LinearOp& op)
       : is_gated(op.epilogue == Epilogue::kSwiGlu),
-        outputs(is_gated ? op.weight.rows / 2 : op.weight.rows),
+        outputs(output_width(op)),
         band_outputs(is_gated ? kTileRows : kBandRows) {}
 
   __host__ __device__ int count() const { return (outputs + band_outputs - 1) / band_outputs; }
