@@ -139,6 +139,7 @@ class Peer:
         self.llama.llama_model_free(self.model)
 
     def seconds_for(self, workload: Workload) -> float:
+        """From all its prompts to its last token, after a warm-up."""
         prompts, tokens_in, tokens_out = workload
         with self._context(workload) as (context, batch):
             self._generate(context, batch, (prompts, tokens_in, WARM_UP_OUTPUT_TOKENS))
@@ -195,19 +196,15 @@ class Peer:
         return [int(np.ctypeslib.as_array(one, (self.vocabulary_size,)).argmax()) for one in logits]
 
 
-def measure(
-    folder: Path,
-    quantization: str,
-    threads: int,
-    workloads: list[Workload],
-    gguf_folder: Path | None = None,
-) -> list[float]:
-    """For each workload, the seconds from all its prompts to its last token, after a warm-up."""
+@contextlib.contextmanager
+def loaded(
+    folder: Path, quantization: str, threads: int, gguf_folder: Path | None = None
+) -> Iterator[Peer]:
     describe(quantization)  # refuses an unfair build before the slow conversion
     with tempfile.TemporaryDirectory(prefix="plimsoll-gguf-") as scratch:
         path = converted(folder, quantization, threads, gguf_folder or Path(scratch))
         with contextlib.closing(Peer(path, threads)) as peer:
-            return [peer.seconds_for(workload) for workload in workloads]
+            yield peer
 
 
 def parse_workload(text: str) -> Workload:
@@ -226,7 +223,10 @@ def main() -> None:
     parser.add_argument("--gguf-folder", type=Path, help="keeps the converted files for next time")
     arguments = parser.parse_args()
     try:
-        seconds = measure(**vars(arguments))
+        with loaded(
+            arguments.folder, arguments.quantization, arguments.threads, arguments.gguf_folder
+        ) as peer:
+            seconds = [peer.seconds_for(workload) for workload in arguments.workloads]
     except RuntimeError as error:
         sys.exit(f"error: {error}")
     print(json.dumps({"engine": describe(arguments.quantization), "seconds": seconds}))

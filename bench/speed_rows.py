@@ -287,6 +287,18 @@ def transformers(lab: Lab) -> Lines:
         yield Line("speed", START_TITLE, {"`transformers`": f"{seconds:.2f}"})
 
 
+def median_cells(workload: Workload, turns: list[tuple[Report, float]]) -> dict[str, str]:
+    """A shared CPU's speed drifts, so each of our runs is set against the peer's next one."""
+    reports = sorted((report for report, _ in turns), key=lambda report: report["seconds"])
+    ratios = sorted(seconds / report["seconds"] for report, seconds in turns)
+    peer_seconds = statistics.median(seconds for _, seconds in turns)
+    return speed_cells(reports[len(reports) // 2]) | {
+        "llama.cpp": rate(workload.counted_tokens / peer_seconds),
+        "Ratio": f"{statistics.median(ratios):.2f}",
+        "Range": f"{ratios[0]:.2f} to {ratios[-1]:.2f}",
+    }
+
+
 def cpu(lab: Lab) -> Lines:
     """Llama-3.2-1B on the CPU beside llama.cpp, in bf16 and at 4 bits"""
     import llama_cpp_peer
@@ -295,24 +307,22 @@ def cpu(lab: Lab) -> Lines:
     gguf_folder.mkdir(parents=True, exist_ok=True)
     threads = lab.arguments.threads or len(os.sched_getaffinity(0))
     workloads = [lab.sized(*sizes) for sizes in ((1, 8, 64), (1, 512, 1), (16, 8, 64))]
+    rounds = 2 if lab.arguments.shrink > 1 else 7
+    method = f"Both have {threads} threads and take {rounds} turns each; the figures are medians."
     for precision, quantization in {"bf16": "none", "4 bits": "int4"}.items():
         flags = ("--quantization", quantization, "--threads", str(threads))
         setup = Setup("Llama-3.2-1B-Instruct", flags, is_on_cpu=True)
-        reports = [lab.measure(setup, workload) for workload in workloads]
-        lab.close()
-        yield describe_run(lab, "cpu", setup, reports[0])
-        yield Line("cpu", f"Both engines have {threads} threads.", subject="threads")
-        for workload, report in zip(workloads, reports, strict=True):
-            yield Line("cpu", title_of(workload, precision), speed_cells(report))
-        times = llama_cpp_peer.measure(
-            lab.folder(setup.model), quantization, threads, [*workloads], gguf_folder
-        )
-        peer = f"The peer for {precision} is {llama_cpp_peer.describe(quantization)}."
-        yield Line("cpu", peer, subject=precision)
-        for workload, report, seconds in zip(workloads, reports, times, strict=True):
-            cells = {"llama.cpp": rate(workload.counted_tokens / seconds)}
-            cells["Ratio"] = f"{seconds / report['seconds']:.2f}"
-            yield Line("cpu", title_of(workload, precision), cells)
+        with llama_cpp_peer.loaded(
+            lab.folder(setup.model), quantization, threads, gguf_folder
+        ) as peer:
+            engine = lab.engine(setup)
+            yield describe_run(lab, "cpu", setup, engine.facts)
+            yield Line("cpu", method, subject="method")
+            text = f"The peer for {precision} is {llama_cpp_peer.describe(quantization)}."
+            yield Line("cpu", text, subject=precision)
+            for workload in workloads:
+                turns = [(engine.run(workload), peer.seconds_for(workload)) for _ in range(rounds)]
+                yield Line("cpu", title_of(workload, precision), median_cells(workload, turns))
 
 
 ROWS: dict[str, Callable[[Lab], Lines]] = {

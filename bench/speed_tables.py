@@ -25,7 +25,7 @@ TABLES = {
     ),
     "cpu": (
         "On the CPU",
-        ["Work", "Plimsoll", "llama.cpp", "Ratio", "The hardware's limit", "Share"],
+        ["Work", "Plimsoll", "llama.cpp", "Ratio", "Range", "The hardware's limit", "Share"],
     ),
 }
 
