@@ -35,6 +35,9 @@ plimsoll_find(libc6-dev Threads)
 plimsoll_find_with_pkg_config(libpcre2-dev PCRE2 libpcre2-8)
 plimsoll_find_with_pkg_config(libutf8proc-dev UTF8PROC libutf8proc)
 plimsoll_find_with_pkg_config(libyaml-dev YAML yaml-0.1)
+plimsoll_find_with_pkg_config(libjpeg-dev JPEG libjpeg)
+plimsoll_find_with_pkg_config(libpng-dev PNG libpng)
+plimsoll_find_with_pkg_config(libwebp-dev WEBP libwebp)
 if(SKBUILD)
   plimsoll_find(python3-dev Python COMPONENTS Interpreter Development.Module)
 endif()
@@ -59,16 +62,27 @@ if(YAML_ARCHIVE)
   set_target_properties(PkgConfig::YAML PROPERTIES INTERFACE_LINK_LIBRARIES ${YAML_ARCHIVE})
 endif()
 
-# Not every system's libutf8proc.a is position-independent.
-find_library(UTF8PROC_ARCHIVE libutf8proc.a HINTS ${UTF8PROC_LIBDIR})
-if(UTF8PROC_ARCHIVE)
+# Links in the archive, if there is one and the parts with the given functions can go into a shared
+# object: not every system's is position-independent.
+function(plimsoll_link_in name archive)
+  find_library(${name}_ARCHIVE ${archive} HINTS ${${name}_LIBDIR})
+  if(NOT ${name}_ARCHIVE)
+    return()
+  endif()
+  list(TRANSFORM ARGN PREPEND -Wl,-u, OUTPUT_VARIABLE wanted)
   execute_process(
-    COMMAND ${CMAKE_CXX_COMPILER} -shared -o ${PROJECT_BINARY_DIR}/CMakeFiles/utf8proc.so
-            -Wl,-z,text,--whole-archive ${UTF8PROC_ARCHIVE} -Wl,--no-whole-archive
+    COMMAND ${CMAKE_CXX_COMPILER} -shared -o ${PROJECT_BINARY_DIR}/CMakeFiles/${archive}.so
+            -Wl,-z,text,-z,defs,--exclude-libs,${archive} ${wanted} ${${name}_ARCHIVE}
     RESULT_VARIABLE link_status OUTPUT_QUIET ERROR_QUIET)
   if(link_status EQUAL 0)
-    set_target_properties(PkgConfig::UTF8PROC PROPERTIES
-      INTERFACE_LINK_LIBRARIES ${UTF8PROC_ARCHIVE}
-      INTERFACE_LINK_OPTIONS LINKER:--exclude-libs,libutf8proc.a)
+    set_target_properties(PkgConfig::${name} PROPERTIES
+      INTERFACE_LINK_LIBRARIES ${${name}_ARCHIVE}
+      INTERFACE_LINK_OPTIONS LINKER:--exclude-libs,${archive})
   endif()
-endif()
+endfunction()
+
+plimsoll_link_in(UTF8PROC libutf8proc.a utf8proc_map)
+# libjpeg's soname differs between Debian and Ubuntu, and libwebp's between releases. libpng's is
+# the same everywhere.
+plimsoll_link_in(JPEG libjpeg.a jpeg_CreateDecompress jpeg_mem_src jpeg_read_scanlines)
+plimsoll_link_in(WEBP libwebp.a WebPDecode)

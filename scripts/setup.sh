@@ -52,7 +52,8 @@ install_build_tools() {
   install_packages g++ cmake ninja-build ccache pkg-config ca-certificates \
     python3-dev python3-pip python3-venv \
     'libboost1.83-dev|libboost1.81-dev|libboost1.88-dev|libboost1.90-dev' libcurl4-openssl-dev libfmt-dev \
-    libpcre2-dev libssl-dev libutf8proc-dev libyaml-dev nlohmann-json3-dev
+    libpcre2-dev libssl-dev libutf8proc-dev libyaml-dev nlohmann-json3-dev \
+    libjpeg-dev libpng-dev libwebp-dev
 }
 
 install_python_env() {

@@ -109,7 +109,10 @@ def test_a_build_names_every_missing_package_at_once(tmp_path):
     no_modules = os.environ | {"PKG_CONFIG_LIBDIR": str(tmp_path), "PKG_CONFIG_PATH": ""}
     result = run("cmake", "-S", ROOT, "-B", tmp_path, "-G", "Ninja", *hidden, env=no_modules)
     assert result.returncode != 0
-    packages = "libcurl4-openssl-dev libfmt-dev libpcre2-dev libutf8proc-dev libyaml-dev"
+    packages = (
+        "libcurl4-openssl-dev libfmt-dev libpcre2-dev libutf8proc-dev libyaml-dev "
+        "libjpeg-dev libpng-dev libwebp-dev"
+    )
     assert f"sudo apt-get install {packages}\n" in result.stderr
     assert result.stderr.count("CMake Error") == 1
     assert "Call Stack" not in result.stderr
