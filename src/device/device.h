@@ -47,6 +47,17 @@ class Stream {
   virtual void run(const GatherOp& op) = 0;
   virtual void run(const PickOp& op, std::byte* workspace) = 0;
 
+  // Queues operations that need no batch, ahead of the next step. That step's end is theirs too.
+  // `is_warm_up` has what their kernels take measured.
+  virtual void queue_apart(bool /*is_warm_up*/, const std::function<void()>& issue) { issue(); }
+
+  virtual void run(const PatchifyOp& op) = 0;
+  virtual void run(const AddPositionsOp& op) = 0;
+  virtual void run(const NormOp& op) = 0;
+  virtual void run(const GeluOp& op) = 0;
+  virtual void run(const MoveRowsOp& op) = 0;
+  virtual void run(const PatchAttentionOp& op, std::byte* workspace) = 0;
+
   // Within the device, inside or outside a step.
   virtual void copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   // These wait for all queued work and for the transfer.
@@ -56,6 +67,9 @@ class Stream {
   // Times the hardware for a fraction of a second, reading the one range and writing the other.
   virtual HardwareLimits measure_limits(std::span<const std::byte> readable,
                                         std::span<std::byte> writable) = 0;
+
+  // Whether nothing reads what is uploaded, so that it need not be made.
+  virtual bool is_dry() const { return false; }
 
   // Foreign bytes on the device: what was measured around the calls that load kernels or record.
   virtual int64_t measured_kernels_bytes() const { return 0; }

@@ -66,6 +66,8 @@ inline constexpr int kLargestGraphRows = 512;
 // Row counts are grouped into buckets, each with one graph and one choice of GEMM kernel.
 int row_bucket(int rows);
 
+inline constexpr int kLargestPatchHeadSize = 128;
+
 // Offsets in bytes.
 struct LinearWorkspace {
   int64_t prepared = 0;      // the input, normed and in the weights' order of columns

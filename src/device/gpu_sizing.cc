@@ -34,6 +34,8 @@ DeviceTraits traits_of(const GpuCard& card) {
       .default_sequences = is_large ? 1024 : 256,
       .largest_logit_rows = is_large ? 512 : 256,
       .slab_bytes = 32 * kMiB,
+      .tower_slice_patches = 4096,
+      .tower_step_patches = is_large ? 16384 : 4096,
       .loader_threads = std::clamp(usable_core_count(), 2, 12),
       .staging_bytes = 4 * kMiB,
       .multiplies_fp8 = card.multiplies_fp8,
@@ -103,6 +105,16 @@ class GpuSizing final : public Sizing {
     return DeltaWorkspace(op).total_bytes;
   }
   int64_t workspace_bytes(const PickOp& /*op*/) const override { return 0; }
+
+  int64_t workspace_bytes(const PatchAttentionOp& op) const override {
+    if (op.head_size % kVectorElements != 0 || op.head_size > kLargestPatchHeadSize) {
+      fail_input(
+          "the vision tower's heads have {} channels, but the GPU kernels cover multiples of {} up "
+          "to {}\n  run this model with --device cpu, or with --language-model-only",
+          op.head_size, kVectorElements, kLargestPatchHeadSize);
+    }
+    return 0;
+  }
 
  private:
   GpuCard card_;

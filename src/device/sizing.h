@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/operations.h"
+#include "device/tower_operations.h"
 
 namespace plimsoll {
 
@@ -17,8 +18,10 @@ struct DeviceTraits {
   int smallest_step_rows = 0;  // a power of two
   int default_step_rows = 0;
   int default_sequences = 0;
-  int largest_logit_rows = 0;  // logits are computed for at most this many picks at a time
-  int64_t slab_bytes = 0;      // the cache grows and shrinks in pieces of about this size
+  int largest_logit_rows = 0;   // logits are computed for at most this many picks at a time
+  int64_t slab_bytes = 0;       // the cache grows and shrinks in pieces of about this size
+  int tower_slice_patches = 0;  // a vision tower multiplies at most this many at a time
+  int tower_step_patches = 0;   // a step does about the work of so many going through all of it
   int loader_threads = 1;
   int64_t staging_bytes = 0;    // for each loader thread
   bool multiplies_fp8 = false;  // so Matrix::rounds_inputs makes it faster
@@ -61,6 +64,7 @@ class Sizing {
   virtual int64_t workspace_bytes(const AttentionOp& op) const = 0;
   virtual int64_t workspace_bytes(const DeltaOp& op) const = 0;
   virtual int64_t workspace_bytes(const PickOp& op) const = 0;
+  virtual int64_t workspace_bytes(const PatchAttentionOp& op) const = 0;
 };
 
 }  // namespace plimsoll

@@ -12,6 +12,7 @@
 #include <string>
 
 #include "base/arithmetic.h"
+#include "base/byte_size.h"
 #include "base/cgroup.h"
 #include "base/error.h"
 #include "base/files.h"
@@ -80,6 +81,24 @@ bool HostMapper::map(std::byte* address, int64_t bytes) {
 void HostMapper::unmap(std::byte* address, int64_t bytes) {
   PLIMSOLL_CHECK(::madvise(address, bytes, MADV_DONTNEED) == 0);
   ::mprotect(address, bytes, PROT_NONE);  // a late access then faults instead of taking memory
+}
+
+int64_t HostBuffer::bytes_for(int64_t bytes) {
+  constexpr int64_t kLargestPageBytes = 64 * kKiB;
+  return round_up(bytes + 1, kLargestPageBytes);
+}
+
+HostBuffer::HostBuffer(int64_t bytes)
+    : bytes_(bytes),
+      data_(::mmap(nullptr, bytes_for(bytes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+                   -1, 0)) {
+  if (data_ == MAP_FAILED) {
+    fail(ErrorKind::kUnavailable, "the system refused {} of memory", format_byte_size(bytes));
+  }
+}
+
+HostBuffer::~HostBuffer() {
+  ::munmap(data_, bytes_for(bytes_));
 }
 
 int64_t HostProbe::process_bytes() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 
 #include "memory/page_mapper.h"
 #include "memory/usage_probe.h"
@@ -13,6 +14,28 @@ class HostMapper final : public PageMapper {
   void release_addresses(std::byte* base, int64_t bytes) override;
   bool map(std::byte* address, int64_t bytes) override;
   void unmap(std::byte* address, int64_t bytes) override;
+};
+
+// Pages of its own, so that a large and short-lived buffer leaves nothing behind in the heap. Its
+// holder charges for it.
+class HostBuffer {
+ public:
+  static int64_t bytes_for(int64_t bytes);
+
+  // Throws kUnavailable if the system refuses.
+  explicit HostBuffer(int64_t bytes);
+  ~HostBuffer();
+  HostBuffer(const HostBuffer&) = delete;
+  HostBuffer& operator=(const HostBuffer&) = delete;
+
+  template <typename Byte>
+  std::span<Byte> as() const {
+    return {static_cast<Byte*>(data_), static_cast<size_t>(bytes_)};
+  }
+
+ private:
+  int64_t bytes_;
+  void* data_;
 };
 
 class HostProbe final : public UsageProbe {

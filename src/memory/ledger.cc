@@ -52,8 +52,8 @@ struct ClaimBooks {
 
 std::string_view account_name(Account account) {
   constexpr std::array<std::string_view, kAccountCount> kNames = {
-      "weights", "kv_cache", "recurrent_state", "scratch",  "staging", "context",
-      "kernels", "program",  "tokenizer",       "grammars", "requests"};
+      "weights", "kv_cache", "recurrent_state", "encoded_images", "scratch", "staging", "context",
+      "kernels", "program",  "tokenizer",       "grammars",       "images",  "requests"};
   return kNames[static_cast<size_t>(account)];
 }
 

@@ -13,6 +13,7 @@ enum class Account {
   kWeights,
   kKvCache,
   kRecurrentState,  // of running sequences, and snapshots of it
+  kEncodedImages,
   kScratch,
   kStaging,  // buffers on the way to a device
   kContext,  // the driver's own share of a GPU
@@ -20,6 +21,7 @@ enum class Account {
   kProgram,  // code, stacks and the C heap
   kTokenizer,
   kGrammars,  // the vocabulary's index, compiled grammars, matchers and masks
+  kImages,    // pixels on their way to the vision tower, and the files of images that have ids
   kRequests,  // connections, bodies, their parsed forms, and replies
 };
 inline constexpr int kAccountCount = static_cast<int>(Account::kRequests) + 1;

@@ -9,16 +9,6 @@
 namespace plimsoll::cpu {
 namespace {
 
-void find_turns(const Rotary& rotary, const Position& position, Turns& turns) {
-  turns.pair_count = rotary.pair_count;
-  for (int i = 0; i < rotary.pair_count; ++i) {
-    const RotaryPair pair = rotary.pairs[i];
-    const float angle = static_cast<float>(position.axes[pair.axis]) * pair.radians_per_position;
-    turns.cosines[i] = std::cos(angle) * rotary.scale;
-    turns.sines[i] = std::sin(angle) * rotary.scale;
-  }
-}
-
 SegmentPages pages_of(const PageTable& table, size_t segment) {
   return {table.pages.data() + table.offsets[segment], table.first_blocks[segment]};
 }
@@ -74,10 +64,7 @@ void prepare_row(const KernelSet& kernels, const Batch& batch, const AttentionOp
       pages_of(batch.page_tables[op.cache_group], segment - batch.segments.begin());
   const int token = segment->cached_tokens + row - segment->first_row;
   const bool is_last = row + 1 == segment->first_row + segment->row_count;
-  const auto write =
-      shape.cache_format == CacheFormat::kFp8 ? write_to_page<Fp8> : write_to_page<Bf16>;
-  write(op, heads, pages.page_of_block(token / kBlockTokens), token % kBlockTokens,
-        is_last && token % 2 == 0);
+  write_row_to_page(op, heads, pages.page_of_block(token / kBlockTokens), token, is_last);
 }
 
 // One thread's AttentionScratch, and then its widened span.
@@ -87,6 +74,23 @@ int64_t scratch_bytes(const AttentionShape& shape) {
 }
 
 }  // namespace
+
+void find_turns(const Rotary& rotary, const Position& position, Turns& turns) {
+  turns.pair_count = rotary.pair_count;
+  for (int i = 0; i < rotary.pair_count; ++i) {
+    const RotaryPair pair = rotary.pairs[i];
+    const float angle = static_cast<float>(position.axes[pair.axis]) * pair.radians_per_position;
+    turns.cosines[i] = std::cos(angle) * rotary.scale;
+    turns.sines[i] = std::sin(angle) * rotary.scale;
+  }
+}
+
+void write_row_to_page(const AttentionOp& op, const Bf16* row, int32_t page, int token,
+                       bool is_last) {
+  const auto write =
+      op.shape.cache_format == CacheFormat::kFp8 ? write_to_page<Fp8> : write_to_page<Bf16>;
+  write(op, row, page, token % kBlockTokens, is_last && token % 2 == 0);
+}
 
 void check_attention_shape(const AttentionShape& shape) {
   if (shape.head_size <= 0 || shape.head_size % kPanelOutputs != 0 ||
@@ -149,7 +153,8 @@ void run_attention(const Processor& processor, const Batch& batch, const Attenti
          .pages = pages_of(batch.page_tables[op.cache_group], index),
          .kv_head = number / parts,
          .first_query = first_query,
-         .query_count = std::min(task_queries, segment.row_count * group - first_query)});
+         .query_count = std::min(task_queries, segment.row_count * group - first_query),
+         .score_scale = 1 / std::sqrt(static_cast<float>(op.shape.head_size))});
   });
 }
 

@@ -38,7 +38,7 @@ class AttentionKernel {
     const int end_token = scratch.end_tokens[task.query_count - 1];
     const int tile_count = ceil_div(task.query_count, kTileRows);
     Span span;
-    span.score_scale = 1 / std::sqrt(static_cast<float>(task.op.shape.head_size));
+    span.score_scale = task.score_scale;
     span.start = scratch.first_tokens[0] / kSpanTokens * kSpanTokens;
     for (; span.start < end_token; span.start += kSpanTokens) {
       find_keys(task, span);
@@ -109,9 +109,11 @@ class AttentionKernel {
       V::store(scratch.weight_sums[query], Floats{});
       scratch.largest_scores[query] = std::numeric_limits<float>::lowest();
       const int end = task.segment.cached_tokens + static_cast<int>(place.row) + 1;
-      scratch.end_tokens[query] = end;
-      scratch.first_tokens[query] =
-          shape.window_tokens > 0 ? std::max(end - shape.window_tokens, 0) : 0;
+      const RowSpan causal{shape.window_tokens > 0 ? std::max(end - shape.window_tokens, 0) : 0,
+                           end};
+      const RowSpan seen = task.seen_tokens != nullptr ? task.seen_tokens[place.row] : causal;
+      scratch.first_tokens[query] = seen.first;
+      scratch.end_tokens[query] = seen.end;
     }
   }
 

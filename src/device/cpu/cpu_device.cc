@@ -13,6 +13,7 @@
 #include "device/cpu/cpu_writer.h"
 #include "device/cpu/delta.h"
 #include "device/cpu/linear.h"
+#include "device/cpu/patch_attention.h"
 #include "device/cpu/picks.h"
 #include "memory/host_memory.h"
 
@@ -97,6 +98,8 @@ DeviceTraits cpu_traits(int thread_count, CpuKernels kernels) {
           .default_sequences = 256,
           .largest_logit_rows = 32,
           .slab_bytes = 16 * kMiB,
+          .tower_slice_patches = 512,
+          .tower_step_patches = 1024,
           .loader_threads = std::min(thread_count, 8),
           .staging_bytes = kStagingBytes,
           .host_program_bytes = (thread_count - 1) * cpu::ThreadTeam::kStackBytes};
@@ -145,6 +148,9 @@ class CpuSizing final : public Sizing {
   }
   int64_t workspace_bytes(const PickOp& op) const override {
     return cpu::pick_workspace_bytes(op, thread_count_);
+  }
+  int64_t workspace_bytes(const PatchAttentionOp& op) const override {
+    return cpu::patch_attention_workspace_bytes(op, thread_count_);
   }
 
  private:

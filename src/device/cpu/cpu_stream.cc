@@ -7,7 +7,9 @@
 #include "device/cpu/attention.h"
 #include "device/cpu/delta.h"
 #include "device/cpu/linear.h"
+#include "device/cpu/patch_attention.h"
 #include "device/cpu/picks.h"
+#include "device/cpu/tower_rows.h"
 
 namespace plimsoll::cpu {
 namespace {
@@ -113,6 +115,16 @@ class CpuStream final : public Stream {
 
   void run(const PickOp& op, std::byte* workspace) override {
     run_picks(processor_, batch(), op, workspace, slots_, results_);
+  }
+
+  void run(const PatchifyOp& op) override { run_on_rows(processor_, op); }
+  void run(const AddPositionsOp& op) override { run_on_rows(processor_, op); }
+  void run(const NormOp& op) override { run_on_rows(processor_, op); }
+  void run(const GeluOp& op) override { run_on_rows(processor_, op); }
+  void run(const MoveRowsOp& op) override { run_on_rows(processor_, op); }
+
+  void run(const PatchAttentionOp& op, std::byte* workspace) override {
+    run_patch_attention(processor_, op, workspace);
   }
 
   void copy(std::byte* to, const std::byte* from, int64_t bytes) override {

@@ -3,6 +3,7 @@
 #include "device/cpu/attention_kernel.h"
 #include "device/cpu/delta_kernel.h"
 #include "device/cpu/linear_kernel.h"
+#include "device/cpu/row_kernels.h"
 
 namespace plimsoll::cpu {
 
@@ -102,6 +103,8 @@ inline constexpr KernelSet kKernelSetFor = {
     .normalise_and_turn = AttentionKernel<Simd<Isa>>::normalise_and_turn,
     .attend = AttentionKernel<Simd<Isa>>::attend,
     .recur = DeltaKernel<Simd<Isa>>::recur,
+    .normalise_row = RowKernels<Simd<Isa>>::normalise,
+    .apply_tanh_gelu = RowKernels<Simd<Isa>>::apply_tanh_gelu,
     .largest = LogitKernels<Simd<Isa>>::largest,
     .sum_of_exps = LogitKernels<Simd<Isa>>::sum_of_exps,
     .read_lines = TimingKernels<Simd<Isa>>::read_lines,

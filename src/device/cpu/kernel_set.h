@@ -21,6 +21,7 @@
 #include "device/cpu/delta_task.h"
 #include "device/cpu/panels.h"
 #include "device/operations.h"
+#include "device/tower_operations.h"
 
 namespace plimsoll::cpu {
 
@@ -73,6 +74,8 @@ struct AttentionTask {
   int kv_head;
   int first_query;
   int query_count;
+  float score_scale;
+  const RowSpan* seen_tokens = nullptr;  // for each row, instead of those before it
 };
 
 struct KernelSet {
@@ -85,6 +88,9 @@ struct KernelSet {
   void (*normalise_and_turn)(Bf16* head, int head_size, const RmsNorm& norm, const Turns& turns);
   void (*attend)(const AttentionTask& task);
   void (*recur)(const DeltaTask& task);
+
+  void (*normalise_row)(const NormOp& op, int row);
+  void (*apply_tanh_gelu)(Bf16* values, int count);
 
   // NaN if any value is.
   float (*largest)(const float* values, int count);

@@ -136,6 +136,22 @@ class CudaStream final : public Stream {
                   .chunk_matrices = reinterpret_cast<Bf16*>(workspace + layout.chunk_matrices)});
   }
 
+  void queue_apart(bool is_warm_up, const std::function<void()>& issue) override {
+    const Context::Current current(context_);
+    is_warm_up ? meter_.around(issue) : issue();
+  }
+
+  void run(const PatchifyOp& op) override { launch_on_rows(queue_, op); }
+  void run(const AddPositionsOp& op) override { launch_on_rows(queue_, op); }
+  void run(const NormOp& op) override { launch_on_rows(queue_, op); }
+  void run(const GeluOp& op) override { launch_on_rows(queue_, op); }
+  void run(const MoveRowsOp& op) override { launch_on_rows(queue_, op); }
+
+  void run(const PatchAttentionOp& op, std::byte* /*workspace*/) override {
+    if (prepared_head_sizes_.insert(op.head_size).second) prepare_patch_attention(op.head_size);
+    launch_patch_attention(queue_, op);
+  }
+
   void copy(std::byte* to, const std::byte* from, int64_t bytes) override {
     const Context::Current current(context_);
     transfer(to, from, bytes);
@@ -235,6 +251,7 @@ class CudaStream final : public Stream {
   std::map<int, Graph> graphs_;  // by rows
   Clock::time_point no_recording_until_;
   std::set<int> issued_buckets_;
+  std::set<int> prepared_head_sizes_;  // of patch attention
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include "device/cuda/device_batch.h"
+#include "device/tower_operations.h"
 
 namespace plimsoll::gpu {
 
@@ -72,6 +73,15 @@ void launch_delta(const Queue& queue, const DeviceBatch& batch, const DeltaOp& o
 void prepare_delta_chunks();
 void launch_delta_chunks(const Queue& queue, const DeviceBatch& batch, const DeltaOp& op,
                          const DeltaBuffers& buffers);
+
+void launch_on_rows(const Queue& queue, const PatchifyOp& op);
+void launch_on_rows(const Queue& queue, const AddPositionsOp& op);
+void launch_on_rows(const Queue& queue, const NormOp& op);
+void launch_on_rows(const Queue& queue, const GeluOp& op);
+void launch_on_rows(const Queue& queue, const MoveRowsOp& op);
+// The whole of a PatchAttentionOp. Preparing is once in each context.
+void prepare_patch_attention(int head_size);
+void launch_patch_attention(const Queue& queue, const PatchAttentionOp& op);
 
 // From pinned memory, as WeightWriter says.
 void launch_pack(cudaStream_t stream, const Matrix& matrix, const CodedArea& area,

@@ -20,7 +20,14 @@ class DryStream : public Stream {
   void run(const DeltaOp& /*op*/, std::byte* /*workspace*/) override {}
   void run(const GatherOp& /*op*/) override {}
   void run(const PickOp& /*op*/, std::byte* /*workspace*/) override {}
+  void run(const PatchifyOp& /*op*/) override {}
+  void run(const AddPositionsOp& /*op*/) override {}
+  void run(const NormOp& /*op*/) override {}
+  void run(const GeluOp& /*op*/) override {}
+  void run(const MoveRowsOp& /*op*/) override {}
+  void run(const PatchAttentionOp& /*op*/, std::byte* /*workspace*/) override {}
 
+  bool is_dry() const override { return true; }
   void copy(std::byte* /*to*/, const std::byte* /*from*/, int64_t /*bytes*/) override {}
   void upload(std::byte* /*to*/, std::span<const std::byte> /*from*/) override {}
   void download(std::span<std::byte> /*to*/, const std::byte* /*from*/) override {}
