@@ -49,6 +49,13 @@ CHAT_TEMPLATE = (
     "{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+# For `content`. Like SmolVLM's, it shows nothing of a plain string.
+PARTS_TEMPLATE = (
+    "{% for part in message.content %}"
+    "{% if part.type == 'image' %}IMAGE{% elif part.type == 'text' %}{{ part.text }}{% endif %}"
+    "{% endfor %}"
+)
+TOWER_PREFIXES = ("visual.", "model.visual.", "model.vision_model.", "model.connector.")
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,17 @@ def is_hybrid(config: Config) -> bool:
     return "linear_num_value_heads" in text_of(config)
 
 
+def vision_of(config: Config) -> Config:
+    """A vision family's tokens, its processor and its tiny sizes. Empty for a text model."""
+    if "vision_config" not in config:
+        return {}
+    path = CONFIGS / "vision" / f"{config['model_type']}.json"
+    if not path.is_file():
+        raise ValueError(f"no vision tower can be made for the model_type {config['model_type']}")
+    family: Config = json.loads(path.read_text())
+    return family
+
+
 def read_config(model: str | Path) -> Config:
     for path in (CONFIGS / f"{model}.json", Path(model) / "config.json", Path(model)):
         if path.is_file():
@@ -80,10 +98,10 @@ def read_config(model: str | Path) -> Config:
     else:
         names = ", ".join(sorted(path.stem for path in CONFIGS.glob("*.json")))
         raise ValueError(f"{model} is neither a config file nor one of: {names}")
-    refused = ["quantization_config", "num_experts", "num_local_experts"]
-    for key in refused if is_hybrid(config) else ["vision_config", *refused]:
+    for key in ("quantization_config", "num_experts", "num_local_experts"):
         if key in config | text_of(config):
-            raise ValueError(f"{path} has {key}, but only dense 16-bit text models can be made")
+            raise ValueError(f"{path} has {key}, but only dense 16-bit models can be made")
+    vision_of(config)
     return config
 
 
@@ -106,9 +124,7 @@ def reshape(published: Config, tiny: bool, layers: int | None, overrides: Config
         if is_hybrid(config):
             key_heads = 4 * config["linear_num_key_heads"] // config["linear_num_value_heads"]
             config.update(hidden_size=512, linear_num_key_heads=key_heads, linear_num_value_heads=4)
-        if vision := whole.get("vision_config"):
-            vision.update(depth=1, hidden_size=64, num_heads=1, intermediate_size=64)
-            vision.update(out_hidden_size=config["hidden_size"])
+        whole.get("vision_config", {}).update(vision_of(whole).get("tiny", {}))
     if layers is None and tiny:
         layers = 4
     if layers is not None:
@@ -120,6 +136,8 @@ def reshape(published: Config, tiny: bool, layers: int | None, overrides: Config
         if "layer_types" in config:
             config["layer_types"] = config["layer_types"][:layers]
     config.update(overrides)
+    if "out_hidden_size" in whole.get("vision_config", {}):
+        whole["vision_config"]["out_hidden_size"] = config["hidden_size"]
     return whole
 
 
@@ -141,9 +159,21 @@ def learn_bpe(token_count: int) -> str:
     return str(bpe.to_str())
 
 
-def write_tokenizer(out: Path, vocab_size: int) -> Config:
+def chat_template(vision: Config) -> str:
+    if not vision:
+        return CHAT_TEMPLATE
+    plain = "{{ message.content }}"
+    parts = PARTS_TEMPLATE.replace("IMAGE", vision["image"])
+    if "video_token_id" in vision["tokens"]:  # Qwen's takes both
+        parts = f"{{% if message.content is string %}}{plain}{{% else %}}{parts}{{% endif %}}"
+    return CHAT_TEMPLATE.replace(plain, parts)
+
+
+def write_tokenizer(out: Path, vocab_size: int, vision: Config) -> Config:
     """Writes the tokenizer's files and returns the config fields that name its tokens."""
-    first_special = vocab_size - SPARE_ROWS - len(SPECIAL_TOKENS)
+    image_tokens = vision.get("tokens", {})
+    special_tokens = [*SPECIAL_TOKENS, *vision.get("marks", []), *image_tokens.values()]
+    first_special = vocab_size - SPARE_ROWS - len(special_tokens)
     if first_special < 256:
         least = vocab_size - first_special + 256
         raise ValueError(f"vocab_size must be at least {least}, not {vocab_size}")
@@ -153,7 +183,7 @@ def write_tokenizer(out: Path, vocab_size: int) -> Config:
     for token_id in range(len(vocabulary), first_special):
         vocabulary[f"Ġw{token_id}"] = token_id
     tokenizer = tokenizers.Tokenizer.from_str(json.dumps(layout))
-    tokenizer.add_special_tokens(SPECIAL_TOKENS)
+    tokenizer.add_special_tokens(special_tokens)
     tokenizer.save(str(out / "tokenizer.json"), pretty=False)
 
     end_of_text, _, end_of_turn = SPECIAL_TOKENS
@@ -163,11 +193,9 @@ def write_tokenizer(out: Path, vocab_size: int) -> Config:
         "pad_token": end_of_text,
     }
     write_json(out / "tokenizer_config.json", settings)
-    (out / "chat_template.jinja").write_text(CHAT_TEMPLATE)
-    return {
-        "bos_token_id": tokenizer.token_to_id(end_of_text),
-        "eos_token_id": tokenizer.token_to_id(end_of_turn),
-    }
+    (out / "chat_template.jinja").write_text(chat_template(vision))
+    named = {"bos_token_id": end_of_text, "eos_token_id": end_of_turn, **image_tokens}
+    return {field: tokenizer.token_to_id(token) for field, token in named.items()}
 
 
 def list_weights(out: Path, dtype: str) -> list[Weight]:
@@ -182,6 +210,9 @@ def list_weights(out: Path, dtype: str) -> list[Weight]:
         Weight(name, tuple(parameter.shape), "float32" if name.endswith(FLOAT_TENSORS) else dtype)
         for name, parameter in model.named_parameters()
     ]
+    if config.model_type == "qwen2_5_vl":  # published with older names
+        older = re.compile(r"^model\.(?=visual\.)|(?<=^model\.)language_model\.")
+        weights = [replace(weight, name=older.sub("", weight.name)) for weight in weights]
     if getattr(config.get_text_config(), "mtp_num_hidden_layers", 0):
         weights += list_draft_layer(weights, config.get_text_config().hidden_size, dtype)
     return weights
@@ -199,10 +230,24 @@ def list_draft_layer(weights: list[Weight], width: int, dtype: str) -> list[Weig
     return draft
 
 
+def tower_deviation(weight: Weight, vision: Config) -> float:
+    module = weight.name.split(".")[-2]
+    if module in ("pos_embed", "position_embedding"):
+        return 0.5
+    gain = 1.4 if module in ("qkv", "q_proj", "k_proj") else 1.0
+    ends_block = module in ("proj", "out_proj", "down_proj", "fc2", "linear_fc2")
+    if ends_block and re.search(r"\.(blocks|layers)\.", weight.name):
+        gain = 1.5 / math.sqrt(vision.get("depth") or vision["num_hidden_layers"])
+    return gain / math.sqrt(math.prod(weight.shape[1:]))
+
+
 def mean_and_deviation(weight: Weight, config: Config) -> tuple[float, float]:
     module, kind = weight.name.split(".")[-2:]
     if kind == "bias":
         return 0.0, 0.2
+    if weight.name.startswith(TOWER_PREFIXES):
+        is_norm = len(weight.shape) == 1
+        return (1.0, 0.2) if is_norm else (0.0, tower_deviation(weight, config["vision_config"]))
     if kind in ("A_log", "dt_bias"):
         return -1.5, 0.9  # decays slow enough for the recurrent state to matter
     if weight.name.endswith("linear_attn.norm.weight"):
@@ -313,6 +358,7 @@ def prepare_folder(out: Path) -> None:
         *out.glob("model*.safetensors*"),
         *out.glob("config.json"),
         *out.glob("generation_config.json"),
+        *out.glob("preprocessor_config.json"),
     ]
     if old_files and not (out / MARKER_FILE).exists():
         raise ValueError(f"{out} holds a model that this tool did not make: choose another folder")
@@ -348,7 +394,13 @@ def make_checkpoint(
     prepare_folder(out)
 
     text = text_of(config)
-    token_ids = write_tokenizer(out, text["vocab_size"])
+    vision = vision_of(config)
+    token_ids = write_tokenizer(out, text["vocab_size"], vision)
+    if vision:
+        config |= {field: token_ids.pop(field) for field in vision["tokens"]}
+        config.pop("vision_token_id", None)
+        processor = vision["processor"] | (vision["tiny_processor"] if tiny else {})
+        write_json(out / "preprocessor_config.json", processor)
     text.pop("pad_token_id", None)
     for section in (config, text):
         section["dtype" if "dtype" in text else "torch_dtype"] = dtype

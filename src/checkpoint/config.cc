@@ -257,6 +257,7 @@ PLIMSOLL_CONFIG_TYPE(int64_t);
 PLIMSOLL_CONFIG_TYPE(double);
 PLIMSOLL_CONFIG_TYPE(std::string);
 PLIMSOLL_CONFIG_TYPE(std::vector<int64_t>);
+PLIMSOLL_CONFIG_TYPE(std::vector<double>);
 PLIMSOLL_CONFIG_TYPE(std::vector<std::string>);
 #undef PLIMSOLL_CONFIG_TYPE
 

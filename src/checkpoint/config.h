@@ -37,7 +37,7 @@ class Config {
   // The fields that are not null, sorted.
   std::vector<std::string> keys() const;
 
-  // T is bool, int64_t, double, std::string, std::vector<int64_t> or std::vector<std::string>.
+  // T is bool, int64_t, double, std::string, or a std::vector of one of the last three.
   // A list also accepts one bare value.
   template <typename T>
   std::optional<T> find(std::string_view key) const;

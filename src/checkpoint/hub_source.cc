@@ -46,7 +46,9 @@ class HubSource final : public ModelSource {
         cache_(settings_.cache_folder, repo_id_),
         client_(settings_, repo_id_, [this] { check_cancelled(); }) {
     choose_commit();
-    if (first_file_ == "config.json") fetch_older_settings();
+    if (first_file_ != "config.json") return;
+    fetch_older_settings();
+    fetch_image_settings();
   }
 
   const fs::path& folder() const override { return folder_; }
@@ -129,6 +131,15 @@ class HubSource final : public ModelSource {
   }
 
   // The plan needs them. Going by the name spares all other models the requests.
+  // The plan depends on how large an image may be.
+  void fetch_image_settings() {
+    if (!Config::read(folder_ / first_file_).has("vision_config")) return;
+    for (const std::string_view name : kImageSettingsFiles) {
+      if (!is_cached(name)) try_hub([&] { fetch(std::string(name)); });
+      if (is_cached(name)) return;
+    }
+  }
+
   void fetch_older_settings() {
     const auto lowered = [](unsigned char letter) { return std::tolower(letter); };
     for (const OlderSettingsFile& file : kOlderSettingsFiles) {

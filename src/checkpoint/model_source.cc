@@ -105,7 +105,13 @@ Config ModelSource::config() const {
 }
 
 Config read_model_config(const fs::path& folder, const std::optional<Config>& overrides) {
-  const Config config = with_older_settings(Config::read(folder / "config.json"), folder);
+  Config config = with_older_settings(Config::read(folder / "config.json"), folder);
+  for (const std::string_view name : kImageSettingsFiles) {
+    if (!config.has("vision_config") || !is_file(folder / name)) continue;
+    const Config file = Config::read(folder / name);
+    config = config.with_section(kImageSettingsKey, file.section(kImageSettingsKey).value_or(file));
+    break;
+  }
   return overrides ? config.overridden_by(*overrides) : config;
 }
 

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "checkpoint/config.h"
 
@@ -41,6 +43,12 @@ class ModelSource {
   std::optional<Config> config_overrides_;
 };
 
+// A vision model has its processor's settings in one of these.
+inline constexpr std::array<std::string_view, 2> kImageSettingsFiles = {"preprocessor_config.json",
+                                                                        "processor_config.json"};
+inline constexpr std::string_view kImageSettingsKey = "image_processor";
+
+// config.json, with those settings under that key.
 Config read_model_config(const std::filesystem::path& folder,
                          const std::optional<Config>& overrides);
 

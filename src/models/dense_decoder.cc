@@ -51,6 +51,7 @@ class DenseDecoder final : public Model {
     final_norm_ = NormWeight(spec_, settings.prefix + ".norm", width, norm);
     head_ = settings.ties_head ? embedding_ : add_token_table(kHeadName, TensorUse::kHead);
     if (settings.ties_head) spec_.tie = {embedding_name, kHeadName, kTieField};
+    if (settings.tower) tower_.emplace(spec_, *settings.tower);
   }
 
   const ModelSpec& spec() const override { return spec_; }
@@ -78,6 +79,12 @@ class DenseDecoder final : public Model {
                       .weight = pass.matrix(head_),
                       .epilogue = Epilogue::kStoreFloat,
                       .output = logits});
+  }
+
+  void run_tower(Pass& pass, const TowerGroup& group, int first_block,
+                 int end_block) const override {
+    PLIMSOLL_CHECK(tower_.has_value());
+    tower_->run(pass, group, first_block, end_block);
   }
 
  private:
@@ -110,6 +117,7 @@ class DenseDecoder final : public Model {
   std::vector<Layer> layers_;
   NormWeight final_norm_;
   TensorId head_;
+  std::optional<VisionTower> tower_;
 };
 
 AttentionShape read_attention_shape(const Config& config, std::optional<int> default_head_size) {

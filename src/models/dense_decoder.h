@@ -6,6 +6,7 @@
 
 #include "models/blocks.h"
 #include "models/model.h"
+#include "models/vision_tower.h"
 
 namespace plimsoll {
 
@@ -29,6 +30,7 @@ struct DenseDecoderSettings {
   std::vector<LayerSettings> layers;
   std::vector<std::string> spare_prefixes;  // as in ModelSpec
   std::string notice;
+  std::optional<TowerSettings> tower;
 };
 
 // What a family assumes where its config is silent.

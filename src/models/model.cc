@@ -22,12 +22,22 @@ class RespecifiedModel final : public Model {
     model_->compute_logits(pass, hidden, rows, logits);
   }
 
+  void run_tower(Pass& pass, const TowerGroup& group, int first_block,
+                 int end_block) const override {
+    model_->run_tower(pass, group, first_block, end_block);
+  }
+
  private:
   std::shared_ptr<const Model> model_;
   ModelSpec spec_;
 };
 
 }  // namespace
+
+void Model::run_tower(Pass& /*pass*/, const TowerGroup& /*group*/, int /*first_block*/,
+                      int /*end_block*/) const {
+  fail(ErrorKind::kInternal, "{} has no vision tower", spec().architecture);
+}
 
 std::unique_ptr<Model> with_spec(std::shared_ptr<const Model> model, ModelSpec spec) {
   PLIMSOLL_CHECK(spec.tensors.size() == model->spec().tensors.size());

@@ -14,7 +14,7 @@ TensorId add(ModelSpec& model, TensorSpec tensor) {
 
 int TensorSpec::rows() const {
   int total = 0;
-  for (const TensorSource& source : sources) total += source.rows;
+  for (const TensorSource& source : sources) total += source.rows + source.padding_rows;
   return total;
 }
 

@@ -9,6 +9,7 @@
 
 #include "checkpoint/quantisation.h"
 #include "device/operations.h"
+#include "models/vision_spec.h"
 
 namespace plimsoll {
 
@@ -28,18 +29,21 @@ enum class TensorUse {
   kHead,    // multiplied for every pick
   kLookup,  // only indexed
   kVector,
+  kTower,  // multiplied for every patch of an image, and always in 16 bits
 };
 
 // A tensor of the checkpoint that fills the next `rows` rows.
 struct TensorSource {
   std::string name;
   int rows = 1;
-  std::vector<int64_t> stored_shape;  // for a vector that is stored with more axes than one
+  std::vector<int64_t> stored_shape;  // where it is stored with more axes than it is used with
+  int padding_rows = 0;               // zeros that follow it
 };
 
 struct TensorSpec {
   std::vector<TensorSource> sources;  // stacked, so that q, k and v are one product
   int columns = 0;
+  int padding_columns = 0;  // zeros that end each row, beyond `columns`
   TensorUse use = TensorUse::kLayer;
   WeightFormat format = WeightFormat::kPackedBf16;
   ShardAxis shard_axis = ShardAxis::kNone;
@@ -103,8 +107,10 @@ struct ModelSpec {
   std::string notice;  // a sentence for the plan, on what the checkpoint has that is not served
 
   std::optional<TensorTie> tie;
+  std::optional<VisionSpec> vision;
   std::optional<Quantisation> quantisation;  // the checkpoint's own
 
+  bool is_in_tower(size_t tensor) const { return vision && tensor >= vision->first_tensor; }
   int layer_count() const { return static_cast<int>(caches.size()); }
 
   TensorId add_matrix(std::vector<TensorSource> sources, int columns, ShardAxis shard_axis,

@@ -27,6 +27,7 @@ class Pass {
         rows_(rows) {}
 
   int rows() const { return rows_; }
+  const DeviceTraits& traits() const { return sizing_.traits(); }
   Arena& scratch() { return scratch_; }
   Bf16* take_activations(int width) { return scratch_.take<Bf16>(int64_t{rows_} * width); }
 

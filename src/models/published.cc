@@ -34,7 +34,9 @@ std::optional<Module> module_of(const TensorSpec& tensor, const TensorSource& so
   std::string_view name = source.name;
   if (tensor.use == TensorUse::kVector || !name.ends_with(kLeaf)) return std::nullopt;
   name.remove_suffix(kLeaf.size());
-  if (tensor.use == TensorUse::kLayer) return Module{name, ModuleKind::kLayer};
+  if (tensor.use == TensorUse::kLayer || tensor.use == TensorUse::kTower) {
+    return Module{name, ModuleKind::kLayer};
+  }
   // A tied head is the embedding table.
   return Module{name, name.ends_with("lm_head") ? ModuleKind::kHead : ModuleKind::kEmbedding};
 }
@@ -52,7 +54,7 @@ void adopt_codings(TensorSpec& tensor, std::span<const std::optional<Coding>> co
 
 void adopt_quantisation(ModelSpec& model, Quantisation quantisation) {
   for (TensorSpec& tensor : model.tensors) {
-    if (tensor.use == TensorUse::kVector) continue;
+    if (tensor.use == TensorUse::kVector || tensor.use == TensorUse::kTower) continue;
     std::vector<std::optional<Coding>> codings;
     for (const TensorSource& source : tensor.sources) {
       const std::optional<Module> module = module_of(tensor, source);

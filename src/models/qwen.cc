@@ -1,8 +1,10 @@
 // Qwen2 and Qwen2.5, with biases on q, k and v; and Qwen3, with norms on q and k instead.
+// Each has a version that takes images.
 
 #include "base/error.h"
 #include "models/dense_decoder.h"
 #include "models/families.h"
+#include "models/qwen_vision.h"
 
 namespace plimsoll {
 namespace {
@@ -26,21 +28,49 @@ void read_windows(const Config& config, std::vector<LayerSettings>& layers) {
   }
 }
 
-}  // namespace
-
-std::unique_ptr<Model> make_qwen2(const Config& config) {
-  DenseDecoderSettings settings = read_dense_decoder(config, "Qwen2");
+DenseDecoderSettings read_qwen2(const Config& config, std::string architecture) {
+  DenseDecoderSettings settings = read_dense_decoder(config, std::move(architecture));
   settings.attention.has_qkv_bias = true;
   read_windows(config, settings.layers);
-  return make_dense_decoder(settings);
+  return settings;
 }
 
-std::unique_ptr<Model> make_qwen3(const Config& config) {
-  DenseDecoderSettings settings = read_dense_decoder(config, "Qwen3", {.head_size = 128});
+DenseDecoderSettings read_qwen3(const Config& config, std::string architecture) {
+  DenseDecoderSettings settings =
+      read_dense_decoder(config, std::move(architecture), {.head_size = 128});
   settings.attention.has_qk_norm = true;
   settings.attention.has_qkv_bias = config.get_or("attention_bias", false);
   settings.attention.has_output_bias = settings.attention.has_qkv_bias;
   read_windows(config, settings.layers);
+  return settings;
+}
+
+}  // namespace
+
+std::unique_ptr<Model> make_qwen2(const Config& config) {
+  return make_dense_decoder(read_qwen2(config, "Qwen2"));
+}
+
+std::unique_ptr<Model> make_qwen3(const Config& config) {
+  return make_dense_decoder(read_qwen3(config, "Qwen3"));
+}
+
+std::unique_ptr<Model> make_qwen25_vl(const Config& config) {
+  const Config text = config.section("text_config").value_or(config);
+  DenseDecoderSettings settings = read_qwen2(text, "Qwen2.5-VL");
+  settings.ties_head |= config.get_or("tie_word_embeddings", false);
+  chunk_rope_axes(text, {16, 24, 24}, settings.rope);
+  add_qwen25_tower(config, settings);
+  return make_dense_decoder(settings);
+}
+
+std::unique_ptr<Model> make_qwen3_vl(const Config& config) {
+  const Config text = config.section("text_config").value_or(config);
+  DenseDecoderSettings settings = read_qwen3(text, "Qwen3-VL");
+  settings.prefix = "model.language_model";
+  settings.ties_head |= config.get_or("tie_word_embeddings", false);
+  interleave_rope_axes(text, {24, 20, 20}, settings.rope);
+  add_qwen3_tower(config, settings);
   return make_dense_decoder(settings);
 }
 

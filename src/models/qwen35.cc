@@ -1,8 +1,9 @@
-// Qwen3.5's text model: Gated DeltaNet in most layers, and gated attention in the others.
+// Qwen3.5: Gated DeltaNet in most layers, and gated attention in the others.
 
 #include "base/error.h"
 #include "models/dense_decoder.h"
 #include "models/families.h"
+#include "models/qwen_vision.h"
 
 namespace plimsoll {
 namespace {
@@ -68,11 +69,9 @@ std::unique_ptr<Model> make_qwen35(const Config& config) {
   interleave_rope_axes(text, {11, 11, 10}, settings.rope);
   read_layer_types(text, settings.layers);
 
-  settings.spare_prefixes = {"model.visual.", "mtp."};
+  settings.spare_prefixes = {"mtp."};
   if (text_section) settings.prefix = "model.language_model";
-  if (config.has("vision_config")) {
-    settings.notice = "Only text is served for now: the vision tower is not loaded.";
-  }
+  add_qwen3_tower(config, settings);
   return make_dense_decoder(settings);
 }
 

@@ -21,6 +21,10 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"Qwen3ForCausalLM", "qwen3", make_qwen3},
     {"Qwen3_5ForConditionalGeneration", "qwen3_5", make_qwen35},
     {"Qwen3_5ForCausalLM", "qwen3_5_text", make_qwen35},
+    {"Qwen2_5_VLForConditionalGeneration", "qwen2_5_vl", make_qwen25_vl},
+    {"Qwen3VLForConditionalGeneration", "qwen3_vl", make_qwen3_vl},
+    {"Idefics3ForConditionalGeneration", "idefics3", make_smolvlm},
+    {"SmolVLMForConditionalGeneration", "smolvlm", make_smolvlm},
 });
 
 std::unique_ptr<Model> make_unquantised(const Config& config) {

@@ -100,6 +100,15 @@ int read_turned_channels(const Config& config, int head_size, std::optional<doub
   return static_cast<int>(head_size * share);
 }
 
+constexpr int kAxes = 3;
+
+std::vector<int64_t> read_sections(const Config& config, std::vector<int64_t> default_sections) {
+  const Config scaling = scaling_of(config).value_or(config);
+  auto sections = scaling.get_or("mrope_section", std::move(default_sections));
+  if (sections.size() != kAxes) scaling.reject("mrope_section", "must list three numbers");
+  return sections;
+}
+
 }  // namespace
 
 RopeTable read_rope_table(const Config& config, int head_size, std::optional<double> turned_share) {
@@ -130,12 +139,17 @@ RopeTable read_rope_table(const Config& config, int head_size, std::optional<dou
   return table;
 }
 
+void chunk_rope_axes(const Config& config, std::vector<int64_t> default_sections,
+                     RopeTable& table) {
+  const std::vector<int64_t> sections = read_sections(config, std::move(default_sections));
+  for (int pair = 0; pair < std::ssize(table.pairs); ++pair) {
+    table.pairs[pair].axis = pair < sections[0] ? 0 : pair - sections[0] < sections[1] ? 1 : 2;
+  }
+}
+
 void interleave_rope_axes(const Config& config, std::vector<int64_t> default_sections,
                           RopeTable& table) {
-  constexpr int kAxes = 3;
-  const Config scaling = scaling_of(config).value_or(config);
-  const auto sections = scaling.get_or("mrope_section", std::move(default_sections));
-  if (sections.size() != kAxes) scaling.reject("mrope_section", "must list three numbers");
+  const std::vector<int64_t> sections = read_sections(config, std::move(default_sections));
   for (int pair = 0; pair < std::ssize(table.pairs); ++pair) {
     table.pairs[pair].axis = pair / kAxes < sections[pair % kAxes] ? pair % kAxes : 0;
   }

@@ -22,5 +22,7 @@ RopeTable read_rope_table(const Config& config, int head_size,
 // M-RoPE in which the pairs take time, height and width in turn, as far as mrope_section goes.
 void interleave_rope_axes(const Config& config, std::vector<int64_t> default_sections,
                           RopeTable& table);
+// M-RoPE in which each axis has a run of pairs.
+void chunk_rope_axes(const Config& config, std::vector<int64_t> default_sections, RopeTable& table);
 
 }  // namespace plimsoll

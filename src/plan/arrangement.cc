@@ -22,7 +22,8 @@ constexpr auto kPrecisions = std::to_array<NamedPrecision>(
 ModelSpec arrange(ModelSpec model, const Arrangement& arrangement, const Sizing& sizing) {
   for (TensorSpec& tensor : model.tensors) {
     if ((tensor.use == TensorUse::kLookup && arrangement.has_table_on_host) ||
-        (tensor.use == TensorUse::kHead && arrangement.has_head_on_host)) {
+        (tensor.use == TensorUse::kHead && arrangement.has_head_on_host) ||
+        (tensor.use == TensorUse::kTower && arrangement.has_tower_on_host)) {
       tensor.placement = Placement::kHost;
     }
   }
@@ -52,11 +53,13 @@ int64_t tensor_bytes(const ModelSpec& model, const Sizing& sizing, TensorUse use
 }
 
 bool suits_fp8_cache(const ModelSpec& model) {
-  return std::ranges::none_of(model.tensors, [](const TensorSpec& tensor) {
-    return std::ranges::any_of(tensor.sources, [](const TensorSource& source) {
-      return source.name.ends_with(".k_proj.bias");
-    });
-  });
+  const size_t text_tensors = model.vision ? model.vision->first_tensor : model.tensors.size();
+  return std::ranges::none_of(
+      std::span(model.tensors).first(text_tensors), [](const TensorSpec& tensor) {
+        return std::ranges::any_of(tensor.sources, [](const TensorSource& source) {
+          return source.name.ends_with(".k_proj.bias");
+        });
+      });
 }
 
 std::string_view precision_name(Precision precision) {

@@ -17,6 +17,8 @@ struct Arrangement {
   bool has_table_on_host = false;  // an embedding table that is not the head too
   int64_t host_layer_bytes = 0;    // at most, in whole matrices
   bool has_head_on_host = false;
+  int image_tokens = 0;  // of the largest image, in a context that suits it; 0 without a tower
+  bool has_tower_on_host = false;
 
   bool operator==(const Arrangement&) const = default;
 };

@@ -26,6 +26,12 @@ constexpr int64_t kSpareDivisorForRequests = 8;
 // Where memory allows, there is a snapshot for each sequence, or so many if that is more.
 constexpr int64_t kFewestSnapshots = 16;
 
+// Those parts of the host's spare room go to images, up to these sizes.
+constexpr int64_t kSpareDivisorForDecoding = 6;
+constexpr int64_t kMostDecodingBytes = 2 * kGiB;
+constexpr int64_t kSpareDivisorForNamedImages = 16;
+constexpr int64_t kMostNamedImagesBytes = kGiB;
+
 Needs needs_of(const AccountBytes& on_device, const AccountBytes& on_host, int64_t request_bytes,
                const DeviceTraits& traits, const Surroundings& around) {
   AccountBytes device = on_device;
@@ -49,7 +55,9 @@ Needs needs_of(const AccountBytes& on_device, const AccountBytes& on_host, int64
 Needs least_needs(const Footprint& footprint, const DeviceTraits& traits,
                   const Surroundings& around) {
   const int context = footprint.max_model_len;
-  return needs_of(footprint.device, footprint.host,
+  AccountBytes host = footprint.host;
+  bytes_in(host, Account::kImages) = footprint.decoding_bytes + footprint.named_images_bytes;
+  return needs_of(footprint.device, host,
                   least_request_bytes(context) + reply_growth_bytes(context), traits, around);
 }
 
@@ -59,7 +67,18 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
   const auto spare_of = [](int64_t limit_bytes, const PoolBytes& pool) {
     return std::max<int64_t>(limit_bytes - total_bytes(pool.accounts), 0);
   };
-  const int64_t host_spare_bytes = spare_of(around.host_limit_bytes, least.host);
+  int64_t host_spare_bytes = spare_of(around.host_limit_bytes, least.host);
+  const auto take_spare = [&](bool is_wanted, int64_t divisor, int64_t most_bytes) {
+    const int64_t bytes = is_wanted ? std::min(host_spare_bytes / divisor, most_bytes) : 0;
+    host_spare_bytes -= bytes;
+    return bytes;
+  };
+  const int64_t decoding_bytes =
+      footprint.decoding_bytes +
+      take_spare(footprint.image_tokens > 0, kSpareDivisorForDecoding, kMostDecodingBytes);
+  const int64_t named_images_bytes =
+      footprint.named_images_bytes + take_spare(footprint.may_name_more_images,
+                                                kSpareDivisorForNamedImages, kMostNamedImagesBytes);
   const int64_t least_bytes = least_request_bytes(footprint.max_model_len);
   const int64_t request_spare_bytes =
       std::min(host_spare_bytes, std::max<int64_t>(kMostRequestBytes - least_bytes, 0));
@@ -71,7 +90,9 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
                                     reply_growth_bytes(footprint.max_model_len),
                 .pinned_bytes = footprint.host[static_cast<size_t>(Account::kWeights)],
                 .request_floor_bytes = least_bytes + promised_bytes,
-                .request_cap_bytes = least_bytes + request_spare_bytes};
+                .request_cap_bytes = least_bytes + request_spare_bytes,
+                .decoding_bytes = decoding_bytes,
+                .named_images_bytes = named_images_bytes};
 
   // Each group may have all the spare room; the ledger holds them to it together.
   const BatchLimits& limits = budget.shape.limits;
@@ -163,6 +184,7 @@ Needs greatest_needs(const Footprint& footprint, const Budget& budget, const Dev
     bytes = std::min(bytes_in(most, account), bytes + spare_bytes);
   }
   bytes_in(host, Account::kKvCache) = bookkeeping_bytes;
+  bytes_in(host, Account::kImages) = budget.decoding_bytes + budget.named_images_bytes;
 
   // The caches and the requests compete, so their peaks need not come together.
   Needs needs =

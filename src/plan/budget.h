@@ -27,6 +27,9 @@ struct Budget {
   int64_t pinned_bytes = 0;      // of that: weights in host memory beside a GPU
   int64_t request_floor_bytes = 0;
   int64_t request_cap_bytes = 0;
+  // Promised whole, so that whether an image can be had never depends on the load.
+  int64_t decoding_bytes = 0;
+  int64_t named_images_bytes = 0;
 };
 
 struct PoolBytes {

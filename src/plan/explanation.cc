@@ -60,6 +60,13 @@ void explain_lossless_steps(const Fitter& fitter, const Trial& trial, Plan& plan
                     format_byte_size(tensor_bytes(trial.model->spec(), fitter.request().sizing,
                                                   TensorUse::kLookup))));
   }
+  if (trial.arrangement.has_tower_on_host) {
+    plan.decisions.push_back(fmt::format(
+        "The vision tower ({}) is in host memory, and passes through the GPU only for images. "
+        "Answers do not change.",
+        format_byte_size(
+            tensor_bytes(trial.model->spec(), fitter.request().sizing, TensorUse::kTower))));
+  }
 }
 
 void explain_lossy_steps(const Fitter& fitter, const Trial& trial, Plan& plan) {
@@ -74,6 +81,13 @@ void explain_lossy_steps(const Fitter& fitter, const Trial& trial, Plan& plan) {
                     chosen.context_tokens, wanted.context_tokens,
                     describe_needs(fitter, fitter.measure(whole))));
     plan.compromises.push_back(plan.decisions.back());
+  }
+  if (const int tokens = std::min(wanted.image_tokens, chosen.context_tokens);
+      trial.footprint.image_tokens < tokens) {
+    plan.decisions.push_back(fmt::format(
+        "An image has at most {} tokens instead of {}. A larger one is scaled down, and its reply "
+        "says so.",
+        trial.footprint.image_tokens, tokens));
   }
   if (const std::optional<Precision> precision = chosen.precision) {
     decide(
@@ -142,6 +156,9 @@ std::string list_changes(const Arrangement& wanted, const Arrangement& other, bo
   if (lists_context && other.context_tokens < wanted.context_tokens) {
     changes.push_back(fmt::format("a context of {} tokens", other.context_tokens));
   }
+  if (other.image_tokens < wanted.image_tokens) {
+    changes.emplace_back("smaller images");
+  }
   if (other.precision && !wanted.precision) {
     changes.push_back(fmt::format("{}-bit weights", bits_of(*other.precision)));
   }
@@ -151,6 +168,7 @@ std::string list_changes(const Arrangement& wanted, const Arrangement& other, bo
   } else if (other.has_table_on_host) {
     changes.emplace_back("its embedding table in host memory");
   }
+  if (other.has_tower_on_host) changes.emplace_back("its vision tower in host memory");
   if (changes.size() < 2) return changes.empty() ? "" : changes.front();
   return fmt::format("{} and {}", fmt::join(changes.begin(), changes.end() - 1, ", "),
                      changes.back());

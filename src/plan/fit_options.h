@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "device/operations.h"
+#include "image/processor.h"
 
 namespace plimsoll {
 
@@ -25,6 +26,8 @@ struct FitOptions {
   std::optional<int64_t> kv_slab_bytes;
   std::optional<int64_t> kv_cache_limit_bytes;  // beside the pools' limits, which hold too
   bool enforce_eager = false;                   // no graphs
+  ImageOptions images;                          // --mm-processor-kwargs
+  std::optional<int64_t> named_images_bytes;    // --mm-processor-cache-gb
 };
 
 // These read a flag's value. They return nothing for "auto", and throw for what is not supported.

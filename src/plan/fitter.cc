@@ -14,6 +14,9 @@ constexpr int kContextGranule = 1024;
 constexpr int kFairStepRows = 512;
 // Moving just enough layers would leave nothing for a driver that takes more than its allowance.
 constexpr int64_t kHeadroomBytes = 128 * kMiB;
+// Images that are held down keep about a megapixel, or this part of a long context.
+constexpr int kFairImageTokens = 1280;
+constexpr int kContextPerImageToken = 8;
 constexpr int64_t kBoundlessBytes = int64_t{1} << 50;
 
 Arrangement wanted_by(const PlanRequest& request) {
@@ -25,7 +28,8 @@ Arrangement wanted_by(const PlanRequest& request) {
           .has_fp8_activations = options.has_fp8_activations,
           .cache_format = options.kv_cache_format.value_or(CacheFormat::kBf16),
           .host_layer_bytes =
-              request.sizing.traits().is_host ? 0 : options.host_layer_bytes.value_or(0)};
+              request.sizing.traits().is_host ? 0 : options.host_layer_bytes.value_or(0),
+          .image_tokens = spec.vision ? spec.vision->processor->limits(options.images).tokens : 0};
 }
 
 }  // namespace
@@ -39,11 +43,13 @@ Fitter::Fitter(PlanRequest request)
 
 std::optional<Arrangement> Fitter::search() const {
   if (fits(wanted_)) return wanted_;
-  if (const std::optional<Arrangement> lossless = with_table_placed(wanted_)) return lossless;
+  if (const std::optional<Arrangement> lossless = with_table_placed(wanted_)) {
+    return with_tower_moved_for_requests(*lossless);
+  }
   const std::vector<Arrangement> steps = lossy_steps();
   for (const Arrangement& step : steps) {
     if (const std::optional<Arrangement> found = with_table_placed(step)) {
-      return undo_needless_steps(*found);
+      return with_tower_moved_for_requests(undo_needless_steps(*found));
     }
   }
   // Nothing is undone after this, since every earlier step keeps some layers on the device.
@@ -61,6 +67,7 @@ Arrangement Fitter::nearest_miss() const {
   if (const std::optional<Arrangement> found = Fitter(device_alone).search()) return *found;
 
   smallest.has_table_on_host = may_move_table();
+  smallest.has_tower_on_host = may_move_tower();
   if (may_move_layers()) {
     smallest.host_layer_bytes = kBoundlessBytes;
     smallest.has_head_on_host = true;
@@ -73,8 +80,11 @@ Trial Fitter::measure(const Arrangement& arrangement, std::optional<int> rows) c
                                                              request_.sizing))};
   FitOptions options = request_.options;
   options.kv_cache_format = arrangement.cache_format;
-  trial.footprint = measure_footprint(*trial.model, request_.sizing, options,
-                                      arrangement.context_tokens, rows.value_or(smallest_rows_));
+  const int image_tokens = std::clamp(arrangement.context_tokens / kContextPerImageToken,
+                                      arrangement.image_tokens, wanted_.image_tokens);
+  trial.footprint =
+      measure_footprint(*trial.model, request_.sizing, options, arrangement.context_tokens,
+                        rows.value_or(smallest_rows_), image_tokens);
   trial.needs = least_needs(trial.footprint, traits_, request_.around);
   return trial;
 }
@@ -145,6 +155,23 @@ bool Fitter::may_move_table() const {
          tensor_bytes(request_.model->spec(), request_.sizing, TensorUse::kLookup) > 0;
 }
 
+bool Fitter::may_move_tower() const {
+  return request_.options.adapt && !traits_.is_host && request_.model->spec().vision;
+}
+
+// Tiles are all alike, so only the host would gain from fewer of them.
+bool Fitter::may_shrink_images() const {
+  const std::optional<VisionSpec>& vision = request_.model->spec().vision;
+  const ImageOptions& images = request_.options.images;
+  return vision && !images.max_pixels && !images.longest_edge &&
+         std::min(vision->processor->limits(images).piece_tokens, wanted_.context_tokens) >
+             kFairImageTokens;
+}
+
+int Fitter::requests_with(const Arrangement& arrangement) const {
+  return longest_requests_at_once(with_chosen_step(measure(arrangement)));
+}
+
 bool Fitter::may_move_layers() const {
   return request_.options.adapt && !traits_.is_host && !request_.options.host_layer_bytes;
 }
@@ -158,6 +185,7 @@ std::vector<Arrangement> Fitter::lossy_steps() const {
   const auto next = [&]() -> Arrangement& {
     return steps.emplace_back(Arrangement(steps.empty() ? wanted_ : steps.back()));
   };
+  if (may_shrink_images()) next().image_tokens = kFairImageTokens;
   if (!options.max_model_len && wanted_.context_tokens > kShortestFittedContext) {
     next().context_tokens = kShortestFittedContext;
   }
@@ -169,12 +197,34 @@ std::vector<Arrangement> Fitter::lossy_steps() const {
   return steps;
 }
 
-// On the host, if the host's limit allows it. Nothing if the arrangement fits neither way.
+// On the host, if the host's limit allows it, and the vision tower with it if that is not enough.
+// Nothing if the arrangement fits in none of these ways.
 std::optional<Arrangement> Fitter::with_table_placed(Arrangement arrangement) const {
-  arrangement.has_table_on_host = true;
-  if (may_move_table() && fits(arrangement)) return arrangement;
-  arrangement.has_table_on_host = false;
-  return fits(arrangement) ? std::optional(arrangement) : std::nullopt;
+  for (const bool moves_table : {true, false}) {
+    for (const bool moves_tower : {false, true}) {
+      if ((moves_table && !may_move_table()) || (moves_tower && !may_move_tower())) continue;
+      arrangement.has_table_on_host = moves_table;
+      arrangement.has_tower_on_host = moves_tower;
+      if (fits(arrangement)) return arrangement;
+    }
+  }
+  return std::nullopt;
+}
+
+Arrangement Fitter::with_tower_moved_for_requests(const Arrangement& arrangement) const {
+  if (!may_move_tower() || arrangement.has_tower_on_host) return arrangement;
+  Arrangement moved = arrangement;
+  moved.has_tower_on_host = true;
+  const int requests = requests_with(arrangement);
+  return requests < kFewConcurrentRequests && fits(moved) && requests_with(moved) > requests
+             ? moved
+             : arrangement;
+}
+
+// Whether it fits, and does not crowd out requests that `before` has room for.
+bool Fitter::is_affordable(const Arrangement& after, const Arrangement& before) const {
+  return fits(after) &&
+         requests_with(after) >= std::min(kFewConcurrentRequests, requests_with(before));
 }
 
 // The step that lost most has the first call on the room that is left.
@@ -187,6 +237,12 @@ Arrangement Fitter::undo_needless_steps(Arrangement arrangement) const {
   undo(&Arrangement::cache_format);
   undo(&Arrangement::precision);
   undo(&Arrangement::context_tokens);
+  if (arrangement.image_tokens < wanted_.image_tokens &&
+      arrangement.context_tokens == wanted_.context_tokens) {
+    Arrangement larger = arrangement;
+    larger.image_tokens = wanted_.image_tokens;
+    if (is_affordable(larger, arrangement)) arrangement = larger;
+  }
   if (arrangement.context_tokens < wanted_.context_tokens) {
     const int fair_rows = std::clamp(kFairStepRows, smallest_rows_, largest_rows_);
     Arrangement whole = arrangement;
@@ -199,20 +255,21 @@ Arrangement Fitter::undo_needless_steps(Arrangement arrangement) const {
   // On the host the table costs nothing, so it does not come back to crowd out requests.
   Arrangement undone = arrangement;
   undone.has_table_on_host = false;
-  const auto requests_with = [&](const Arrangement& candidate) {
-    return longest_requests_at_once(with_chosen_step(measure(candidate)));
-  };
-  const int enough = std::min(kFewConcurrentRequests, requests_with(arrangement));
-  return fits(undone) && requests_with(undone) >= enough ? undone : arrangement;
+  return is_affordable(undone, arrangement) ? undone : arrangement;
 }
 
 std::optional<Arrangement> Fitter::with_layers_on_host(Arrangement arrangement) const {
   if (!may_move_layers()) return std::nullopt;
   const int64_t limit_bytes = request_.around.device_limit_bytes;
+  // The tower first, as text never reads it; then the table, which a step only indexes.
+  constexpr std::pair<bool, bool> kPlacings[] = {
+      {true, true}, {true, false}, {false, true}, {false, false}};
   for (const bool moves_head : {false, true}) {
-    for (const bool moves_table : {true, false}) {
+    for (const auto& [moves_tower, moves_table] : kPlacings) {
+      if ((moves_table && !may_move_table()) || (moves_tower && !may_move_tower())) continue;
       arrangement.has_head_on_host = moves_head;
-      arrangement.has_table_on_host = moves_table && may_move_table();
+      arrangement.has_table_on_host = moves_table;
+      arrangement.has_tower_on_host = moves_tower;
       arrangement.host_layer_bytes = kBoundlessBytes;
       const Trial emptiest = measure(arrangement);
       if (emptiest.needs.device.total_bytes > limit_bytes || !cache_fits(emptiest)) continue;

@@ -52,7 +52,12 @@ class Fitter {
  private:
   bool fits(const Arrangement& arrangement) const { return fits(measure(arrangement)); }
   bool may_move_table() const;
+  bool may_move_tower() const;
   bool may_move_layers() const;
+  bool may_shrink_images() const;
+  int requests_with(const Arrangement& arrangement) const;
+  bool is_affordable(const Arrangement& after, const Arrangement& before) const;
+  Arrangement with_tower_moved_for_requests(const Arrangement& arrangement) const;
   std::vector<Arrangement> lossy_steps() const;
   std::optional<Arrangement> with_table_placed(Arrangement arrangement) const;
   Arrangement undo_needless_steps(Arrangement arrangement) const;

@@ -55,6 +55,44 @@ RunnerShape unmeasured_shape(const ModelSpec& model, const DeviceTraits& traits,
   return shape;
 }
 
+// Enough to decode an ordinary photograph of 12 megapixels, and to keep two such files.
+constexpr int64_t kLeastPictureBytes = 48 * kMiB;
+constexpr int64_t kLeastNamedImagesBytes = 8 * kMiB;
+
+// Groups and the store grow with the step, so they too are large only where there is room.
+ImageShape image_shape(const ModelSpec& model, const VisionSpec& vision, const DeviceTraits& traits,
+                       const FitOptions& options, int image_tokens, int step_rows) {
+  constexpr int64_t kStoredSteps = 16;
+  constexpr int64_t kMostStoredBytes = 256 * kMiB;
+  const TowerShape& tower = vision.tower;
+  const ImageLimits limits = vision.processor->limits(options.images);
+  const bool is_tiled = limits.piece_tokens < limits.tokens;
+  ImageShape shape{
+      .tower = tower,
+      .has_grid_positions = vision.has_grid_positions,
+      .piece_tokens = is_tiled ? limits.piece_tokens : image_tokens,
+      .group_tokens = std::min(traits.tower_step_patches / tower.token_patches(), step_rows),
+      .step_patches = traits.tower_step_patches};
+  const int64_t row_bytes = int64_t{sizeof(Bf16)} * tower.output_count * model.hidden_size;
+  shape.store_rows = shape.most_tokens() + static_cast<int>(std::min(kStoredSteps * step_rows,
+                                                                     kMostStoredBytes / row_bytes));
+  shape.store_bytes = ImageStore::bytes_for(shape, model.hidden_size);
+  return shape;
+}
+
+// The tower shares the text's scratch, and has further tiers only where that is too small.
+void add_image_tiers(Runner& runner, int most_tokens, std::vector<ScratchTier>& tiers) {
+  constexpr int kFewestTokens = 64;
+  for (int tokens = 0; tokens < most_tokens;) {
+    tokens = std::min(std::max(2 * tokens, kFewestTokens), most_tokens);
+    const int64_t bytes = round_up(runner.rehearse_tower(tokens), kMappingBytes);
+    if (bytes > tiers.back().bytes) tiers.push_back({tiers.back().rows, bytes});
+    for (ScratchTier& tier : tiers) {
+      if (tier.bytes >= bytes) tier.image_tokens = tokens;
+    }
+  }
+}
+
 }  // namespace
 
 int64_t total_bytes(const AccountBytes& accounts) {
@@ -62,7 +100,7 @@ int64_t total_bytes(const AccountBytes& accounts) {
 }
 
 Footprint measure_footprint(const Model& model, const Sizing& sizing, const FitOptions& options,
-                            int max_model_len, int step_rows) {
+                            int max_model_len, int step_rows, int image_tokens) {
   const DeviceTraits& traits = sizing.traits();
   const std::unique_ptr<Device> device = open_dry_device(sizing);
   const Ledger device_ledger("a dry run", kBoundlessBytes);
@@ -70,9 +108,13 @@ Footprint measure_footprint(const Model& model, const Sizing& sizing, const FitO
   const Claim device_claim = device_ledger.open_claim();
   const Claim host_claim = host_ledger.open_claim();
   RunnerShape shape = unmeasured_shape(model.spec(), traits, options, max_model_len, step_rows);
+  const std::optional<VisionSpec>& vision = model.spec().vision;
+  image_tokens = vision ? std::clamp(image_tokens, 1, max_model_len) : 0;
+  if (vision)
+    shape.images = image_shape(model.spec(), *vision, traits, options, image_tokens, step_rows);
   Runner runner(*device, model, shape, {device_claim, host_claim});
 
-  MemoryChange longest_request{.scratch_tiers = 1};
+  MemoryChange longest_request{.scratch_tiers = 1, .has_image_store = true};
   for (int group = 0; group < static_cast<int>(shape.cache_groups.size()); ++group) {
     for (int slab = 0; slab < shape.cache_groups[group].max_slabs; ++slab) {
       longest_request.map.push_back({group, slab});
@@ -87,9 +129,17 @@ Footprint measure_footprint(const Model& model, const Sizing& sizing, const FitO
     shape.scratch_tiers.push_back({rows, round_up(bytes, kMappingBytes)});
   }
 
+  if (shape.images) add_image_tiers(runner, shape.images->most_tokens(), shape.scratch_tiers);
+
   Footprint footprint{max_model_len, shape, device_ledger.report().account_bytes,
                       host_ledger.report().account_bytes};
   bytes_in(footprint.device, Account::kScratch) = shape.scratch_tiers.back().bytes;
+  if (vision) {
+    footprint.image_tokens = image_tokens;
+    footprint.decoding_bytes = kLeastPictureBytes + image_tokens * vision->processor->token_bytes();
+    footprint.named_images_bytes = options.named_images_bytes.value_or(kLeastNamedImagesBytes);
+    footprint.may_name_more_images = !options.named_images_bytes;
+  }
   return footprint;
 }
 

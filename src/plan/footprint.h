@@ -23,10 +23,15 @@ struct Footprint {
   RunnerShape shape;  // each group's max_slabs is what that one request needs
   AccountBytes device{};
   AccountBytes host{};
+  // For a vision model. The bytes are the host's, and come on top of `host`.
+  int image_tokens = 0;
+  int64_t decoding_bytes = 0;
+  int64_t named_images_bytes = 0;
+  bool may_name_more_images = false;  // where there is room
 };
 
 // Builds a runner on the dry device, runs its heaviest steps, and reads the ledger.
 Footprint measure_footprint(const Model& model, const Sizing& sizing, const FitOptions& options,
-                            int max_model_len, int step_rows);
+                            int max_model_len, int step_rows, int image_tokens = 0);
 
 }  // namespace plimsoll

@@ -58,6 +58,7 @@ struct Plan : PlanSummary {
   int max_num_batched_tokens = 0;
   int max_num_seqs = 0;
   int64_t kv_capacity_tokens = 0;
+  int max_image_tokens = 0;  // a larger image is scaled down; 0 if the model takes none
 
   // With each precision of the weights and of the cache, and all else fitted.
   std::vector<PlanSummary> alternatives;

@@ -127,6 +127,7 @@ Plan describe(const Fitter& fitter, const Outcome& outcome, const Budget& budget
   }
   plan.max_num_batched_tokens = budget.shape.limits.rows;
   plan.max_num_seqs = budget.shape.limits.segments;
+  plan.max_image_tokens = outcome.chosen.footprint.image_tokens;
   count_work(outcome.chosen.model->spec(), request.sizing, plan);
   count_cache(budget.shape, fitter.cache_room_bytes(outcome.chosen), plan);
   explain(fitter, outcome.smallest, plan);

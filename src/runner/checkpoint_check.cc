@@ -40,6 +40,22 @@ std::string stored_prefix(const Safetensors& checkpoint) {
   }
 }
 
+// Nothing if the checkpoint has none of the tower's tensors. The names are as the model declared
+// them.
+std::optional<std::string> stored_tower_prefix(const ModelSpec& model,
+                                               const Safetensors& checkpoint) {
+  if (!model.vision) return std::nullopt;
+  const std::vector<std::string>& prefixes = model.vision->prefixes;
+  for (const TensorSpec& tensor : std::span(model.tensors).subspan(model.vision->first_tensor)) {
+    if (tensor.sources.empty()) continue;
+    const std::string rest = tensor.sources.front().name.substr(prefixes.front().size());
+    for (const std::string& prefix : prefixes) {
+      if (checkpoint.find(prefix + rest) != nullptr) return prefix;
+    }
+  }
+  return std::nullopt;
+}
+
 std::shared_ptr<const Model> with_stored_names(std::shared_ptr<const Model> model,
                                                const Safetensors& checkpoint) {
   const std::string prefix = stored_prefix(checkpoint);
@@ -49,15 +65,17 @@ std::shared_ptr<const Model> with_stored_names(std::shared_ptr<const Model> mode
     name.replace(0, name.starts_with(nested) ? nested.size() : kOuterPrefix.size(), prefix);
   };
   ModelSpec spec = model->spec();
-  for (TensorSpec& tensor : spec.tensors) {
-    for (TensorSource& source : tensor.sources) rename(source.name);
+  const std::optional<std::string> tower_prefix = stored_tower_prefix(spec, checkpoint);
+  for (size_t index = 0; index < spec.tensors.size(); ++index) {
+    for (TensorSource& source : spec.tensors[index].sources) {
+      if (!spec.is_in_tower(index)) {
+        rename(source.name);
+      } else if (spec.vision && tower_prefix) {
+        source.name.replace(0, spec.vision->prefixes.front().size(), *tower_prefix);
+      }
+    }
   }
   if (spec.tie) rename(spec.tie->used_name);
-  // Those that repeat it put the vision tower under it too.
-  for (const std::string& spare : model->spec().spare_prefixes) {
-    if (!spare.starts_with(kOuterPrefix)) continue;
-    spec.spare_prefixes.push_back(nested + spare.substr(kOuterPrefix.size()));
-  }
   return with_spec(std::move(model), std::move(spec));
 }
 
@@ -130,7 +148,8 @@ bool match_tensor(const ModelSpec& model, TensorSpec& tensor, const Safetensors&
     codings.push_back(is_in_order ? std::optional(found->coding) : std::nullopt);
     if (!first) first = found;
   }
-  if (tensor.use != TensorUse::kVector) adopt_codings(tensor, codings);
+  if (tensor.use != TensorUse::kVector && tensor.use != TensorUse::kTower)
+    adopt_codings(tensor, codings);
   return first.has_value();
 }
 
@@ -179,6 +198,12 @@ void report_unused(const ModelSpec& model, const Safetensors& checkpoint, const 
 
 std::shared_ptr<const Model> match_checkpoint(std::shared_ptr<const Model> model,
                                               const Config& config, const Safetensors& checkpoint) {
+  if (model->spec().vision && !stored_tower_prefix(model->spec(), checkpoint)) {
+    log_warning(
+        "config.json describes a vision tower, but the files have none, so only text is served");
+    const Config text_only = config.with_flag(kTextOnlyFlag, true);
+    return match_checkpoint(make_model(text_only), text_only, checkpoint);
+  }
   model = with_stored_names(std::move(model), checkpoint);
   if (const std::optional<TensorTie> tie = model->spec().tie;
       tie && contradicts(checkpoint, *tie)) {
@@ -197,7 +222,9 @@ std::shared_ptr<const Model> match_checkpoint(std::shared_ptr<const Model> model
     TensorSpec& tensor = stored.tensors[index];
     if (tensor.sources.empty()) continue;
     const bool has_codes = match_tensor(declared, tensor, checkpoint, used);
-    if (has_codes && !tensor.is_repacked) decoded.push_back(tensor.sources.front().name);
+    if (has_codes && !tensor.is_repacked && tensor.use != TensorUse::kTower) {
+      decoded.push_back(tensor.sources.front().name);
+    }
     const TensorSpec& before = declared.tensors[index];
     if (tensor.format != before.format || tensor.is_reordered != before.is_reordered ||
         tensor.has_row_scales != before.has_row_scales) {

@@ -6,6 +6,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "runner/layer_kinds.h"
+#include "runner/patch_table.h"
 #include "runner/weight_loader.h"
 
 namespace plimsoll {
@@ -50,7 +51,7 @@ double host_share_of_reads(const ModelSpec& model, const Sizing& sizing) {
   double bytes = 0;
   double host_bytes = 0;
   for (const TensorSpec& tensor : model.tensors) {
-    if (tensor.use == TensorUse::kLookup) continue;
+    if (tensor.use == TensorUse::kLookup || tensor.use == TensorUse::kTower) continue;
     const auto tensor_bytes = static_cast<double>(sizing.matrix_bytes(matrix_of(tensor)));
     bytes += tensor_bytes;
     if (tensor.placement == Placement::kHost) host_bytes += tensor_bytes;
@@ -79,6 +80,7 @@ Runner::Runner(Device& device, const Model& model, RunnerShape shape, RunnerClai
       scratch_(device.mapper(), claims.device, Account::kScratch,
                shape_.scratch_tiers.back().bytes),
       stream_(device.open_stream(stream_spec_of(model, shape_), scratch_.base())) {
+  if (shape_.images) images_.emplace(device, model, *shape_.images, claims);
   // Before any warm-up, since kernels index with these tables.
   const std::vector<TensorSpec>& tensors = model.spec().tensors;
   for (size_t index = 0; index < tensors.size(); ++index) {
@@ -110,7 +112,21 @@ void Runner::warm_up() {
     rehearse(rows, Layers::kOneOfEachKind);
   }
   rehearse(shape_.limits.rows, Layers::kOneOfEachKind);
+  warm_up_tower();
   apply(undo);
+}
+
+void Runner::warm_up_tower() {
+  if (!images_ || !shape_.images) return;
+  const ImageShape& shape = *shape_.images;
+  require_mapped(images_->set_mapped(true), device_, "encoded images", shape.store_bytes);
+  const int slice_tokens =
+      device_.sizing().traits().tower_slice_patches / shape.tower.token_patches();
+  const int most_tokens = std::min(slice_tokens, shape.most_tokens());
+  for (int tokens = 1; tokens < most_tokens; tokens += std::max(tokens / 8, 1))
+    rehearse_tower(tokens);
+  rehearse_tower(most_tokens);
+  images_->set_mapped(false);
 }
 
 // Kernels index with these too, and memory that is not yet loaded may hold anything.
@@ -165,6 +181,10 @@ MappingReport Runner::apply(const MemoryChange& change) {
   };
   succeeds(set_scratch_tiers(change.scratch_tiers.value_or(scratch_tiers_)));
   report.scratch_tiers = scratch_tiers_;
+  if (images_) {
+    if (change.has_image_store) succeeds(images_->set_mapped(*change.has_image_store));
+    report.has_image_store = images_->is_mapped();
+  }
   for (const SlabId slab : change.map) {
     if (!succeeds(cache_.map(slab))) break;
     if (takes_eagerly_) touch_pages(cache_.memory(slab));
@@ -175,6 +195,7 @@ MappingReport Runner::apply(const MemoryChange& change) {
 
 void Runner::launch(const Step& step) {
   for (const BlockCopy& block : step.copies) cache_.copy(*stream_, block);
+  if (!step.tower.pieces.empty()) issue_tower(step.tower, false);
   stream_->launch(step.batch, step.splices.empty(),
                   [&](StepExtent extent) { issue(step, extent, Layers::kAll); });
   ++steps_in_flight_;
@@ -195,6 +216,36 @@ int64_t Runner::rehearse(int rows, Layers layers) {
   stream_->wait(results);
   correct_kernels_charge();
   return scratch_bytes;
+}
+
+// The first block embeds and the last one merges. All those between are like them.
+int64_t Runner::rehearse_tower(int tokens) {
+  PLIMSOLL_CHECK(shape_.images.has_value());
+  const TowerShape& tower = shape_.images->tower;
+  const int side = tower.patch_size * tower.merge_size;
+  const TowerPiece piece{.size = {tokens * side, side}};
+  int64_t scratch_bytes = 0;
+  for (const int block : {0, tower.depth - 1}) {
+    scratch_bytes = std::max(scratch_bytes, issue_tower({{piece}, block, block + 1}, true));
+  }
+  std::vector<PickResult> results;
+  stream_->launch({}, false, {});
+  stream_->wait(results);
+  correct_kernels_charge();
+  return scratch_bytes;
+}
+
+int64_t Runner::issue_tower(const TowerWork& work, bool is_warm_up) {
+  PLIMSOLL_CHECK(images_.has_value() && shape_.images.has_value());
+  const TowerShape& tower = shape_.images->tower;
+  Arena scratch(scratch_.base(), scratch_.mapped_bytes());
+  scratch.take(stream_footprint_.storage_bytes);
+  const TowerGroup group = images_->prepare(*stream_, scratch, work);
+  Pass pass(*stream_, device_.sizing(), scratch, weights_.matrices(), {},
+            count_tokens(tower, work.pieces) * tower.token_patches());
+  stream_->queue_apart(is_warm_up,
+                       [&] { model_.run_tower(pass, group, work.first_block, work.end_block); });
+  return scratch.highest_used_bytes();
 }
 
 HardwareLimits Runner::measure_limits() {
@@ -226,19 +277,26 @@ int64_t Runner::issue(const Step& step, StepExtent extent, Layers layers) {
 
   Bf16* const hidden = pass.take_activations(spec.hidden_size);
   model_.embed(pass, hidden);
-  const int64_t row_bytes = spec.hidden_size * int64_t{sizeof(Bf16)};
-  for (const EmbeddingSplice& splice : step.splices) {
-    stream_->copy(reinterpret_cast<std::byte*>(hidden) + splice.first_row * row_bytes,
-                  reinterpret_cast<const std::byte*>(splice.device_address),
-                  splice.row_count * row_bytes);
-  }
   if (layers == Layers::kAll) {
-    model_.run_layers(pass, hidden, 0, spec.layer_count());
+    run_layers(pass, step.splices, hidden);
   } else {
     for (const int layer : layers_of_each_kind_) model_.run_layers(pass, hidden, layer, layer + 1);
   }
   issue_picks(pass, hidden, extent.picks);
   return scratch.highest_used_bytes();
+}
+
+void Runner::run_layers(Pass& pass, std::span<const EmbeddingSplice> splices, Bf16* hidden) const {
+  int layer = 0;
+  if (!splices.empty()) {
+    PLIMSOLL_CHECK(images_.has_value() && shape_.images.has_value());
+    images_->splice(pass, splices, 0, hidden);
+    for (; layer + 1 < shape_.images->tower.output_count; ++layer) {
+      model_.run_layers(pass, hidden, layer, layer + 1);
+      images_->splice(pass, splices, layer + 1, hidden);
+    }
+  }
+  model_.run_layers(pass, hidden, layer, model_.spec().layer_count());
 }
 
 // In slices, so that scoring a long prompt takes no more memory than a short one.

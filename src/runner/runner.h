@@ -7,6 +7,7 @@
 #include "checkpoint/safetensors.h"
 #include "models/model.h"
 #include "runner/cache_storage.h"
+#include "runner/image_store.h"
 #include "runner/weights.h"
 
 namespace plimsoll {
@@ -36,6 +37,8 @@ class Runner {
   // Runs the heaviest step of so many rows, on one block of each group's first slab, and returns
   // the scratch that it took. Its results mean nothing.
   int64_t rehearse(int rows, Layers layers);
+  // The same for one piece of an image, with the image store mapped.
+  int64_t rehearse_tower(int tokens);
 
   // With nothing in flight. Throws if the scratch for it cannot be had. Where a step reads some of
   // its weights from the host, the speed of reading is that of the mix.
@@ -49,6 +52,9 @@ class Runner {
   void write_plain_column_orders();
   void correct_kernels_charge();
   MapResult set_scratch_tiers(int tiers);
+  void warm_up_tower();
+  int64_t issue_tower(const TowerWork& work, bool is_warm_up);
+  void run_layers(Pass& pass, std::span<const EmbeddingSplice> splices, Bf16* hidden) const;
   int64_t issue(const Step& step, StepExtent extent, Layers layers);
   void issue_picks(Pass& pass, const Bf16* hidden, int pick_count);
 
@@ -61,6 +67,7 @@ class Runner {
   Reservation kernels_;
   Weights weights_;
   CacheStorage cache_;
+  std::optional<ImageStore> images_;
   Region scratch_;  // the stream's storage, then the arena of a pass
   std::vector<int> layers_of_each_kind_;
   int scratch_tiers_ = 0;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "device/sizing.h"
@@ -52,6 +54,20 @@ std::vector<CacheGroup> group_caches(const ModelSpec& model, int64_t slab_bytes,
 struct ScratchTier {
   int rows = 0;
   int64_t bytes = 0;
+  int image_tokens = 0;  // that it can take through the vision tower together
+};
+
+// The sizes of a vision model's work on images. The store holds encoded images, a row a token.
+struct ImageShape {
+  TowerShape tower;
+  bool has_grid_positions = false;
+  int piece_tokens = 0;  // of the largest piece
+  int group_tokens = 0;  // several pieces pass the tower together up to this
+  int step_patches = 0;  // a step does about the work of so many, in small pictures
+  int store_rows = 0;
+  int64_t store_bytes = 0;  // with what a group keeps from one step to the next
+
+  int most_tokens() const { return std::max(piece_tokens, group_tokens); }
 };
 
 // The sizes that a plan fixes. A runner and its scheduler can be rebuilt from these alone.
@@ -60,7 +76,8 @@ struct RunnerShape {
   int logit_rows = 0;
   bool use_graphs = true;
   std::vector<CacheGroup> cache_groups;
-  std::vector<ScratchTier> scratch_tiers;  // rising, up to limits.rows
+  std::vector<ScratchTier> scratch_tiers;  // rising, up to limits.rows and the largest image
+  std::optional<ImageShape> images;
 };
 
 }  // namespace plimsoll

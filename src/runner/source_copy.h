@@ -46,6 +46,18 @@ std::unique_ptr<SourceCopy> copy_codes(const QuantisedTensor& tensor,
 std::unique_ptr<SourceCopy> copy_decoded(const QuantisedTensor& tensor,
                                          const Destination& destination);
 
+// Zeros at the end of each row, and in further rows.
+struct Padding {
+  int columns = 0;
+  int after_rows = 0;
+  int rows = 0;
+};
+using MakeCopy = std::function<std::unique_ptr<SourceCopy>(const Destination&)>;
+
+// A copy as bf16 that knows nothing of the padding, with that added.
+std::unique_ptr<SourceCopy> copy_padded(const Destination& destination, const Padding& padding,
+                                        const MakeCopy& make_copy);
+
 // How many rows of `row_bytes` fit, as a multiple of `granule`. Throws if that is none.
 int rows_that_fit(int64_t room_bytes, int64_t row_bytes, int granule, const StoredTensor& stored);
 

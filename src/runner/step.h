@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "device/batch.h"
+#include "image/pixels.h"
 
 namespace plimsoll {
 
@@ -23,9 +24,10 @@ struct SlabId {
 struct MemoryChange {
   std::vector<SlabId> unmap;
   std::optional<int32_t> scratch_tiers;  // how many of the shape's tiers are to be mapped
+  std::optional<bool> has_image_store;
   std::vector<SlabId> map;
 
-  bool empty() const { return unmap.empty() && !scratch_tiers && map.empty(); }
+  bool empty() const { return unmap.empty() && !scratch_tiers && !has_image_store && map.empty(); }
 };
 
 // What came of a MemoryChange. Scratch and slabs each stop at their first refusal: where a larger
@@ -35,6 +37,7 @@ struct MappingReport {
   int32_t mapped_slabs = 0;
   bool was_refused = false;
   bool was_out_of_memory = false;  // the system refused, not the ledger
+  bool has_image_store = false;
 };
 
 struct BlockCopy {
@@ -43,11 +46,25 @@ struct BlockCopy {
   BlockId to = 0;
 };
 
-// Rows whose hidden state comes from the runner's own memory instead of the token table.
+// A piece of an image, and where its tokens go in the image store.
+struct TowerPiece {
+  const uint8_t* pixels = nullptr;  // on the host, for the step that has the first block
+  ImageSize size;
+  int32_t store_row = 0;
+};
+
+// Some blocks of the vision tower. Steps that follow take the same pieces through the rest.
+struct TowerWork {
+  std::vector<TowerPiece> pieces;
+  int32_t first_block = 0;
+  int32_t end_block = 0;
+};
+
+// Rows whose hidden state comes from the image store instead of the token table.
 struct EmbeddingSplice {
   int32_t first_row = 0;
   int32_t row_count = 0;
-  uint64_t device_address = 0;
+  int32_t store_row = 0;
 };
 
 // Memory is mapped ahead of need: a step's rows name only pages that an earlier step's report has
@@ -55,10 +72,13 @@ struct EmbeddingSplice {
 struct Step {
   MemoryChange memory;
   std::vector<BlockCopy> copies;
+  TowerWork tower;
   std::vector<EmbeddingSplice> splices;
   Batch batch;
 
-  bool has_work() const { return !copies.empty() || !batch.tokens.empty(); }
+  bool has_work() const {
+    return !copies.empty() || !tower.pieces.empty() || !batch.tokens.empty();
+  }
 };
 
 }  // namespace plimsoll

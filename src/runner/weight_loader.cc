@@ -26,15 +26,18 @@ Copies plan_copies(const ModelSpec& model, const Weights& weights, const Safeten
     };
     for (const TensorSource& source : tensor.sources) {
       const int rows = source.rows * (tensor.is_float ? 2 : 1);
-      if (const auto quantised = find_quantised(model, tensor, source, checkpoint)) {
-        copies.push_back((tensor.is_repacked ? copy_codes : copy_decoded)(*quantised, to));
-      } else {
+      const auto make_copy = [&](const Destination& place) {
+        if (const auto quantised = find_quantised(model, tensor, source, checkpoint)) {
+          return (tensor.is_repacked ? copy_codes : copy_decoded)(*quantised, place);
+        }
         const StoredTensor* const stored = checkpoint.find(source.name);
         PLIMSOLL_CHECK(stored != nullptr && !tensor.is_repacked);
-        copies.push_back(tensor.is_float ? copy_as_floats(checkpoint, *stored, rows, to)
-                                         : copy_as_bf16(checkpoint, *stored, rows, to, edit));
-      }
-      to.first_row += rows;
+        return tensor.is_float ? copy_as_floats(checkpoint, *stored, rows, place)
+                               : copy_as_bf16(checkpoint, *stored, rows, place, edit);
+      };
+      copies.push_back(
+          copy_padded(to, {tensor.padding_columns, rows, source.padding_rows}, make_copy));
+      to.first_row += rows + source.padding_rows;
     }
   }
   // In the order of the files, which suits a disk's read-ahead.

@@ -36,7 +36,7 @@ Matrix matrix_of(const TensorSpec& tensor) {
             tensor.format};
   }
   return {.rows = tensor.rows() * (tensor.is_float ? 2 : 1),
-          .columns = tensor.columns,
+          .columns = tensor.columns + tensor.padding_columns,
           .format = tensor.format,
           .is_reordered = tensor.is_reordered,
           .is_on_host = tensor.placement == Placement::kHost,

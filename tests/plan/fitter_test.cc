@@ -27,8 +27,9 @@ std::string changes_of(const PlanSummary& plan) {
 
 class Fitting : public testing::Test {
  protected:
-  void choose(const std::string& name) {
-    model = make_model(Config::read(PLIMSOLL_CONFIGS "/" + name + ".json"));
+  void choose(const std::string& name, bool has_tower = false) {
+    model = make_model(
+        Config::read(PLIMSOLL_CONFIGS "/" + name + ".json").with_flag(kTextOnlyFlag, !has_tower));
   }
   Plan plan(int64_t limit_bytes, const FitOptions& options = {.max_model_len = 8192}) const {
     const DeviceTraits& traits = sizing->traits();
@@ -150,6 +151,45 @@ TEST_F(Fitting, KeepsWithinTheHostsLimit) {
                                      HasSubstr("fits the GPU only with 4-bit weights")));
   host_limit_bytes = refused.host.value().floor_bytes;
   EXPECT_TRUE(plan(4 * kGiB).fits);
+}
+
+TEST_F(Fitting, AVisionTowerMovesAndImagesShrinkBeforeAnyWeightLosesBits) {
+  choose("Qwen3.5-9B", true);
+  const auto has_tower_on_host = Contains(HasSubstr("The vision tower ("));
+  const Plan roomy = plan(kPlentyBytes);
+  EXPECT_EQ(roomy.max_image_tokens, 8192);
+  EXPECT_THAT(roomy.decisions, IsEmpty());
+  EXPECT_EQ(plan(roomy.floor_bytes).max_image_tokens, 8192);
+
+  const int64_t least_bytes = threshold_bytes("none", CacheFormat::kBf16);
+  const Plan tight = plan(least_bytes);
+  EXPECT_EQ(tight.quantization, std::nullopt);
+  EXPECT_EQ(tight.max_image_tokens, 1280);
+  EXPECT_THAT(tight.decisions, has_tower_on_host);
+  EXPECT_THAT(tight.decisions, Contains(HasSubstr("at most 1280 tokens instead of 8192")));
+  EXPECT_EQ(plan(least_bytes - 1).quantization, "int8");
+
+  const Plan set =
+      plan(least_bytes, {.max_model_len = 8192, .images = {.max_pixels = 4096 * 1024}});
+  EXPECT_EQ(set.max_image_tokens, 4096);
+  EXPECT_EQ(set.quantization, "int8");
+  EXPECT_FALSE(plan(roomy.floor_bytes - 1, {.adapt = false, .max_model_len = 8192}).fits);
+}
+
+TEST_F(Fitting, AVisionModelFitsSmallCardsAndSmallHosts) {
+  choose("Qwen3.5-9B", true);
+  const Plan half = plan(29 * kGiB / 2);
+  EXPECT_EQ(half.quantization, "int8");
+  EXPECT_GE(half.concurrent_longest_requests, 4);
+  const Plan quarter = plan(15 * kGiB / 2);
+  EXPECT_EQ(quarter.quantization, "int4");
+  EXPECT_EQ(quarter.host_layer_bytes, 0);
+  EXPECT_GE(quarter.concurrent_longest_requests, 4);
+  EXPECT_TRUE(plan(4 * kGiB).fits);
+
+  host_limit_bytes = kGiB;  // too little for the tower
+  EXPECT_EQ(plan(16 * kGiB).host_weights_bytes, 0);
+  EXPECT_TRUE(plan(16 * kGiB).fits);
 }
 
 TEST_F(Fitting, NeverChangesWhatWasSet) {

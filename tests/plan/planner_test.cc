@@ -54,7 +54,10 @@ TEST_P(Planner, KnowsPublishedSizesAndFitsExactlyAtItsFloor) {
       {"Llama-3.1-8B-Instruct", 8'030'261'248, 131'072},
       {"Llama-3.2-1B-Instruct", 1'235'814'400, 32'768},
       {"Qwen3-0.6B", 596'049'920, 114'688},
-      {"Qwen3.5-9B", 8'953'803'264, 32'768},
+      {"Qwen3.5-9B", 8'953'803'264 + 456'010'480, 32'768},
+      {"Qwen2.5-VL-7B-Instruct", 8'292'166'656, 57'344},
+      {"Qwen3-VL-8B-Instruct", 8'767'123'696, 147'456},
+      {"SmolVLM-256M-Instruct", 256'484'928, 23'040},
       {"Qwen3-8B", 8'190'735'360, 147'456},
       {"SmolLM2-135M-Instruct", 134'515'008, 23'040}};
   for (const auto& [name, parameters, kv_bytes_per_token] : models) {

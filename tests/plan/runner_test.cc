@@ -153,15 +153,6 @@ TEST(LayerKinds, EachCacheFormatAndPlacementBringsOneLayer) {
               testing::ElementsAre(0, 3, 9, 20));
 }
 
-TEST_F(CpuRunner, ASpliceReplacesATokensRow) {
-  const std::vector<float> expected = logprobs_of(step_of({5, 40, 7}, 0, 0));
-  Step step = step_of({5, 6, 7}, 0, 0);
-  EXPECT_NE(logprobs_of(step), expected);
-  const Bf16* const row = weights.data() + int64_t{40} * model->spec().hidden_size;
-  step.splices = {{1, 1, reinterpret_cast<uint64_t>(row)}};
-  EXPECT_EQ(logprobs_of(step), expected);
-}
-
 TEST_F(CpuRunner, ACopiedBlockGivesTheSameResults) {
   const std::vector<float> expected = logprobs_of(step_of({5, 6, 7, 8}, 0, group.page_of(1)));
   const BlockId elsewhere = group.blocks_per_slab + 3;

@@ -1,0 +1,31 @@
+#pragma once
+
+// Reading what the configs of vision families share.
+
+#include <array>
+
+#include "checkpoint/config.h"
+#include "models/dense_decoder.h"
+#include "models/vision_tower.h"
+
+namespace plimsoll {
+
+// The config's vision_config. Nothing if it has none, or only text is wanted; then the tower's
+// tensors, under any of the prefixes, are spare.
+std::optional<Config> find_tower(const Config& config, const std::vector<std::string>& prefixes,
+                                 DenseDecoderSettings& text);
+
+// The width, the depth, the heads, the MLP and the patch's size.
+TowerSettings read_tower(const Config& vision, std::string_view depth_key,
+                         std::string_view heads_key);
+// As get_count_or(), for sizes that multiply each other. A fallback of 0 is none.
+int read_small_count(const Config& config, std::string_view key, int fallback, int highest);
+Gelu read_gelu(const Config& vision);
+
+// preprocessor_config.json, or an empty object. Refuses settings that cannot be followed.
+Config read_processor(const Config& config);
+using Channels = std::array<double, 3>;
+PixelScaling read_pixel_scaling(const Config& processor, Channels means, Channels deviations);
+Filter read_filter(const Config& processor, Filter fallback);
+
+}  // namespace plimsoll
