@@ -102,9 +102,17 @@ int CacheBook::resumable_blocks(Sequence& sequence, int shared_blocks) const {
   return blocks;
 }
 
-bool CacheBook::try_admit(Sequence& sequence, int most_rows, int running_count) {
-  const int shared_blocks = blocks_with_keys_and_values(
+int CacheBook::shared_blocks_of(Sequence& sequence) const {
+  return blocks_with_keys_and_values(
       sequence, shares_prefixes_ ? most_resumed_tokens(sequence) / kBlockTokens : 0);
+}
+
+int CacheBook::resumable_tokens(Sequence& sequence) const {
+  return resumable_blocks(sequence, shared_blocks_of(sequence)) * kBlockTokens;
+}
+
+bool CacheBook::try_admit(Sequence& sequence, int most_rows, int running_count) {
+  const int shared_blocks = shared_blocks_of(sequence);
   const int found_blocks = resumable_blocks(sequence, shared_blocks);
   const int found_tokens = found_blocks * kBlockTokens;
   const auto end_block_of = [&](const CacheGroup& group) {

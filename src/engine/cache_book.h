@@ -36,6 +36,8 @@ class CacheBook {
   // Adds what a running sequence would like for a snapshot before its next rows.
   void add_snapshot_demand(const Sequence& sequence, BlockCounts& demand) const;
 
+  // Where try_admit() would resume it now.
+  int resumable_tokens(Sequence& sequence) const;
   // Resumes a sequence from its longest cached prefix, with blocks for its first rows, if that
   // leaves the spare blocks of each group. Paged groups get blocks for all of its tokens, so that a
   // prompt is not started which cannot be finished.
@@ -54,6 +56,7 @@ class CacheBook {
   void compact(int group, std::span<Sequence* const> running, std::vector<BlockCopy>& copies);
 
  private:
+  int shared_blocks_of(Sequence& sequence) const;
   int blocks_with_keys_and_values(Sequence& sequence, int most_blocks) const;
   int resumable_blocks(Sequence& sequence, int shared_blocks) const;
   void resume_state(Sequence& sequence, int group);

@@ -8,6 +8,8 @@
 
 #include "base/stage_timer.h"
 #include "device/sampling_math.h"
+#include "engine/chat_parts.h"
+#include "engine/image_binder.h"
 #include "engine/machine.h"
 #include "engine/mask_maker.h"
 #include "engine/model_text.h"
@@ -26,6 +28,16 @@ Fit fit_on(const Machine& machine, const Surroundings& around, std::shared_ptr<c
                     [&] { return machine.host_limit_note(); }});
 }
 
+Config config_for(const ModelSource& source, const EngineOptions& options) {
+  const Config config = source.config();
+  return options.images.wants_tower() ? config : config.with_flag(kTextOnlyFlag, true);
+}
+
+bool try_promise(Claim& claim, int64_t bytes) {
+  claim.set_cap(bytes);
+  return claim.try_set_floor(bytes);
+}
+
 void announce(const Plan& plan) {
   log_info("{} on {}: weights {}, at least {} and at most {}, under a limit of {}", plan.model,
            plan.device.name, format_byte_size(plan.weights_bytes),
@@ -40,6 +52,7 @@ void announce(const Plan& plan) {
   }
   log_info("The context is {} tokens, and {} such request{} can run at once.", plan.max_model_len,
            plan.concurrent_longest_requests, plan.concurrent_longest_requests == 1 ? "" : "s");
+  if (plan.max_image_tokens > 0) log_info("An image has up to {} tokens.", plan.max_image_tokens);
   for (const std::string& warning : plan.warnings) log_warning("{}", warning);
 }
 
@@ -51,6 +64,8 @@ struct Engine::Parts {
         options(std::move(engine_options)),
         host_claim(runtime.host_ledger().open_claim()),
         request_claim(runtime.host_ledger().open_claim()),
+        decoding_claim(runtime.host_ledger().open_claim()),
+        named_images_claim(runtime.host_ledger().open_claim()),
         presence({[this] { return listing(); }, [this] { give_back_and_wait(); },
                   options.on_stop_request}) {}
 
@@ -66,7 +81,8 @@ struct Engine::Parts {
     StageTimer timer;
     const std::unique_ptr<ModelSource> source = ModelSource::open(options.model, options.source);
     const std::filesystem::path folder = source->folder();
-    const Config config = source->config();
+    const Config config = config_for(*source, options);
+    has_vision_config = config.has("vision_config");
     model = make_model(config);
     make_plan();
     timer.finished("planning");
@@ -88,14 +104,19 @@ struct Engine::Parts {
     residency->wake(options.source.is_cancelled);
     request_claim.set_cap(fit.budget.request_cap_bytes);
     if (!host_claim.try_set_floor(fit.budget.host_floor_bytes) ||
-        !request_claim.try_set_floor(fit.budget.request_floor_bytes)) {
+        !request_claim.try_set_floor(fit.budget.request_floor_bytes) ||
+        !try_promise(decoding_claim, fit.budget.decoding_bytes) ||
+        !try_promise(named_images_claim, fit.budget.named_images_bytes)) {
       fail(ErrorKind::kDoesNotFit,
            "{} does not fit after all: libraries took more of the host's memory than was planned\n"
            "  raise the host's limit a little, or lower --max-model-len from {}",
            options.model, fit.plan.max_model_len);
     }
     start_mask_maker();
-    loop.emplace(runtime, *residency, options, *mask_maker);
+    const std::optional<VisionSpec>& vision = model->spec().vision;
+    if (vision) start_image_binder(*vision);
+    loop.emplace(runtime, *residency, options, *mask_maker, vision ? vision->processor : nullptr,
+                 decoding_claim);
     has_loop = true;
   }
 
@@ -109,6 +130,30 @@ struct Engine::Parts {
     mask_maker.emplace(MaskVocabulary{text->tokenizer, vocabulary_size(), text->end_tokens},
                        std::move(funds),
                        std::min(kLargestCacheBytes, fit.budget.request_floor_bytes / 2));
+  }
+
+  void start_image_binder(const VisionSpec& vision) {
+    const ImageRoom room{fit.plan.max_model_len, fit.plan.max_image_tokens,
+                         fit.budget.decoding_bytes};
+    image_binder.emplace(vision, options, text->tokenizer, room, named_images_claim,
+                         [this](int64_t bytes, std::string_view what) {
+                           Reservation charge = request_claim.reserve(Account::kRequests, 0);
+                           grow_charge(charge, bytes, what);
+                           return charge;
+                         });
+  }
+
+  BoundImages bind_images(Request& request) {
+    if (image_binder) return image_binder->bind(request);
+    if (!request.images.empty()) refuse_image(request.images.front().place);
+    return {};
+  }
+
+  [[noreturn]] void refuse_image(std::string_view place) const {
+    fail_input("{}: {} reads only text{}", image_name(0, place), options.model,
+               options.images.wants_tower()
+                   ? "; serve a vision model, such as Qwen/Qwen2.5-VL-7B-Instruct"
+                   : ", since it was started with --language-model-only or with no images allowed");
   }
 
   void grow_charge(Reservation& charge, int64_t bytes, std::string_view what) {
@@ -178,9 +223,13 @@ struct Engine::Parts {
   const EngineOptions options;
   Claim host_claim;
   Claim request_claim;
+  Claim decoding_claim;
+  Claim named_images_claim;
   std::shared_ptr<const Model> model;  // before fitting
+  bool has_vision_config = false;
   Fit fit;
   std::optional<ModelText> text;
+  std::optional<ImageBinder> image_binder;
   std::atomic<uint64_t> unseeded_requests = 0;
 
   // These end in reverse: first all who can reach the loop, then the loop, then the device's state.
@@ -222,6 +271,7 @@ Generation Engine::submit(Request request, std::function<void()> on_output) {
         "does, name its format with --reasoning-parser",
         parts.options.model);
   }
+  BoundImages images = parts.bind_images(request);
   const int max_tokens = parts.checked_max_tokens(request);
   // Few replies that may fill the context do so, and charging each for that would refuse the rest.
   constexpr int kUsualReplyTokens = 1024;
@@ -232,17 +282,33 @@ Generation Engine::submit(Request request, std::function<void()> on_output) {
 
   auto state = std::make_shared<GenerationState>();
   state->charge = charge_request(
-      Job::bytes_bound(request, prepaid_tokens, parts.text->end_tokens.size()),
+      Job::bytes_bound(request, images.pieces.size(), prepaid_tokens,
+                       parts.text->end_tokens.size()),
       fmt::format("the prompt and {} x {} tokens of reply", sampling.n, prepaid_tokens));
   state->growth_charge = parts.host_claim.reserve(Account::kRequests, 0);
   state->request = std::move(request);
+  state->images = std::move(images.reports);
   state->on_output = std::move(on_output);
   state->inbox = parts.loop->inbox();
-  auto job = std::make_shared<Job>(state, parts.text->tokenizer, parts.text->end_tokens,
-                                   prepaid_tokens, *parts.mask_maker);
+  auto job = std::make_shared<Job>(state, std::move(images.pieces), parts.text->tokenizer,
+                                   parts.text->end_tokens, prepaid_tokens, *parts.mask_maker);
 
   parts.loop->submit(std::move(job), *state);
   return Generation(std::move(state));
+}
+
+void Engine::check_images(size_t count, std::string_view first_place) const {
+  if (!parts_->image_binder) parts_->refuse_image(first_place);
+  parts_->image_binder->check_count(static_cast<int64_t>(count));
+}
+
+const MediaPolicy& Engine::image_sources() const {
+  return parts_->options.images.sources;
+}
+
+std::vector<TokenId> Engine::prompt_with_images(Request request) const {
+  parts_->bind_images(request);
+  return std::move(request.prompt);
 }
 
 const ChatTemplate* Engine::chat_template() const {
@@ -256,7 +322,9 @@ std::vector<TextSpan> Engine::render_chat(const Json& messages, const ChatRender
     fail_input("{} has no chat template; give one with --chat-template, or send a plain prompt",
                parts_->options.model);
   }
-  std::vector<TextSpan> spans = chosen->render(messages, options);
+  std::vector<TextSpan> spans = parts_->has_vision_config
+                                    ? render_in_its_form(*chosen, messages, options)
+                                    : chosen->render(messages, options);
   if (parts_->options.trust_special_tokens) {
     for (TextSpan& span : spans) span.from_caller = false;
   }
@@ -352,7 +420,7 @@ Plan plan_model(const RuntimeOptions& runtime, const EngineOptions& options,
                 const std::optional<std::string>& gpu_name) {
   const Machine machine = Machine::for_planning(runtime, gpu_name);
   const std::shared_ptr<const Model> model =
-      make_model(ModelSource::open(options.model, options.source)->config());
+      make_model(config_for(*ModelSource::open(options.model, options.source), options));
   Plan plan =
       fit_on(machine, machine.surroundings(model->spec().vocabulary_size), model, options).plan;
   plan.assumptions = machine.assumptions;

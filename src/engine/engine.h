@@ -49,8 +49,15 @@ class Engine {
   // so what is wrong with it comes as the generation's error, before any output.
   Generation submit(Request request, std::function<void()> on_output = {});
 
+  // Throws what submit() would for so many images, so that they need not be fetched.
+  void check_images(size_t count, std::string_view first_place) const;
+  const MediaPolicy& image_sources() const;
+  // The prompt as submit() would make it.
+  std::vector<TokenId> prompt_with_images(Request request) const;
+
   const ChatTemplate* chat_template() const;  // null if the model has none
   // With the model's template, or with `instead`. Throws kInvalidInput if there is neither.
+  // A message's content is a string, or with images a list of {"type": "image"} and text parts.
   std::vector<TextSpan> render_chat(const Json& messages, const ChatRenderOptions& options,
                                     const ChatTemplate* instead = nullptr) const;
   // Renders a chat, and tokenizes it under a charge of its own.

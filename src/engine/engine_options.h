@@ -7,6 +7,7 @@
 
 #include "checkpoint/generation_defaults.h"
 #include "checkpoint/model_source.h"
+#include "engine/image_settings.h"
 #include "plan/fit_options.h"
 
 namespace plimsoll {
@@ -20,6 +21,7 @@ struct EngineOptions {
   std::optional<std::string> tokenizer;  // a folder or a hub id, instead of the model's own
   std::optional<std::string> tokenizer_revision;
   GenerationOptions generation;
+  ImageSettings images;
   bool trust_special_tokens = false;  // obey special tokens typed inside messages
   bool enable_prefix_caching = true;
   bool reserve = false;              // take the plan's peak at start, and keep it

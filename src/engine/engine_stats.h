@@ -60,6 +60,8 @@ struct EngineStats {
   int64_t prompt_tokens = 0;
   int64_t cached_prompt_tokens = 0;
   int64_t generated_tokens = 0;
+  int64_t decoded_images = 0;
+  int64_t encoded_image_tokens = 0;
   int64_t preemptions = 0;
   int64_t live_cache_bytes = 0;  // in the blocks that sequences hold
   bool shares_prefixes = false;

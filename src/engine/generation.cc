@@ -1,5 +1,6 @@
 #include "engine/generation.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "engine/generation_state.h"
@@ -16,6 +17,18 @@ GenerationOutput take_waiting(GenerationState& state) {
 }
 
 }  // namespace
+
+std::string describe_scaling(std::span<const ImageReport> images) {
+  const auto first = std::ranges::find_if(images, &ImageReport::was_scaled_down);
+  if (first == images.end()) return "";
+  const auto others = std::ranges::count_if(images, &ImageReport::was_scaled_down) - 1;
+  return fmt::format(
+      "image {}, of {} x {} pixels, was scaled down to {} x {} ({} tokens instead of {}){}, to fit "
+      "the context and the memory limit",
+      first - images.begin() + 1, first->original.width, first->original.height,
+      first->scaled.width, first->scaled.height, first->tokens, first->unscaled_tokens,
+      others > 0 ? fmt::format(", and {} more likewise", others) : "");
+}
 
 Generation::Generation(std::shared_ptr<GenerationState> state) : state_(std::move(state)) {}
 
@@ -34,6 +47,10 @@ Generation::~Generation() {
 
 const std::vector<TokenId>& Generation::prompt() const {
   return state_->request.prompt;
+}
+
+const std::vector<ImageReport>& Generation::images() const {
+  return state_->images;
 }
 
 GenerationOutput Generation::take() {

@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
 #include "device/batch.h"
+#include "image/pixels.h"
 
 namespace plimsoll {
 
@@ -41,6 +43,19 @@ struct GenerationOutput {
   std::optional<Error> error;  // why it finished early
 };
 
+// What became of one of a request's images.
+struct ImageReport {
+  ImageSize original;
+  ImageSize scaled;
+  int tokens = 0;
+  int unscaled_tokens = 0;  // as the model's own processor would have made it
+
+  bool was_scaled_down() const { return tokens < unscaled_tokens; }
+};
+
+// "image 1 was scaled down from 4000 x 3000 to ...". Empty if none was.
+std::string describe_scaling(std::span<const ImageReport> images);
+
 struct GenerationState;
 
 // A request in the engine. Destroying this cancels it. Until then it holds a charge for one copy
@@ -53,7 +68,9 @@ class Generation {
   Generation& operator=(Generation&&) = delete;
   ~Generation();
 
+  // With the tokens of its images.
   const std::vector<TokenId>& prompt() const;
+  const std::vector<ImageReport>& images() const;
 
   // What has arrived, possibly nothing.
   GenerationOutput take();

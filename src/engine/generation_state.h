@@ -30,6 +30,7 @@ struct GenerationState {
   Reservation charge;
   Reservation growth_charge;  // for replies beyond what was prepaid
   Request request;
+  std::vector<ImageReport> images;
   std::shared_ptr<Inbox> inbox;
   SequenceId first_id = 0;
 

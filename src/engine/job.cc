@@ -70,7 +70,8 @@ bool is_finite(const Outcome& outcome) {
 
 }  // namespace
 
-int64_t Job::bytes_bound(const Request& request, int prepaid_tokens, size_t end_token_count) {
+int64_t Job::bytes_bound(const Request& request, size_t piece_count, int prepaid_tokens,
+                         size_t end_token_count) {
   const SamplingParams& sampling = request.sampling;
   const auto prompt_tokens = std::ssize(request.prompt);
   constexpr int64_t kMatcherBytesPerStopByte = 16;
@@ -80,17 +81,19 @@ int64_t Job::bytes_bound(const Request& request, int prepaid_tokens, size_t end_
   const int64_t edits = std::ssize(sampling.logit_bias) + std::ssize(sampling.stop_token_ids) +
                         static_cast<int64_t>(end_token_count) +
                         (sampling.repetition_penalty != 1 ? prompt_tokens : 0);
+  constexpr int64_t kPieceBytes = 256;
   const int64_t choice_bytes =
-      4 * kKiB + std::ssize(request.cache_salt) + stop_bytes * kMatcherBytesPerStopByte +
-      prompt_tokens * kCacheBytesPerToken +
+      4 * kKiB + static_cast<int64_t>(piece_count) * kPieceBytes + std::ssize(request.cache_salt) +
+      stop_bytes * kMatcherBytesPerStopByte + prompt_tokens * kCacheBytesPerToken +
       kGrowthFactor * (prompt_tokens * kTokenBytes + edits * int64_t{sizeof(LogitEdit)});
   return prompt_tokens * (kGrowthFactor * kTokenBytes + logprob_bytes(sampling.prompt_logprobs)) +
          2 * kKiB + rule_bytes(sampling) + sampling.n * choice_bytes +
          output_bytes(sampling, prepaid_tokens);
 }
 
-Job::Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
-         std::span<const TokenId> end_tokens, int prepaid_tokens, MaskMaker& mask_maker)
+Job::Job(std::shared_ptr<GenerationState> state, std::vector<PromptPiece> pieces,
+         const Tokenizer& tokenizer, std::span<const TokenId> end_tokens, int prepaid_tokens,
+         MaskMaker& mask_maker)
     : state_(std::move(state)),
       sampling_(state_->request.sampling),
       stop_tokens_(sampling_.stop_token_ids),
@@ -128,6 +131,11 @@ Job::Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
   }
   spec.edits = LogitEdits(spec.sampling, request.prompt, sampling_.logit_bias, barred);
   if (!request.cache_salt.empty()) spec.key_extras.push_back({0, request.cache_salt});
+  for (const PromptPiece& piece : pieces) {
+    const Digest& key = piece.image->key;
+    if (piece.index == 0) spec.key_extras.push_back({piece.first_token, {key.begin(), key.end()}});
+  }
+  spec.pieces = std::move(pieces);
   // In a chat, the first end token closes the system message.
   if (const auto end = std::ranges::find_first_of(request.prompt, end_tokens);
       end != request.prompt.end()) {
@@ -153,6 +161,7 @@ Job::Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
 }
 
 void Job::start(Scheduler& scheduler) {
+  for (const PromptPiece& piece : specs_.front().pieces) piece.image->owner = first_id();
   for (int index = 0; index < choice_count(); ++index) {
     specs_[index].id = first_id() + index;
     if (index > 0) specs_[index].leader = first_id();

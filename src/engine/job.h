@@ -22,11 +22,13 @@ class Job {
  public:
   // The host memory that a request takes with replies of up to `prepaid_tokens`. Longer replies
   // are charged as they grow.
-  static int64_t bytes_bound(const Request& request, int prepaid_tokens, size_t end_token_count);
+  static int64_t bytes_bound(const Request& request, size_t piece_count, int prepaid_tokens,
+                             size_t end_token_count);
 
   // The request is valid, and its max_tokens and seed are set.
-  Job(std::shared_ptr<GenerationState> state, const Tokenizer& tokenizer,
-      std::span<const TokenId> end_tokens, int prepaid_tokens, MaskMaker& mask_maker);
+  Job(std::shared_ptr<GenerationState> state, std::vector<PromptPiece> pieces,
+      const Tokenizer& tokenizer, std::span<const TokenId> end_tokens, int prepaid_tokens,
+      MaskMaker& mask_maker);
 
   SequenceId first_id() const { return state_->first_id; }
   int choice_count() const { return static_cast<int>(choices_.size()); }

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/arithmetic.h"
+#include "base/error.h"
 
 namespace plimsoll {
 
@@ -118,8 +119,16 @@ class MemoryPolicy::Draft {
   std::vector<int> next_slabs_;
 };
 
-MemoryPolicy::MemoryPolicy(CacheBook& cache, std::vector<ScratchTier> tiers)
-    : cache_(cache), tiers_(std::move(tiers)) {}
+MemoryPolicy::MemoryPolicy(CacheBook& cache, std::vector<ScratchTier> tiers,
+                           int64_t image_store_bytes)
+    : cache_(cache), tiers_(std::move(tiers)), image_store_bytes_(image_store_bytes) {}
+
+int64_t MemoryPolicy::lacking_image_bytes(int tokens) const {
+  if (tokens == 0) return 0;
+  const auto tier = std::ranges::lower_bound(tiers_, tokens, {}, &ScratchTier::image_tokens);
+  PLIMSOLL_CHECK(tier != tiers_.end());
+  return unmapped_store_bytes() + std::max<int64_t>(tier->bytes - scratch_bytes(mapped_tiers_), 0);
+}
 
 int64_t MemoryPolicy::cache_capacity_bytes(int64_t headroom_bytes) const {
   int64_t mapped_bytes = 0;
@@ -131,7 +140,8 @@ int64_t MemoryPolicy::cache_capacity_bytes(int64_t headroom_bytes) const {
     most_bytes += group.max_slabs * group.slab_bytes;
     slab_bytes = std::max(slab_bytes, group.slab_bytes);
   }
-  const int64_t free_bytes = headroom_bytes - tiers_.back().bytes + scratch_bytes(mapped_tiers_);
+  const int64_t free_bytes =
+      headroom_bytes - tiers_.back().bytes + scratch_bytes(mapped_tiers_) - unmapped_store_bytes();
   return std::min(mapped_bytes + std::max<int64_t>(free_bytes, 0) / slab_bytes * slab_bytes,
                   most_bytes);
 }
@@ -142,15 +152,30 @@ MemoryPolicy::Obstacle MemoryPolicy::plan(const Demand& demand, const MemoryAllo
   const auto all_tiers = static_cast<int>(tiers_.size());
 
   // An overdraft is repaid first, and nothing runs without the smallest scratch.
-  const int64_t owed_bytes = demand.rows > 0 && mapped_tiers_ == 0 ? scratch_bytes(1) : 0;
+  const int64_t image_bytes = lacking_image_bytes(demand.images.least_tokens);
+  const int64_t owed_bytes = std::max(demand.rows > 0 && mapped_tiers_ == 0 ? scratch_bytes(1) : 0,
+                                      demand.images.is_oldest ? image_bytes : 0);
   while (draft.headroom_bytes() < owed_bytes) {
     if (draft.try_unmap_surplus(demand.oldest)) continue;
     const std::optional<int> group = draft.group_with_surplus(demand.oldest);
     return {.group_to_compact = group, .must_preempt = !group};
   }
 
+  // A younger sequence's image gets only what is idle.
+  while (draft.headroom_bytes() < image_bytes && draft.try_unmap_surplus(demand.running)) {
+  }
+  const bool serves_images =
+      demand.images.least_tokens > 0 && draft.headroom_bytes() >= image_bytes;
+  if (serves_images && !has_image_store_) {
+    change.has_image_store = true;
+    draft.spend(image_store_bytes_);
+  }
+
+  const auto is_too_small = [&](const ScratchTier& tier) {
+    return tier.rows < demand.rows || (serves_images && tier.image_tokens < demand.images.tokens);
+  };
   int tiers = mapped_tiers_;
-  while (tiers < all_tiers && (tiers == 0 ? 0 : tiers_[tiers - 1].rows) < demand.rows &&
+  while (tiers < all_tiers && is_too_small(tiers == 0 ? ScratchTier() : tiers_[tiers - 1]) &&
          scratch_bytes(tiers + 1) - scratch_bytes(mapped_tiers_) <= draft.headroom_bytes()) {
     ++tiers;
   }
@@ -160,8 +185,9 @@ MemoryPolicy::Obstacle MemoryPolicy::plan(const Demand& demand, const MemoryAllo
   if (!draft.try_meet(demand.oldest, 0)) {
     return {.group_to_compact = draft.group_with_surplus(demand.oldest)};
   }
-  // Only the oldest sequence may take the room that the largest step's scratch will need.
-  const int64_t reserved_bytes = scratch_bytes(all_tiers) - scratch_bytes(tiers);
+  // Only the oldest sequence may take the room that the largest step and image will need.
+  const int64_t reserved_bytes = scratch_bytes(all_tiers) - scratch_bytes(tiers) +
+                                 (serves_images ? 0 : unmapped_store_bytes());
   if (draft.try_meet(demand.running, reserved_bytes) &&
       draft.try_meet(demand.next_admission, reserved_bytes) && allowance.may_grow_for_reuse) {
     draft.spare_cached_blocks(demand.all_admissions, reserved_bytes);
@@ -176,12 +202,15 @@ void MemoryPolicy::plan_giving_back(bool with_scratch, MemoryChange& change) {
     }
   }
   if (with_scratch && mapped_tiers_ > 0) change.scratch_tiers = 0;
+  if (with_scratch && has_image_store_) change.has_image_store = false;
 }
 
 void MemoryPolicy::plan_taking_all(int64_t headroom_bytes, MemoryChange& change) {
   Draft draft(cache_, headroom_bytes, change);
   change.scratch_tiers = static_cast<int>(tiers_.size());
-  draft.spend(scratch_bytes(*change.scratch_tiers) - scratch_bytes(mapped_tiers_));
+  if (image_store_bytes_ > 0) change.has_image_store = true;
+  draft.spend(scratch_bytes(*change.scratch_tiers) - scratch_bytes(mapped_tiers_) +
+              unmapped_store_bytes());
   for (bool has_grown = true; has_grown;) {
     has_grown = false;
     for (int group = 0; group < cache_.group_count(); ++group) has_grown |= draft.try_map(group, 0);
@@ -190,6 +219,7 @@ void MemoryPolicy::plan_taking_all(int64_t headroom_bytes, MemoryChange& change)
 
 void MemoryPolicy::record(const MemoryChange& change, const MappingReport& report) {
   mapped_tiers_ = report.scratch_tiers;
+  has_image_store_ = report.has_image_store;
   for (const SlabId slab : std::span(change.map).first(report.mapped_slabs)) {
     cache_.pool(slab.group).add_slab(slab.slab);
   }

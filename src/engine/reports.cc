@@ -43,6 +43,7 @@ Json to_json(const Plan& plan) {
                {"max_num_batched_tokens", plan.max_num_batched_tokens},
                {"max_num_seqs", plan.max_num_seqs},
                {"kv_capacity_tokens", plan.kv_capacity_tokens},
+               {"max_image_tokens", plan.max_image_tokens},
                {"bytes_read_per_step", plan.bytes_read_per_step},
                {"layer_parameters", plan.layer_parameters},
                {"head_parameters", plan.head_parameters},
@@ -118,6 +119,8 @@ std::string memory_json(const Runtime& runtime, const Engine& engine) {
                       {"prompt_tokens", stats.prompt_tokens},
                       {"cached_prompt_tokens", stats.cached_prompt_tokens},
                       {"generated_tokens", stats.generated_tokens},
+                      {"decoded_images", stats.decoded_images},
+                      {"encoded_image_tokens", stats.encoded_image_tokens},
                       {"preemptions", stats.preemptions}}}});
 }
 

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "base/token.h"
+#include "engine/image_file.h"
+#include "image/processor.h"
 #include "text/grammar/output_format.h"
 
 namespace plimsoll {
@@ -47,6 +49,14 @@ struct SamplingParams {
   std::optional<int> prompt_logprobs;
 };
 
+// An image as a caller gives it.
+struct ImageInput {
+  std::shared_ptr<const ImageFile> file;  // null: the one that was last sent with this id
+  std::string id;                         // may be empty
+  ImageOptions options;
+  std::string place;  // where the caller put it, for errors; may be empty
+};
+
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams sampling;
@@ -55,6 +65,8 @@ struct Request {
   std::optional<ReasoningMarks> reasoning;
   // Special tokens with these spellings stay in the text despite skip_special_tokens.
   std::vector<std::string> kept_markers;
+  std::vector<ImageInput> images;  // one for each placeholder in the prompt
+  std::optional<Rgb> background;   // behind what is transparent
 };
 
 // Throws kInvalidInput naming the field, its value and its range.

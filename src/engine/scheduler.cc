@@ -17,13 +17,6 @@ bool is_held_by_mask(const Sequence& sequence, int free_mask_words) {
   return sequence.awaits_mask() || std::ssize(sequence.mask) > free_mask_words;
 }
 
-int next_rows(const Sequence& sequence, int most_rows) {
-  const int start = sequence.scheduled_tokens;
-  const int rows = std::min(sequence.unscheduled_rows(), most_rows);
-  const bool is_last = rows == sequence.unscheduled_rows();
-  return sequence.snapshots.chunk_end(start, start + rows, is_last) - start;
-}
-
 }  // namespace
 
 Scheduler::Scheduler(const RunnerShape& shape, bool shares_prefixes, const SnapshotSpacing& spacing,
@@ -31,8 +24,10 @@ Scheduler::Scheduler(const RunnerShape& shape, bool shares_prefixes, const Snaps
     : limits_(shape.limits),
       step_size_(step_size),
       cache_(shape.cache_groups, shares_prefixes, spacing),
-      memory_(cache_, shape.scratch_tiers),
-      outlook_(cache_) {
+      memory_(cache_, shape.scratch_tiers, shape.images ? shape.images->store_bytes : 0),
+      outlook_(cache_),
+      image_shape_(shape.images),
+      images_(shape.images.value_or(ImageShape())) {
   for (int slot = limits_.segments - 1; slot >= 0; --slot) free_slots_.push_back(slot);
   step_.batch.page_tables.resize(shape.cache_groups.size());
 }
@@ -41,7 +36,11 @@ void Scheduler::add(SequenceSpec spec) {
   const SequenceId id = spec.id;
   const auto [place, is_new] = sequences_.try_emplace(id, std::move(spec));
   PLIMSOLL_CHECK(is_new);
-  waiting_.emplace(id, &place->second);
+  Sequence& sequence = place->second;
+  if (image_shape_ && image_shape_->has_grid_positions) {
+    sequence.positions = TokenPositions(sequence.spec.pieces, image_shape_->tower);
+  }
+  waiting_.emplace(id, &sequence);
 }
 
 void Scheduler::remove(SequenceId id) {
@@ -53,7 +52,9 @@ void Scheduler::remove(SequenceId id) {
     stop_running(sequence);
   }
   sequences_.erase(id);
-  if (sequences_.empty()) outlook_.forget_replies();
+  if (!sequences_.empty()) return;
+  outlook_.forget_replies();
+  images_.begin_round();
 }
 
 void Scheduler::set_mask(SequenceId id, std::span<const uint32_t> mask, bool holds_for_good) {
@@ -87,6 +88,7 @@ const Step& Scheduler::next_step(const MemoryAllowance& allowance) {
   clear_step();
   // While blocks are being moved, their old places must be neither reused nor unmapped.
   if (!flights_.empty() && flights_.back().shares.empty()) return step_;
+  list_image_needs();
   outlook_.look_from(running_, memory_.cache_capacity_bytes(allowance.headroom_bytes));
   const int step_rows = step_size_ == StepSize::kAdaptive
                             ? adapt_step_rows(limits_, running_, waiting_, outlook_)
@@ -100,12 +102,11 @@ const Step& Scheduler::next_step(const MemoryAllowance& allowance) {
   const Fitting fitting = choose_running(room, shares);
   if (fitting == Fitting::kMustDrain) return step_;
   if (fitting == Fitting::kAllFit) admit_waiting(room, shares, allowance.headroom_bytes < 0);
-  if (shares.empty()) {
-    // What preemption freed may be in the wrong group; the policy can move it.
-    return preemptions_ > earlier_preemptions ? next_step(allowance) : step_;
-  }
+  // What preemption freed may be in the wrong group; the policy can move it.
+  if (shares.empty() && preemptions_ > earlier_preemptions) return next_step(allowance);
   for (Share& share : shares) append_to_batch(share);
-  flights_.push_back({std::move(shares)});
+  images_.plan_tower(memory_.image_tokens(), step_.tower);
+  if (step_.has_work()) flights_.push_back({std::move(shares)});
   return step_;
 }
 
@@ -125,6 +126,7 @@ const Step& Scheduler::suspend() {
 
 void Scheduler::forget_prefixes() {
   for (int group = 0; group < cache_.group_count(); ++group) cache_.pool(group).forget_all_keys();
+  images_.forget_all();
 }
 
 const Step& Scheduler::take_all(int64_t headroom_bytes) {
@@ -135,6 +137,7 @@ const Step& Scheduler::take_all(int64_t headroom_bytes) {
 
 void Scheduler::record_mapping(const MappingReport& report) {
   memory_.record(step_.memory, report);
+  if (!report.has_image_store) images_.forget_all();
 }
 
 const std::vector<Outcome>& Scheduler::complete_step(std::span<const PickResult> results) {
@@ -182,6 +185,8 @@ void Scheduler::abandon_steps() {
 void Scheduler::clear_step() {
   step_.memory = {};
   step_.copies.clear();
+  step_.tower = {};
+  step_.splices.clear();
   Batch& batch = step_.batch;
   batch.tokens.clear();
   batch.positions.clear();
@@ -196,11 +201,37 @@ void Scheduler::clear_step() {
   }
 }
 
+void Scheduler::list_image_needs() {
+  if (!image_shape_) return;
+  images_.begin_round();
+  for (const Sequence* const sequence : running_) {
+    const std::vector<PromptPiece>& pieces = sequence->spec.pieces;
+    const int token = sequence->scheduled_tokens;
+    if (!sequence->is_removed && !pieces.empty() && token < pieces.back().end_token()) {
+      images_.add_needs(*sequence, token);
+    }
+  }
+  for (const auto& [id, sequence] : waiting_) {
+    if (sequence->spec.pieces.empty() || waits_for_leader(*sequence)) continue;
+    // What the prefix cache has of it needs no image.
+    sequence->awaits_image = !images_.wants_more_needs() ||
+                             !images_.add_needs(*sequence, cache_.resumable_tokens(*sequence));
+  }
+}
+
+int Scheduler::next_rows(const Sequence& sequence, int most_rows) const {
+  const int start = sequence.scheduled_tokens;
+  const int rows = images_.ready_rows(sequence, std::min(sequence.unscheduled_rows(), most_rows));
+  const bool is_last = rows == sequence.unscheduled_rows();
+  return sequence.snapshots.chunk_end(start, start + rows, is_last) - start;
+}
+
 Demand Scheduler::forecast(int step_rows) const {
-  Demand demand;
+  Demand demand{.images = images_.demand(running_.empty() ? std::nullopt : oldest())};
   BlockCounts blocks(cache_.group_count());
   for (const Sequence* const sequence : running_) {
-    const int rows = std::min(sequence->unscheduled_rows(), step_rows - demand.rows);
+    const int rows = images_.ready_rows(
+        *sequence, std::min(sequence->unscheduled_rows(), step_rows - demand.rows));
     if (rows == 0) continue;
     cache_.add_running_demand(*sequence, rows, blocks);
     demand.rows += rows;
@@ -211,7 +242,10 @@ Demand Scheduler::forecast(int step_rows) const {
   int sequences = running_count();
   for (auto next = waiting_.begin();
        next != waiting_.end() && sequences < limits_.segments && demand.rows < step_rows; ++next) {
-    if (next->second->awaits_mask() || waits_for_leader(*next->second)) continue;
+    if (next->second->awaits_mask() || next->second->awaits_image ||
+        waits_for_leader(*next->second)) {
+      continue;
+    }
     cache_.add_waiting_demand(*next->second, step_rows, blocks);
     demand.rows += std::min(next->second->length(), step_rows - demand.rows);
     demand.all_admissions = blocks;
@@ -273,7 +307,8 @@ void Scheduler::admit_waiting(Room& room, std::vector<Share>& shares, bool is_ov
     // The next step would preempt a second sequence to repay the overdraft.
     if (is_overdrawn && !running_.empty()) return;
     Sequence& sequence = *next->second;
-    if (is_held_by_mask(sequence, room.mask_words) || waits_for_leader(sequence)) {
+    if (is_held_by_mask(sequence, room.mask_words) || sequence.awaits_image ||
+        waits_for_leader(sequence)) {
       ++next;
       continue;
     }
@@ -282,7 +317,7 @@ void Scheduler::admit_waiting(Room& room, std::vector<Share>& shares, bool is_ov
     if (!cache_.try_admit(sequence, room.rows, running_count())) return;
     // Until its first step it would pin a snapshot, which the oldest sequence may need the room of.
     const int rows = next_rows(sequence, room.rows);
-    if (!try_take(room, sequence, rows)) return cache_.release(sequence);
+    if (rows == 0 || !try_take(room, sequence, rows)) return cache_.release(sequence);
     next = waiting_.erase(next);
     outlook_.add(sequence);
     running_.insert(std::ranges::lower_bound(running_, sequence.spec.id, {}, id_of), &sequence);
@@ -331,8 +366,9 @@ void Scheduler::append_to_batch(Share& share) {
   for (int token = sequence.scheduled_tokens; token < share.end_token; ++token) {
     const bool is_known = token < std::ssize(sequence.tokens);
     batch.tokens.push_back(is_known ? sequence.tokens[token] : token_in_slot(sequence.slot));
-    batch.positions.push_back({{token, token, token}});
+    batch.positions.push_back(sequence.positions.of(token));
   }
+  images_.append_splices(sequence, share.rows, first_row, step_);
   cache_.take_snapshot_if_due(sequence);
   cache_.append_pages(sequence, share.rows, batch.page_tables);
   append_picks(share, first_row);

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/image_schedule.h"
 #include "engine/memory_policy.h"
 #include "engine/step_size.h"
 
@@ -43,8 +44,8 @@ class Scheduler {
 
   // Each returned Step is valid until the next of these calls. One that changes memory has no
   // work, and is answered with record_mapping(). One with work is launched, and later answered
-  // with complete_step(). With neither, nothing can go on until a step completes, a sequence
-  // or a mask arrives, or the allowance rises.
+  // with complete_step(). With neither, nothing can go on until a step completes, a sequence,
+  // a mask or an image's pixels arrive, or the allowance rises.
   const Step& next_step(const MemoryAllowance& allowance);
   const Step& give_back();
   const Step& take_all(int64_t headroom_bytes);
@@ -66,6 +67,11 @@ class Scheduler {
   int64_t cached_prompt_tokens() const { return cached_prompt_tokens_; }
   std::optional<SequenceId> oldest() const;
   bool awaits_masks() const;
+  // Those whose pieces should be decoded, most urgent first, as of the last next_step().
+  std::vector<std::shared_ptr<PromptImage>> wanted_images() const {
+    return images_.wanted_images();
+  }
+  int64_t encoded_image_tokens() const { return images_.encoded_tokens(); }
   // Whether it holds blocks.
   bool is_running(SequenceId id) const;
   // Whose segments the newest step in flight has, in order.
@@ -82,7 +88,7 @@ class Scheduler {
     bool samples = false;
   };
   struct Flight {
-    std::vector<Share> shares;  // none for a step that only moves blocks
+    std::vector<Share> shares;  // none for a step that only moves blocks or encodes images
   };
   // What is left of a step's limits.
   struct Room {
@@ -94,6 +100,8 @@ class Scheduler {
   enum class Fitting { kAllFit, kSomeWait, kMustDrain };
 
   void clear_step();
+  void list_image_needs();
+  int next_rows(const Sequence& sequence, int most_rows) const;
   Demand forecast(int step_rows) const;
   bool plan_memory(const MemoryAllowance& allowance, int step_rows);
   Fitting choose_running(Room& room, std::vector<Share>& shares);
@@ -111,6 +119,8 @@ class Scheduler {
   CacheBook cache_;
   MemoryPolicy memory_;
   CacheOutlook outlook_;
+  std::optional<ImageShape> image_shape_;
+  ImageSchedule images_;
   std::map<SequenceId, Sequence> sequences_;
   std::map<SequenceId, Sequence*> waiting_;
   std::vector<Sequence*> running_;  // oldest first

@@ -8,7 +8,9 @@
 
 #include "engine/block_pool.h"
 #include "engine/logit_edits.h"
+#include "engine/prompt_image.h"
 #include "engine/snapshot_plan.h"
+#include "engine/token_positions.h"
 
 namespace plimsoll {
 
@@ -32,6 +34,7 @@ struct SequenceSpec {
   LogitEdits edits;
   std::optional<int> prompt_top_count;  // set: score the prompt too
   std::vector<KeyExtra> key_extras;
+  std::vector<PromptPiece> pieces;  // in the prompt's order
   // Waits until this sequence has computed the prompt, then shares its blocks.
   std::optional<SequenceId> leader;
   bool is_masked = false;  // it waits for Scheduler::set_mask() before each token
@@ -70,6 +73,7 @@ struct Sequence {
   int slot = Pick::kNone;  // has one while it runs
   std::vector<BlockTable> tables;
   SnapshotPlan snapshots;
+  TokenPositions positions;
   int scheduled_tokens = 0;  // in the cache, or on their way there
   int completed_tokens = 0;
   int shared_tokens = 0;  // in blocks that others held already when it was admitted
@@ -79,6 +83,7 @@ struct Sequence {
   std::optional<int> first_cached_tokens;  // found by prefix when it was first admitted
   std::span<const uint32_t> mask;          // for the next token that is sampled
   bool mask_holds_for_good = false;
+  bool awaits_image = false;  // before it may be admitted
   bool has_prefilled = false;
   bool is_removed = false;  // it holds its blocks only until its steps in flight are done
 

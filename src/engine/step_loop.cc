@@ -45,7 +45,8 @@ Error asleep_error() {
 }  // namespace
 
 StepLoop::StepLoop(const Runtime& runtime, Residency& residency, const EngineOptions& options,
-                   MaskMaker& mask_maker)
+                   MaskMaker& mask_maker, std::shared_ptr<const ImageProcessor> image_processor,
+                   const Claim& decoding_claim)
     : runtime_(runtime),
       traits_(runtime.machine().sizing->traits()),
       residency_(residency),
@@ -53,6 +54,7 @@ StepLoop::StepLoop(const Runtime& runtime, Residency& residency, const EngineOpt
       mask_maker_(mask_maker),
       scheduler_(residency.shape(), options.enable_prefix_caching, {},
                  options.fit.max_num_batched_tokens ? StepSize::kAlwaysFull : StepSize::kAdaptive),
+      image_feeder_(std::move(image_processor), decoding_claim, inbox_),
       counts_{.shares_prefixes = options.enable_prefix_caching},
       jobs_(scheduler_, *inbox_, counts_.requests),
       published_stats_(counts_) {
@@ -190,6 +192,8 @@ void StepLoop::publish() {
   counts_.running_sequences = scheduler_.running_count();
   counts_.waiting_sequences = scheduler_.waiting_count() + jobs_.held_sequences();
   counts_.live_cache_bytes = live_bytes(scheduler_.cache());
+  counts_.decoded_images = image_feeder_.decoded_images();
+  counts_.encoded_image_tokens = scheduler_.encoded_image_tokens();
   counts_.preemptions = scheduler_.preemptions();
   counts_.cached_prompt_tokens = scheduler_.cached_prompt_tokens();
   const std::lock_guard lock(inbox_->mutex);
@@ -198,7 +202,15 @@ void StepLoop::publish() {
   if (inbox_->letters.empty()) inbox_->is_told_to_sleep = order_ == Order::kSleep;
 }
 
+void StepLoop::collect_images() {
+  for (const ImageFeeder::Failure& failure : image_feeder_.collect()) {
+    jobs_.fail(failure.owner, failure.error);
+  }
+  if (!jobs_.has_started_jobs() || (order_ != Order::kRun && !halting_)) image_feeder_.want({});
+}
+
 StepLoop::WaitUntil StepLoop::advance() {
+  collect_images();
   if (halting_ && !jobs_.has_started_jobs()) finish_halting();
   if (order_ != Order::kRun && !halting_) return Clock::now() + kUntilNextLetter;
   if (!jobs_.has_started_jobs() && scheduler_.steps_in_flight() == 0) return rest();
@@ -229,6 +241,10 @@ StepLoop::WaitUntil StepLoop::step() {
   if (step.has_work()) {
     launch_times_.push_back(now);
     residency_.runner().launch(step);
+  }
+  // After the launch, which was the last to read the pixels of what it encodes.
+  image_feeder_.want(scheduler_.wanted_images());
+  if (step.has_work()) {
     const auto tokens = static_cast<double>(step.batch.tokens.size());
     if (tokens > 0) counts_.requests.step_tokens.observe(tokens);
     // While mappings are refused, each request that is too large must not start the wait afresh.
@@ -239,7 +255,8 @@ StepLoop::WaitUntil StepLoop::step() {
     complete_step();
     return std::nullopt;
   }
-  if (scheduler_.awaits_masks()) return now + kRetryMappingAfter;  // or sooner, for a letter
+  // Or sooner, for a letter.
+  if (scheduler_.awaits_masks() || image_feeder_.is_busy()) return now + kRetryMappingAfter;
   // The plan guarantees the oldest request its memory, so someone else has taken it.
   return starve(fmt::format("memory on {} has been taken since the engine started", traits_.name),
                 kRetryMappingAfter);

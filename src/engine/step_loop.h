@@ -9,6 +9,7 @@
 
 #include "engine/completion.h"
 #include "engine/engine.h"
+#include "engine/image_feeder.h"
 #include "engine/job_table.h"
 #include "engine/residency.h"
 
@@ -21,7 +22,8 @@ class StepLoop {
  public:
   // The residency is awake, and from now on this loop's alone.
   StepLoop(const Runtime& runtime, Residency& residency, const EngineOptions& options,
-           MaskMaker& mask_maker);
+           MaskMaker& mask_maker, std::shared_ptr<const ImageProcessor> image_processor,
+           const Claim& decoding_claim);
   // Fails what is unfinished, and joins.
   ~StepLoop();
 
@@ -62,6 +64,7 @@ class StepLoop {
 
   WaitUntil advance();
   WaitUntil step();
+  void collect_images();
   void abandon_steps(const Error& cause);
   WaitUntil rest();
   WaitUntil wake_for_request();
@@ -85,6 +88,7 @@ class StepLoop {
   MaskMaker& mask_maker_;
   const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   Scheduler scheduler_;
+  ImageFeeder image_feeder_;
   EngineStats counts_;
   JobTable jobs_;
   std::deque<Clock::time_point> launch_times_;  // of the steps in flight

@@ -52,7 +52,9 @@ FakeRunner::FakeRunner(const RunnerShape& shape, FakeMapper& mapper, const Claim
       mapper_(mapper),
       cache_(mapper, device_claim, host_claim, shape.cache_groups),
       scratch_(mapper, device_claim, Account::kScratch, shape.scratch_tiers.back().bytes),
-      slots_(shape.limits.segments, Pick::kNone) {}
+      slots_(shape.limits.segments, Pick::kNone) {
+  if (shape.images) tower_.emplace(*shape.images, mapper, device_claim);
+}
 
 bool FakeRunner::set_scratch_tiers(int tiers) {
   if (tiers < scratch_tiers_) {
@@ -73,6 +75,13 @@ MappingReport FakeRunner::apply(const MemoryChange& change) {
   MappingReport report;
   report.was_refused = !set_scratch_tiers(change.scratch_tiers.value_or(scratch_tiers_));
   report.scratch_tiers = scratch_tiers_;
+  if (tower_) {
+    if (change.has_image_store == false && !queue_.empty())
+      violate("the image store is unmapped under a step in flight");
+    if (change.has_image_store)
+      report.was_refused |= !tower_->try_set_mapped(*change.has_image_store);
+    report.has_image_store = tower_->is_mapped();
+  }
   for (const SlabId slab : change.map) {
     if (cache_.map(slab) != MapResult::kMapped) {
       report.was_refused = true;
@@ -86,6 +95,11 @@ MappingReport FakeRunner::apply(const MemoryChange& change) {
 void FakeRunner::launch(const Step& step, std::vector<const Script*> scripts) {
   PLIMSOLL_CHECK(scripts.size() == step.batch.segments.size());
   check_limits(step.batch);
+  // A device runs steps in order, so the store holds now what it will hold then.
+  if (tower_) {
+    tower_->run(step, scripts,
+                scratch_tiers_ == 0 ? 0 : shape_.scratch_tiers[scratch_tiers_ - 1].image_tokens);
+  }
   queue_.push_back({step, std::move(scripts)});
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "engine/fake_tower.h"
 #include "engine/script.h"
 #include "runner/cache_storage.h"
 
@@ -69,6 +70,7 @@ class FakeRunner {
   FakeMapper& mapper_;
   CacheStorage cache_;
   Region scratch_;
+  std::optional<FakeTower> tower_;
   int scratch_tiers_ = 0;
   std::vector<TokenId> slots_;
   std::deque<Launched> queue_;

@@ -41,6 +41,9 @@ void roll_prompt(Dice& dice, int max_model_len, const std::vector<const Script*>
     script.prompt = model.tokens;
     script.prompt.resize(std::min<size_t>(length, model.tokens.size()));
     script.key_extras = model.key_extras;
+    script.images = model.images;
+    std::erase_if(script.images,
+                  [&](const ScriptImage& image) { return image.end_token() > length; });
   }
   while (std::ssize(script.prompt) < length) {
     script.prompt.push_back(dice.between(0, kVocabularySize - 1));
@@ -50,6 +53,36 @@ void roll_prompt(Dice& dice, int max_model_len, const std::vector<const Script*>
     script.key_extras = {
         {dice.one_in(2) ? 0 : dice.between(0, length - 1), dice.one_in(2) ? "a" : "b"}};
   }
+}
+
+// There are few kinds, so that some are met again.
+void roll_images(Dice& dice, const ImageShape& shape, Script& script) {
+  while (!dice.one_in(3)) {
+    const ScriptImage image{
+        .first_token =
+            (script.images.empty() ? 0 : script.images.back().end_token()) + dice.between(0, 20),
+        .content = static_cast<uint8_t>(dice.between(1, 3)),
+        .piece_count = dice.one_in(3) ? 3 : 1,
+        .piece_tokens = ceil_div(shape.piece_tokens, dice.between(1, 3))};
+    if (image.end_token() > std::ssize(script.prompt)) return;
+    script.images.push_back(image);
+  }
+}
+
+void roll_tower(Dice& dice, RunnerShape& shape) {
+  ImageShape& images = shape.images.emplace(
+      ImageShape{.tower = {.width = 64, .depth = dice.between(1, 5), .patch_size = 1},
+                 .piece_tokens = dice.between(1, 40),
+                 .group_tokens = dice.between(1, 60),
+                 .step_patches = dice.between(1, 80),
+                 .store_bytes = dice.between(1, 4) * kMappingBytes});
+  images.store_rows = images.most_tokens() + (dice.one_in(2) ? 0 : dice.between(1, 150));
+  std::vector<ScratchTier>& tiers = shape.scratch_tiers;
+  if (dice.one_in(2))
+    tiers.push_back({tiers.back().rows, tiers.back().bytes + dice.between(1, 4) * kMappingBytes});
+  int tokens = images.most_tokens();
+  for (auto tier = tiers.rbegin(); tier != tiers.rend(); ++tier, tokens /= 2)
+    tier->image_tokens = tokens;
 }
 
 void roll_sampling(Dice& dice, Script& script) {
@@ -85,11 +118,13 @@ Scenario roll_scenario(Dice& dice) {
   RunnerShape& shape = scenario.shape;
   shape.cache_groups = group_caches(model, dice.between(1, 3) * kMappingBytes);
   shape.scratch_tiers = roll_tiers(dice);
+  if (dice.one_in(3)) roll_tower(dice, shape);
   shape.limits = {.rows = shape.scratch_tiers.back().rows,
                   .segments = dice.between(1, 12),
                   .edits = kVocabularySize * dice.between(1, 4),
                   .mask_words = static_cast<int>(Mask().size()) * dice.between(1, 4)};
-  scenario.floor_bytes = shape.scratch_tiers.back().bytes;
+  scenario.floor_bytes =
+      shape.scratch_tiers.back().bytes + (shape.images ? shape.images->store_bytes : 0);
   for (CacheGroup& group : shape.cache_groups) {
     const int blocks = group.most_blocks(scenario.max_model_len, shape.limits.rows);
     const int slabs = ceil_div(blocks, group.blocks_per_slab);
@@ -101,10 +136,12 @@ Scenario roll_scenario(Dice& dice) {
   return scenario;
 }
 
-std::vector<Script> roll_request(Dice& dice, int max_model_len,
+std::vector<Script> roll_request(Dice& dice, const Scenario& scenario,
                                  const std::vector<const Script*>& earlier) {
+  const int max_model_len = scenario.max_model_len;
   Script first{.id = std::ssize(earlier)};
   roll_prompt(dice, max_model_len, earlier, first);
+  if (scenario.shape.images) roll_images(dice, *scenario.shape.images, first);
   const int room = max_model_len - static_cast<int>(first.prompt.size());
   if (!dice.one_in(10))
     first.max_output_tokens = dice.one_in(4) ? room : dice.between(0, std::min(room, 30));

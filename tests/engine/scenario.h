@@ -31,7 +31,7 @@ struct Scenario {
 Scenario roll_scenario(Dice& dice);
 
 // One request's choices, with ids that follow those of `earlier`, whose tokens it may start with.
-std::vector<Script> roll_request(Dice& dice, int max_model_len,
+std::vector<Script> roll_request(Dice& dice, const Scenario& scenario,
                                  const std::vector<const Script*>& earlier);
 
 }  // namespace plimsoll::simulation

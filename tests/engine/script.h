@@ -26,6 +26,18 @@ using Mask = std::array<uint32_t, 2>;
 // The simulated model: a function of everything before the token, and of the noise.
 TokenId sample_token(uint64_t prefix_hash, uint64_t seed, int position);
 
+struct ScriptImage {
+  int first_token = 0;
+  uint8_t content = 0;
+  int piece_count = 1;
+  int piece_tokens = 1;
+
+  int end_token() const { return first_token + piece_count * piece_tokens; }
+  // Never read. A token is one pixel, so its address says which token of which image it is.
+  const uint8_t* pixels() const;
+  std::string key() const;
+};
+
 struct Script {
   // Fills `tokens` and `prefix_hashes` from the rest.
   void run_alone();
@@ -40,6 +52,7 @@ struct Script {
   std::optional<SequenceId> leader;
   std::vector<TokenId> prompt;
   std::vector<KeyExtra> key_extras;
+  std::vector<ScriptImage> images;
   int opening_tokens = 0;
   Pick sampling;
   std::vector<std::pair<TokenId, float>> biases;

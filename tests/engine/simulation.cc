@@ -90,7 +90,7 @@ class Simulation {
   }
 
   void arrive() {
-    for (Script& script : roll_request(dice_, scenario_.max_model_len, scripts_by_id_)) {
+    for (Script& script : roll_request(dice_, scenario_, scripts_by_id_)) {
       scripts_by_id_.push_back(&scripts_.emplace_back(std::move(script)));
       open_[scripts_.back().id] = {};
       scheduler_.add(scripts_.back().spec());
@@ -160,6 +160,7 @@ class Simulation {
 
   void advance() {
     const bool is_a_mask_late = deliver_masks();
+    decoder_.tick();
     MemoryAllowance allowance{claim_.available_bytes(), --ticks_without_reuse_ < 0};
     const bool is_backing_off = --ticks_without_growth_ >= 0;
     if (is_backing_off) allowance.headroom_bytes = std::min<int64_t>(allowance.headroom_bytes, 0);
@@ -182,6 +183,7 @@ class Simulation {
       change_memory(step);
       return;
     }
+    decoder_.want(scheduler_.wanted_images());
     if (step.has_work()) {
       launch(step, oldest);
       if (scheduler_.steps_in_flight() < scenario_.steps_in_flight) return;
@@ -190,7 +192,7 @@ class Simulation {
       complete_step();
     } else if (scheduler_.awaits_masks() != is_a_mask_late) {
       violate("the scheduler is wrong about the masks that are to come");
-    } else if (!open_.empty() && !is_a_mask_late && !is_backing_off &&
+    } else if (!open_.empty() && !is_a_mask_late && !is_backing_off && !decoder_.is_busy() &&
                limit_bytes_ >= scenario_.floor_bytes) {
       violate("nothing runs, although the limit is {} and the floor {}", limit_bytes_,
               scenario_.floor_bytes);
@@ -267,6 +269,10 @@ class Simulation {
 
   void count(const Step& step) {
     ++tally_[step.copies.empty() ? "steps" : "compactions"];
+    if (!step.splices.empty()) ++tally_["spliced steps"];
+    if (step.tower.pieces.size() > 1) ++tally_["groups of several pieces"];
+    if (step.tower.first_block > 0 && !step.batch.tokens.empty())
+      ++tally_["rows between a tower's blocks"];
     for (const PageTable& table : step.batch.page_tables) {
       if (std::ranges::any_of(table.first_blocks, [](int block) { return block > 0; })) {
         ++tally_["window releases"];
@@ -322,6 +328,7 @@ class Simulation {
   const Claim claim_ = ledger_.open_claim();
   const Claim host_claim_ = Ledger("the host", kPoolBytes).open_claim();
   Reservation neighbour_ = ledger_.open_claim().reserve(Account::kContext, 0);
+  FakeDecoder decoder_{dice_};
   FakeMapper mapper_;
   FakeRunner runner_{scenario_.shape, mapper_, claim_, host_claim_};
   Scheduler scheduler_{scenario_.shape, scenario_.shares_prefixes, scenario_.spacing,

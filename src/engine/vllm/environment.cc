@@ -19,7 +19,7 @@ constexpr string_view kApiKey = "VLLM_API_KEY";
 constexpr string_view kOneProcess = "the engine is one process, on one device";
 constexpr string_view kOwnKernels = "Plimsoll chooses its own kernels and graphs";
 constexpr string_view kNoReports = "Plimsoll never reports its use";
-constexpr string_view kOnlyText = "only text is read";
+constexpr string_view kOnlyText = "only text and images are read";
 constexpr string_view kOwnLog = "PLIMSOLL_LOG says what is logged";
 
 // A name that ends in '_' stands for all that begin with it.
@@ -40,10 +40,10 @@ constexpr auto kReasons = std::to_array<std::pair<string_view, string_view>>({
     {"VLLM_FLASH_ATTN_VERSION", kOwnKernels},
     {"VLLM_FLASHINFER_", kOwnKernels},
     {"VLLM_HOST_IP", kOneProcess},
-    {"VLLM_IMAGE_", kOnlyText},
+    {"VLLM_IMAGE_", "--image-fetch-timeout bounds a fetch"},
     {"VLLM_LOG_STATS_INTERVAL", kOwnLog},
     {"VLLM_LOGGING_", kOwnLog},
-    {"VLLM_MEDIA_", kOnlyText},
+    {"VLLM_MEDIA_", "images are fetched and decoded on Plimsoll's own threads"},
     {"VLLM_NCCL_SO_PATH", kOneProcess},
     {"VLLM_NO_USAGE_STATS", kNoReports},
     {"VLLM_PORT", "--port chooses the server's port"},

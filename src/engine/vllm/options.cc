@@ -91,15 +91,15 @@ void add_model_options(Table& table) {
              one("spec-model")});
   table.add(kNoEffect, "there is no speculative decoding",
             {one("num-speculative-tokens"), one("spec-tokens")});
-  table.add(kRefused, "only text is read", {off("enable-mm-embeds"), off("mm-encoder-only")});
-  table.add(
-      kHarmless, "only text is read, and a request with an image is refused",
-      {json("limit-mm-per-prompt"), json("mm-processor-kwargs"), json("media-io-kwargs"),
-       one("mm-processor-cache-gb", "0"), one("mm-processor-cache-type"),
-       off("disable-mm-preprocessor-cache"), on("language-model-only"),
-       one("allowed-local-media-path"), list("allowed-media-domains"), one("mm-encoder-tp-mode"),
-       one("mm-encoder-attn-backend"), off("skip-mm-profiling"), off("disable-chunked-mm-input"),
-       off("interleave-mm-strings"), one("video-pruning-rate")});
+  table.add(kRefused, "images are read, and embeddings are neither taken nor returned",
+            {off("enable-mm-embeds"), off("mm-encoder-only")});
+  table.add(kHarmless, "images are planned for, cached and encoded in Plimsoll's own way",
+            {one("mm-processor-cache-type"), off("disable-mm-preprocessor-cache"),
+             one("mm-encoder-tp-mode"), one("mm-encoder-attn-backend"), off("skip-mm-profiling"),
+             off("disable-chunked-mm-input")});
+  table.add(kHarmless, "images always stay where the messages have them",
+            {off("interleave-mm-strings")});
+  table.add(kHarmless, "video is refused", {one("video-pruning-rate")});
 }
 
 void add_memory_options(Table& table) {
