@@ -14,6 +14,12 @@ from .sampling_params import SamplingParams
 SleepMode = Literal["abort", "wait", "keep"]
 
 
+class Image(NamedTuple):
+    source: Any  # as the caller gave it, or in a Request from Backend.open_image(); None: by its id
+    id: str
+    options_json: str  # mm_processor_kwargs
+
+
 class Request(NamedTuple):
     token_ids: list[int]
     params: SamplingParams  # checked; output_kind and detokenize are not the backend's business
@@ -21,16 +27,18 @@ class Request(NamedTuple):
     cache_salt: str
     is_chat: bool = False
     chat_template: str | None = None  # if it is not the model's
+    images: tuple[Image, ...] = ()  # one for each placeholder among the tokens
 
 
 class Chat(NamedTuple):
-    messages: Sequence[Mapping[str, Any]]  # JSON values; each content is a string or None
+    messages: Sequence[Mapping[str, Any]]  # JSON values; a content is a string or a list of parts
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     tools: Sequence[Mapping[str, Any]] | None = None
     variables: Mapping[str, Any] | None = None  # chat_template_kwargs
     template: str | None = None  # Jinja source that replaces the model's
     add_special_tokens: bool = False
+    images: tuple[Image, ...] = ()  # one for each part {"type": "image"}
 
 
 class EncodedChat(NamedTuple):
@@ -65,6 +73,8 @@ class Update(NamedTuple):
     prompt_logprobs: list[dict[int, Logprob] | None] | None = None  # once, whole
     cached_tokens: int = 0
     failure: Failure | None = None  # why it finished early; OverloadedError: submit it again
+    prompt_token_ids: list[int] | None = None  # once, if images have changed them
+    scaling: str = ""  # once: which images were scaled down
 
 
 class Session(Protocol):
@@ -112,6 +122,12 @@ class Backend(Encoder, Protocol):
 
     def window(self) -> int:
         """How many sequences one caller should keep in flight."""
+
+    def check_images(self, count: int) -> None:
+        """May refuse so many images before any work is spent on them."""
+
+    def open_image(self, file_or_url: bytes | str) -> object:
+        """For a Request's Image."""
 
     def open_session(self) -> Session: ...
 

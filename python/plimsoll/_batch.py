@@ -148,7 +148,7 @@ class _Batch:
         if collector.has_news() and request.params.max_tokens is None:
             # Its reply ran out of room. With a stated length, the room is set aside first.
             request = request._replace(params=request.params._checked_copy())
-            request.params.max_tokens = self._max_model_len - len(request.token_ids)
+            request.params.max_tokens = self._max_model_len - len(collector.prompt_token_ids)
         return Collector(collector.request_id, collector.prompt, request)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ._backend import Request, Update
+from ._keywords import warn
 from .outputs import CompletionOutput, Logprob, RequestOutput
 
 
@@ -13,9 +14,11 @@ class Collector:
         self.request = request
         self.finished = False
         self._prompt_logprobs: list[dict[int, Logprob] | None] | None = None
+        self.prompt_token_ids = request.token_ids
         self._cached_tokens = 0
         self._choices = [CompletionOutput(index, "", []) for index in range(request.params.n)]
         self._changed: set[int] = set()
+        self._scaling = ""
         if request.params.logprobs is not None:
             for choice in self._choices:
                 choice.cumulative_logprob, choice.logprobs = 0.0, []
@@ -23,6 +26,8 @@ class Collector:
     def add(self, update: Update) -> None:
         self.finished = update.finished
         self._cached_tokens = update.cached_tokens
+        self.prompt_token_ids = update.prompt_token_ids or self.prompt_token_ids
+        self._scaling = self._scaling or update.scaling
         if update.prompt_logprobs is not None:
             self._prompt_logprobs = update.prompt_logprobs
         for news in update.choices:
@@ -66,10 +71,13 @@ class Collector:
         return output
 
     def _output(self, choices: list[CompletionOutput]) -> RequestOutput:
+        if self._scaling:
+            warn(self._scaling)
+            self._scaling = ""
         return RequestOutput(
             self.request_id,
             self.prompt,
-            self.request.token_ids,
+            self.prompt_token_ids,
             self._prompt_logprobs,
             choices,
             self.finished,

@@ -10,6 +10,9 @@ _FLAG = re.compile(
     r"|max-model-len|max-num-(?:batched-tokens|seqs|queued-reqs)|chat-template|reserve"
     r"|quantization(?: none)?|kv-cache-dtype(?: bfloat16)?|cpu-offload-gb(?: 0)?"
     r"|activation-dtype(?: fp8)?|stall-timeout|memory-wait|kv-slab-size|download-dir|revision"
+    r"|image-overflow(?: scale)?|limit-mm-per-prompt|mm-processor-cache-gb|language-model-only"
+    r"|max-image-(?:pixels|file-size)|image-fetch-timeout|allow-private-media-addresses"
+    r"|allowed-(?:local-media-path|media-domains)"
     r"|kv-cache-memory-bytes|tokenizer|hf-(?:token|overrides)|(?:override-)?generation-config)\b"
 )
 _HOLDER = re.compile(r"\bpid \d+")

@@ -10,6 +10,7 @@ _PACKAGES = {
     "libcrypto": "libssl{}",
     "libssl": "libssl{}",
     "libpcre2-8": "libpcre2-8-{}",
+    "libpng16": "libpng16-{}",
     "libfmt": "libfmt{}",
     "libutf8proc": "libutf8proc{}",
     "libstdc++": "libstdc++{}",

@@ -36,7 +36,7 @@ def wait_for(pending: "_native.Pending") -> None:
 
 def _chat_json(chat: Chat) -> str:
     try:
-        return json.dumps(chat._replace(template=None)._asdict(), allow_nan=False)
+        return json.dumps(chat._replace(template=None, images=())._asdict(), allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInputError(
             f"messages, tools and template variables may hold only JSON values: {error}"
@@ -126,6 +126,7 @@ class LocalSession:
         self._poller = select.poll()
         self._poller.register(self._channel, select.POLLIN)
         self._scored_prompts: dict[int, list[int]] = {}
+        self._image_prompts: dict[int, tuple[list[int], str]] = {}  # until the first update
         self._token_texts: dict[int, str] = {}
 
     def fileno(self) -> int:
@@ -133,9 +134,11 @@ class LocalSession:
         return self._channel.fileno()
 
     def submit(self, key: int, request: Request) -> None:
-        self._channel.submit(self._engine, key, request, self._reasoning_format(request))
+        bound = self._channel.submit(self._engine, key, request, self._reasoning_format(request))
+        if bound:
+            self._image_prompts[key] = bound
         if request.params.prompt_logprobs is not None:
-            self._scored_prompts[key] = request.token_ids
+            self._scored_prompts[key] = bound[0] if bound else request.token_ids
 
     def take(self, timeout_seconds: float) -> list[Update]:
         if timeout_seconds > 0:
@@ -145,6 +148,7 @@ class LocalSession:
     def cancel(self, key: int) -> None:
         self._channel.cancel(key)
         self._scored_prompts.pop(key, None)
+        self._image_prompts.pop(key, None)
 
     def close(self) -> None:
         self._channel.close()
@@ -173,7 +177,10 @@ class LocalSession:
         except ClosedError:
             self.cancel(key)
             return Update(key, [], True, failure=_CLOSED)
-        return Update(key, updates, finished, prompt_logprobs, cached_tokens)
+        token_ids, scaling = self._image_prompts.pop(key, (None, ""))
+        return Update(
+            key, updates, finished, prompt_logprobs, cached_tokens, None, token_ids, scaling
+        )
 
     def _choice(self, choice: "_native.Choice") -> ChoiceUpdate:
         index, tokens, text, scores, finish_reason, stop_reason = choice
@@ -230,6 +237,12 @@ class LocalBackend:
     def window(self) -> int:
         running: int = self.plan()["max_num_seqs"]
         return max(2 * running, _SMALLEST_WINDOW)
+
+    def check_images(self, count: int) -> None:
+        self._engine.check_images(count)
+
+    def open_image(self, file_or_url: bytes | str) -> "_native.OpenImage":
+        return self._engine.open_image(file_or_url)
 
     def open_session(self) -> LocalSession:
         return LocalSession(self._engine, self._settings.get("reasoning_parser"))

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ._backend import Chat, Encoder, Request
+from . import _images
+from ._backend import Backend, Chat, Image, Request
 from ._keywords import describe_unknown, refuse_if_set
 from .errors import InvalidInputError, UnsupportedError
 from .sampling_params import SamplingParams
@@ -31,6 +32,7 @@ class Prompt(NamedTuple):
     token_ids: list[int] | None = None
     cache_salt: str = ""
     add_special_tokens: bool = True
+    images: tuple[Image, ...] = ()
 
 
 def token_list(values: Any) -> list[int]:
@@ -68,7 +70,7 @@ def adds_special_tokens(tokenization_kwargs: Mapping[str, Any] | None, default: 
     return adds
 
 
-def read_prompt(prompt: Any, add_special_tokens: bool) -> Prompt:
+def read_prompt(prompt: Any, add_special_tokens: bool, image_options: Any = None) -> Prompt:
     if isinstance(prompt, str):
         return Prompt(prompt, add_special_tokens=add_special_tokens)
     if isinstance(prompt, list | tuple) or hasattr(prompt, "tolist"):
@@ -79,11 +81,10 @@ def read_prompt(prompt: Any, add_special_tokens: bool) -> Prompt:
         )
     if "role" in prompt:
         raise InvalidInputError("this is a chat message, not a prompt; pass messages to chat()")
-    for key, value in prompt.items():
-        if key in _MEDIA_KEYS:
-            refuse_if_set(**{key: value})
-        elif key not in _PROMPT_KEYS:
-            known = _PROMPT_KEYS + _MEDIA_KEYS
+    refuse_if_set(prompt_embeds=prompt.get("prompt_embeds"))
+    known = _PROMPT_KEYS + _MEDIA_KEYS
+    for key in prompt:
+        if key not in known:
             raise InvalidInputError(
                 describe_unknown("a key of a prompt", key, known, _PROMPT_KEY_ALIASES)
             )
@@ -93,7 +94,8 @@ def read_prompt(prompt: Any, add_special_tokens: bool) -> Prompt:
     if not (isinstance(text, str | None) and isinstance(salt, str | None)):
         raise InvalidInputError("'prompt' and 'cache_salt' must be strings")
     token_ids = None if token_ids is None else token_list(token_ids)
-    return Prompt(text, token_ids, salt or "", add_special_tokens)
+    images = _images.read_prompt_images(prompt, image_options)
+    return Prompt(text, token_ids, salt or "", add_special_tokens, images)
 
 
 def _refuse_media(fields: Mapping[Any, Any], owner: str) -> None:
@@ -101,7 +103,12 @@ def _refuse_media(fields: Mapping[Any, Any], owner: str) -> None:
     for key, value in fields.items():
         words = (word.removesuffix("s") for word in str(key).lower().split("_"))
         if key in _MEDIA_KEYS or key == "mm_data" or not _MEDIA_WORDS.isdisjoint(words):
-            refuse_if_set(**{f"{key!r} in {owner}": value})
+            if value is None or (isinstance(value, list | tuple | dict) and not value):
+                continue
+            raise UnsupportedError(
+                f"{key!r} in {owner} is not supported, and ignoring it would change results; "
+                'an image is a part of the content, such as {"type": "image_pil", "image_pil": ...}'
+            )
 
 
 def _part_text(part: Any) -> str:
@@ -109,14 +116,30 @@ def _part_text(part: Any) -> str:
         return part
     kind = part.get("type") if isinstance(part, Mapping) else type(part).__name__
     if kind not in _TEXT_PARTS:
-        raise UnsupportedError(f"content of the type {kind!r} is not supported yet; only text is")
+        raise UnsupportedError(
+            f"content of the type {kind!r} is not supported; text and images are"
+        )
     _refuse_media(part, "a text part")
     if not isinstance(text := part.get("text"), str):
         raise InvalidInputError("a part of the type 'text' needs a string under the key 'text'")
     return text
 
 
-def _read_message(message: Any) -> dict[str, Any]:
+def _read_parts(parts: Sequence[Any], images: list[Image], image_options: Any) -> Any:
+    """Without an image they become one string, as most templates expect."""
+    if not any(map(_images.is_image_part, parts)):
+        return "\n".join(map(_part_text, parts))
+    read = []
+    for part in parts:
+        if _images.is_image_part(part):
+            images.append(_images.read_image_part(part, image_options))
+            read.append({"type": "image"})
+        else:
+            read.append({"type": "text", "text": _part_text(part)})
+    return read
+
+
+def _read_message(message: Any, images: list[Image], image_options: Any) -> dict[str, Any]:
     if not (isinstance(message, Mapping) and isinstance(message.get("role"), str)):
         raise InvalidInputError(
             f"a message is a dict with 'role' and 'content', not {message!r:.80}"
@@ -124,7 +147,7 @@ def _read_message(message: Any) -> dict[str, Any]:
     _refuse_media(message, "a message")
     content = message.get("content")
     if isinstance(content, list | tuple):
-        content = "\n".join(map(_part_text, content))
+        content = _read_parts(content, images, image_options)
     elif content is None and message["role"] == "assistant":
         content = ""
     elif not isinstance(content, str):
@@ -134,7 +157,7 @@ def _read_message(message: Any) -> dict[str, Any]:
     return {**message, "content": content}
 
 
-def read_conversation(messages: Any, settings: Chat) -> Chat:
+def read_conversation(messages: Any, settings: Chat, image_options: Any = None) -> Chat:
     if isinstance(messages, str) or not isinstance(messages, Sequence) or not messages:
         raise InvalidInputError(
             'a conversation is a list such as [{"role": "user", "content": "Hello"}], '
@@ -142,7 +165,9 @@ def read_conversation(messages: Any, settings: Chat) -> Chat:
         )
     if settings.add_generation_prompt and settings.continue_final_message:
         raise InvalidInputError("continue_final_message needs add_generation_prompt=False")
-    return settings._replace(messages=[_read_message(message) for message in messages])
+    images: list[Image] = []
+    read = [_read_message(message, images, image_options) for message in messages]
+    return settings._replace(messages=read, images=tuple(images))
 
 
 def read_template(template: str | os.PathLike[str] | None) -> str | None:
@@ -167,11 +192,12 @@ def checked_params(params: Any) -> SamplingParams:
 
 
 def make_request(
-    encoder: Encoder, source: Prompt | Chat, params: SamplingParams, max_model_len: int
+    backend: Backend, source: Prompt | Chat, params: SamplingParams, max_model_len: int
 ) -> tuple[str | None, Request]:
     """The prompt's text, where it is known, and its request."""
+    images = _images.open_images(backend, source.images)
     if isinstance(source, Chat):
-        chat = encoder.encode_chat(source)
+        chat = backend.encode_chat(source)
         text: str | None = chat.text
         request = Request(
             chat.token_ids, params, source.continue_final_message, "", True, source.template
@@ -179,10 +205,10 @@ def make_request(
     else:
         text, token_ids = source.text, source.token_ids
         if token_ids is None:
-            token_ids = encoder.encode(text or "", source.add_special_tokens)
+            token_ids = backend.encode(text or "", source.add_special_tokens)
         request = Request(token_ids, params, True, source.cache_salt)
     if params.max_tokens and len(request.token_ids) + params.max_tokens > max_model_len:
         # As in vLLM, the reply ends with the context, and its finish_reason says so.
         request = request._replace(params=params._checked_copy())
         request.params.max_tokens = None
-    return text, request
+    return text, request._replace(images=images)

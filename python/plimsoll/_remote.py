@@ -1,5 +1,6 @@
 """The backend of `LLM.connect()`: a running server, through its HTTP API."""
 
+import base64
 from typing import Any
 
 from ._backend import Chat, EncodedChat, SleepMode
@@ -35,6 +36,14 @@ class RemoteBackend:
 
     def window(self) -> int:
         return MOST_CONNECTIONS
+
+    def check_images(self, count: int) -> None:
+        """The server does, when it has the request."""
+
+    def open_image(self, file_or_url: bytes | str) -> str:
+        if isinstance(file_or_url, str):
+            return file_or_url
+        return "data:;base64," + base64.b64encode(file_or_url).decode()
 
     def open_session(self) -> RemoteSession:
         self._client.check_open()

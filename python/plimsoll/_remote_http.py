@@ -58,6 +58,7 @@ class Reply(NamedTuple):
     value: Any = None
     failure: Failure | None = None
     ignored_thinking_budget: bool = False
+    notice: str = ""
 
     def is_overloaded(self) -> bool:
         return self.failure is not None and self.failure.kind is OverloadedError
@@ -167,7 +168,8 @@ class Client:
                 self._warn_of_ignored(field)
             error_kind = response.getheader("X-Plimsoll-Error-Kind")
             reply = self._interpret(response.status, error_kind, data)
-            return reply._replace(ignored_thinking_budget=_BUDGET in ignored)
+            notice = response.getheader("X-Plimsoll-Notice", "")
+            return reply._replace(ignored_thinking_budget=_BUDGET in ignored, notice=notice)
         except TimeoutError:
             message = f"{self.url} does not answer; if it is still loading its model, try again"
             return Reply(failure=Failure(UnavailableError, message))

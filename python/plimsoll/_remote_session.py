@@ -1,5 +1,6 @@
 """One caller's requests to a server: each is a completion on a connection of its own."""
 
+import json
 import math
 import struct
 import threading
@@ -60,6 +61,21 @@ def _format_fields(request: Request) -> dict[str, Any]:
     return fields
 
 
+def _image_fields(request: Request) -> dict[str, Any]:
+    if not request.images:
+        return {}
+    parts = [
+        {
+            "image_url": image.source,
+            "uuid": image.id,
+            "mm_processor_kwargs": json.loads(image.options_json),
+        }
+        for image in request.images
+    ]
+    # With images, a completion that has no length may fill the context.
+    return {"images": parts, "max_tokens": request.params.max_tokens}
+
+
 def _completion_body(request: Request, max_model_len: int) -> dict[str, Any]:
     params = request.params
     rest_of_context = max(max_model_len - len(request.token_ids), params.min_tokens, 1)
@@ -74,6 +90,7 @@ def _completion_body(request: Request, max_model_len: int) -> dict[str, Any]:
         "logprobs": None if params.logprobs is None else _MOST_ALTERNATIVES,
         "return_token_ids": True,
         "return_tokens_as_token_ids": True,
+        **_image_fields(request),
     }
 
 
@@ -183,6 +200,8 @@ class RemoteSession:
             finished=True,
             prompt_logprobs=positions and [_prompt_position(sent) for sent in positions],
             cached_tokens=reply.value["usage"]["prompt_tokens_details"]["cached_tokens"],
+            prompt_token_ids=choices[0]["prompt_token_ids"] if request.images else None,
+            scaling=reply.notice if reply.value.get("scaled_images") else "",
         )
 
     def _choice(self, request: Request, sent: dict[str, Any]) -> ChoiceUpdate:

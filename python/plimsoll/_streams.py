@@ -198,7 +198,7 @@ class Streams:
 
     async def _prepare(self, prompt: Prompt, params: SamplingParams) -> tuple[str | None, Request]:
         arguments = self._backend, prompt, params, self._max_model_len
-        if len(prompt.text or "") <= _MOST_INLINE_CHARACTERS:
+        if len(prompt.text or "") <= _MOST_INLINE_CHARACTERS and not prompt.images:
             return make_request(*arguments)
         return await asyncio.to_thread(make_request, *arguments)
 

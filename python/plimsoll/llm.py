@@ -67,16 +67,18 @@ class LLM(Owner[Backend]):
         lora_request: None = None,
         priority: Sequence[int] | None = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
-        mm_processor_kwargs: None = None,
+        mm_processor_kwargs: Mapping[str, Any] | None = None,
         **unknown: None,
     ) -> list[RequestOutput]:
         """Continues each prompt, with no chat template. The outputs are in the prompts' order."""
         refuse_unknown(LLM.generate, unknown)
-        refuse_if_set(lora_request=lora_request, mm_processor_kwargs=mm_processor_kwargs)
+        refuse_if_set(lora_request=lora_request)
         if priority is not None and any(priority):
             warn("priority has no effect: requests run in the order of their arrival")
         adds = _prompts.adds_special_tokens(tokenization_kwargs, default=True)
-        read = partial(_prompts.read_prompt, add_special_tokens=adds)
+        read = partial(
+            _prompts.read_prompt, add_special_tokens=adds, image_options=mm_processor_kwargs
+        )
         self._refuse_if_paused()
         inputs = _prompts.each_prompt(prompts)
         with self._calls.begin() as call:
@@ -98,12 +100,12 @@ class LLM(Owner[Backend]):
         tools: Sequence[Mapping[str, Any]] | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
-        mm_processor_kwargs: None = None,
+        mm_processor_kwargs: Mapping[str, Any] | None = None,
         **unknown: None,
     ) -> list[RequestOutput]:
         """Answers one conversation, or each of several."""
         refuse_unknown(LLM.chat, unknown)
-        refuse_if_set(lora_request=lora_request, mm_processor_kwargs=mm_processor_kwargs)
+        refuse_if_set(lora_request=lora_request)
         if chat_template_content_format not in ("auto", "string"):
             refuse_if_set(chat_template_content_format=chat_template_content_format)
         settings = Chat(
@@ -118,7 +120,9 @@ class LLM(Owner[Backend]):
         if tools or chat_template_kwargs:
             template = settings.template or self._backend.chat_template()
             warn_of_unread_inputs(settings, template, LLM.chat)
-        read = partial(_prompts.read_conversation, settings=settings)
+        read = partial(
+            _prompts.read_conversation, settings=settings, image_options=mm_processor_kwargs
+        )
         self._refuse_if_paused()
         inputs = _prompts.each_conversation(messages)
         with self._calls.begin() as call:

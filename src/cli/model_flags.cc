@@ -3,6 +3,7 @@
 #include "base/byte_size.h"
 #include "base/log.h"
 #include "cli/flags/flag_group.h"
+#include "cli/image_flags.h"
 
 namespace plimsoll {
 namespace {
@@ -171,6 +172,7 @@ void add_model_flags(FlagSet& flags, ModelOptions& options) {
   add_fit_flags(flags, options.engine.fit);
   add_source_flags(flags, options.engine);
   add_text_flags(flags, options.engine);
+  add_image_flags(flags, options.engine);
   add_engine_flags(flags, options.engine);
   add_vllms_other_flags(flags);
 }

@@ -28,6 +28,7 @@ struct RunOptions {
   ModelOptions model;
   std::optional<std::string> prompt;
   std::optional<std::string> system;
+  std::vector<std::string> image_paths;
   std::optional<double> temperature;
   std::optional<int> max_tokens;
 };

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cerrno>
 #include <cstdio>
+#include <filesystem>
 
 #include "base/byte_size.h"
 #include "base/json.h"
@@ -43,10 +45,33 @@ std::string without_last_newlines(std::string text) {
   return text;
 }
 
+// The user has named them, so they may lie anywhere.
+std::vector<ImageInput> read_images(const RunOptions& options) {
+  MediaPolicy policy = options.model.engine.images.sources;
+  policy.allowed_local_path = "/";
+  std::vector<ImageInput> images;
+  for (const std::string& path : options.image_paths) {
+    naming_image(image_name(images.size(), path), [&] {
+      std::string url = is_remote_url(path) ? path : "file://";
+      for (const unsigned char byte :
+           is_remote_url(path) ? "" : std::filesystem::absolute(path).string()) {
+        url += std::isalnum(byte) || byte == '/' || byte == '.'
+                   ? std::string(1, static_cast<char>(byte))
+                   : fmt::format("%{:02X}", byte);
+      }
+      images.push_back(
+          {.file = open_image_file(read_image_url(url, policy, {}, {})), .place = path});
+    });
+  }
+  return images;
+}
+
 class Chat {
  public:
-  Chat(Engine& engine, const RunOptions& options, const Interrupts& interrupts)
-      : engine_(engine), options_(options), interrupts_(interrupts) {
+  Chat(Engine& engine, const RunOptions& options, const Interrupts& interrupts,
+       std::vector<ImageInput> images)
+      : engine_(engine), options_(options), interrupts_(interrupts), images_(std::move(images)) {
+    if (!images_.empty()) engine.check_images(images_.size(), images_.front().place);
     clear();
     if (options_.system) warn_of_dropped_characters(*options_.system, "the system message");
   }
@@ -59,9 +84,12 @@ class Chat {
   // Streams the answer, until it ends or is interrupted. A failure leaves the history as it was.
   void answer(const std::string& question) {
     Json messages = messages_;
-    messages.push_back(message("user", question));
+    const bool is_first = std::ssize(messages) == (options_.system ? 1 : 0);
+    messages.push_back(is_first ? with_images(question) : message("user", question));
     Request request{.prompt = encode_forgetting_oldest(messages),
                     .sampling = engine_.default_sampling()};
+    const auto has_images = [](const Json& one) { return one.at("content").is_array(); };
+    if (std::ranges::any_of(messages, has_images)) request.images = images_;
     warn_of_dropped_characters(question, "the message");
     const int room_tokens = context_tokens() - static_cast<int>(request.prompt.size());
     const bool flag_binds = options_.max_tokens && *options_.max_tokens <= room_tokens;
@@ -71,7 +99,11 @@ class Chat {
     }
 
     std::string text;
-    if (stream(engine_.submit(std::move(request)), text) == FinishReason::kLength) {
+    Generation generation = engine_.submit(std::move(request));
+    if (const std::string scaling = describe_scaling(generation.images()); !scaling.empty()) {
+      log_warning("{}", scaling);
+    }
+    if (stream(std::move(generation), text) == FinishReason::kLength) {
       log_warning("the answer was cut at {}",
                   flag_binds ? fmt::format("--max-tokens {}", *options_.max_tokens)
                              : fmt::format("the end of the {}-token context", context_tokens()));
@@ -83,6 +115,13 @@ class Chat {
  private:
   static Json message(const char* role, const std::string& content) {
     return {{"role", role}, {"content", content}};
+  }
+
+  Json with_images(const std::string& text) const {
+    if (images_.empty()) return message("user", text);
+    Json parts(images_.size(), Json{{"type", "image"}});
+    parts.push_back({{"type", "text"}, {"text", text}});
+    return {{"role", "user"}, {"content", std::move(parts)}};
   }
 
   int context_tokens() const { return engine_.plan().max_model_len; }
@@ -137,6 +176,7 @@ class Chat {
   Engine& engine_;
   const RunOptions& options_;
   const Interrupts& interrupts_;
+  const std::vector<ImageInput> images_;  // for the first message, also after /clear
   Json messages_;
 };
 
@@ -205,12 +245,13 @@ bool has_piped_input() {
 
 int execute(RunOptions options) {
   Interrupts interrupts;
+  std::vector<ImageInput> images = read_images(options);
   Runtime runtime(options.model.runtime);
   const std::unique_ptr<Engine> engine =
       load_unless_interrupted(runtime, options.model.engine, interrupts);
   if (interrupts.pending()) return interrupts.exit_status();
 
-  Chat chat(*engine, options, interrupts);
+  Chat chat(*engine, options, interrupts, std::move(images));
   if (options.prompt) {
     if (has_piped_input()) log_warning("standard input is not read when PROMPT is given");
     chat.answer(*options.prompt);

@@ -47,7 +47,12 @@ double WorkloadClient::seconds_for(const Workload& workload) {
 Request WorkloadClient::make_request(const Workload& workload) {
   Request request;
   request.prompt.resize(workload.input_tokens);
-  for (TokenId& token : request.prompt) token = any_token_(random_);
+  for (TokenId& token : request.prompt) {
+    // Some special tokens stand for images.
+    do {
+      token = any_token_(random_);
+    } while (engine_.tokenizer().is_special(token));
+  }
   request.sampling.temperature = 0;
   request.sampling.max_tokens = workload.output_tokens;
   request.sampling.ignore_eos = true;

@@ -1,4 +1,6 @@
 #include "python/conversions.h"
+#include "base/json.h"
+#include "engine/image_settings.h"
 
 namespace plimsoll {
 namespace {
@@ -97,6 +99,19 @@ nb::tuple to_python(const ChoiceOutput& choice) {
                         to_python(choice.logprobs), finish_reason, stop_reason);
 }
 
+std::vector<ImageInput> images_from(nb::handle request) {
+  constexpr std::string_view kName = "mm_processor_kwargs";
+  std::vector<ImageInput> images;
+  for (const nb::handle image : request.attr("images")) {
+    const nb::object source = image.attr("source");
+    images.push_back({.file = source.is_none() ? nullptr : nb::cast<const OpenImage&>(source).file,
+                      .id = std::string(text_from_python(image.attr("id"))),
+                      .options = read_mm_processor_kwargs(
+                          parse_json(text_from_python(image.attr("options_json")), kName), kName)});
+  }
+  return images;
+}
+
 }  // namespace
 
 nb::str text_to_python(std::string_view text) {
@@ -116,7 +131,8 @@ Request request_from(nb::handle request) {
   return {.prompt = nb::cast<std::vector<TokenId>>(request.attr("token_ids")),
           .sampling = sampling_from(request.attr("params")),
           .continues_text = read_flag(request, "continues_text"),
-          .cache_salt = std::string(text_from_python(request.attr("cache_salt")))};
+          .cache_salt = std::string(text_from_python(request.attr("cache_salt"))),
+          .images = images_from(request)};
 }
 
 const char* error_class_name(const Error& error) {

@@ -20,6 +20,10 @@ nb::str text_to_python(std::string_view text);
 // Raises UnicodeEncodeError for a lone surrogate. The view lasts as long as the string.
 std::string_view text_from_python(nb::handle text);
 
+struct OpenImage {
+  std::shared_ptr<const ImageFile> file;
+};
+
 // `request` is a _backend.Request.
 Request request_from(nb::handle request);
 

@@ -55,7 +55,7 @@ void Channel::Parts::close() {
   if (descriptor >= 0) ::close(std::exchange(descriptor, -1));
 }
 
-void Channel::submit(const HostedEngine& engine, int64_t key, Request request) {
+const Generation& Channel::submit(const HostedEngine& engine, int64_t key, Request request) {
   Parts& parts = parts_.get();
   const auto announce = [&parts, key] {
     const std::lock_guard lock(parts.mutex);
@@ -65,6 +65,7 @@ void Channel::submit(const HostedEngine& engine, int64_t key, Request request) {
   engine.use([&](Engine& open, Runtime&) {
     parts.generations.emplace(key, open.submit(std::move(request), announce));
   });
+  return parts.generations.at(key);
 }
 
 std::vector<std::pair<int64_t, GenerationOutput>> Channel::take() {

@@ -90,7 +90,8 @@ class Channel {
  public:
   int descriptor() const { return parts_.get().descriptor; }
 
-  void submit(const HostedEngine& engine, int64_t key, Request request);
+  // The result lasts until the next call.
+  const Generation& submit(const HostedEngine& engine, int64_t key, Request request);
   // Finished requests are forgotten.
   std::vector<std::pair<int64_t, GenerationOutput>> take();
   void cancel(int64_t key);

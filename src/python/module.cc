@@ -109,8 +109,7 @@ nb::tuple encode_chat(const HostedEngine& hosted, std::string_view chat_json,
   int64_t dropped_characters = 0;
   const std::vector<TokenId> tokens = with_engine(hosted, [&](Engine& engine) {
     spans = render_with(chat_json, [&](const Json& messages, const ChatRenderOptions& options) {
-      return replacement ? replacement->render(messages, options)
-                         : engine.render_chat(messages, options);
+      return engine.render_chat(messages, options, replacement);
     });
     for (TextSpan& span : spans) span.from_caller &= !trust_special_tokens;
     const Reservation charge = engine.charge_request(
@@ -130,20 +129,35 @@ std::string_view reasoning_format(const HostedEngine& hosted,
   });
 }
 
-void submit(Channel& channel, const HostedEngine& hosted, int64_t key, nb::handle request,
-            std::string_view reasoning_name) {
+nb::object submit(Channel& channel, const HostedEngine& hosted, int64_t key, nb::handle request,
+                  std::string_view reasoning_name) {
   Request converted = request_from(request);
   const bool is_chat = nb::cast<bool>(request.attr("is_chat"));
   const ReasoningFormat reasoning = reasoning_format_named(reasoning_name);
-  const GilRelease release;
-  hosted.use([&](Engine& engine, Runtime&) {
+  with_engine(hosted, [&](Engine& engine) {
     mark_reasoning(converted, reasoning, is_chat, engine.tokenizer());
   });
   // The text comes unparsed, so the caller needs the marks to find where the format begins.
   if (converted.reasoning) {
     converted.kept_markers = {converted.reasoning->start, converted.reasoning->end};
   }
-  channel.submit(hosted, key, std::move(converted));
+  const Generation& generation =
+      *without_gil([&] { return &channel.submit(hosted, key, std::move(converted)); });
+  if (generation.images().empty()) return nb::none();
+  return nb::make_tuple(generation.prompt(), describe_scaling(generation.images()));
+}
+
+OpenImage open_image(const HostedEngine& hosted, nb::handle source) {
+  if (nb::isinstance<nb::bytes>(source)) {
+    const auto bytes = nb::borrow<nb::bytes>(source);
+    const std::string_view view(bytes.c_str(), bytes.size());
+    return {without_gil([&] { return open_image_file(std::string(view)); })};
+  }
+  const std::string_view url = text_from_python(source);
+  return {with_engine(hosted, [&](Engine& engine) {
+    return open_image_file(
+        read_image_url(url, engine.image_sources(), {}, [&] { return hosted.is_closed(); }));
+  })};
 }
 
 std::string memory(const HostedEngine& hosted) {
@@ -168,6 +182,7 @@ void bind_engine(nb::module_& module) {
       .value("abort", Unfinished::kAbort)
       .value("wait", Unfinished::kWait)
       .value("keep", Unfinished::kKeep);
+  const nb::class_<OpenImage> open_image_class(module, "OpenImage");
   nb::class_<Pending>(module, "Pending").def("wait", &Pending::wait, WithoutGil());
   nb::class_<HostedEngine>(module, "Engine")
       .def("__init__",
@@ -181,6 +196,11 @@ void bind_engine(nb::module_& module) {
       .def("encode_chat", &encode_chat, "chat_json"_a, "replacement"_a.none(),
            "trust_special_tokens"_a, "add_special_tokens"_a)
       .def("reasoning_format", &reasoning_format, "chat_template"_a.none())
+      .def("check_images",
+           [](Self self, size_t count) {
+             with_engine(self, [&](Engine& engine) { engine.check_images(count, ""); });
+           })
+      .def("open_image", &open_image)
       .def("token_text",
            [](Self self, TokenId token) {
              return text_to_python(self.use([&](Engine& engine, Runtime&) {

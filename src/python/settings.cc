@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/json.h"
 #include "engine/vllm/environment.h"
 #include "engine/vllm/options.h"
 
@@ -28,6 +29,31 @@ std::optional<Config> read_config(const nb::dict& settings, const char* name) {
   std::optional<std::string> json;
   read_setting(settings, name, json);
   return json ? std::optional(Config::parse(*json, name)) : std::nullopt;
+}
+
+void read_image_settings(const nb::dict& settings, EngineOptions& options) {
+  const auto read_object = [&](const char* name, const auto& read) {
+    const std::string text = read_text(settings, name);
+    return read(parse_json(text.empty() ? "{}" : text, name), name);
+  };
+  ImageSettings& images = options.images;
+  options.fit.images = read_object("mm_processor_kwargs", read_mm_processor_kwargs);
+  images.most_images = read_object("limit_mm_per_prompt", read_limit_mm_per_prompt);
+  images.background =
+      read_object("media_io_kwargs", read_media_io_kwargs).value_or(images.background);
+  images.refuses_overflow = parse_image_overflow(read_text(settings, "image_overflow"));
+  read_setting(settings, "language_model_only", images.is_text_only);
+  read_setting(settings, "mm_processor_cache_bytes", options.fit.named_images_bytes);
+  read_setting(settings, "max_image_pixels", images.most_pixels);
+
+  MediaPolicy& sources = images.sources;
+  int64_t timeout_milliseconds = sources.fetch_timeout.count();
+  read_setting(settings, "image_fetch_milliseconds", timeout_milliseconds);
+  sources.fetch_timeout = std::chrono::milliseconds(timeout_milliseconds);
+  sources.allowed_local_path = read_text(settings, "allowed_local_media_path");
+  read_setting(settings, "allowed_media_domains", sources.allowed_domains);
+  read_setting(settings, "allow_private_media_addresses", sources.allow_private_addresses);
+  read_setting(settings, "max_image_file_size", sources.max_file_bytes);
 }
 
 std::vector<std::string_view> vllm_option_names() {
@@ -94,6 +120,7 @@ EngineOptions engine_options_from(const nb::dict& settings) {
   read_setting(settings, "memory_wait", options.memory_wait_seconds);
   read_setting(settings, "max_num_queued_reqs", options.max_queued_sequences);
   read_setting(settings, "seed", options.seed);
+  read_image_settings(settings, options);
   return options;
 }
 

@@ -9,6 +9,7 @@
 #include "server/chat_fields.h"
 #include "server/fields.h"
 #include "server/format_fields.h"
+#include "server/image_fields.h"
 #include "server/prompt_fields.h"
 #include "server/sampling_fields.h"
 #include "server/unsupported_fields.h"
@@ -69,6 +70,10 @@ void read_truncation(Fields& fields, ApiRequest& request) {
   const bool keeps_start = fields.one_of("truncation_side", {"left", "right"}) == "right";
   if (!count) return;
   if (*count == 0) refuse_field("truncate_prompt_tokens", "must be -1 or at least 1, not 0");
+  if (!request.images.empty()) {
+    refuse_field("truncate_prompt_tokens",
+                 "could cut an image in two; images are scaled to fit instead");
+  }
   request.truncation = Truncation{*count > 0 ? count : std::nullopt, keeps_start};
 }
 
@@ -90,6 +95,20 @@ void drop_idle_thinking_budget(Reading& reading, ApiRequest& request) {
 void refuse_chat_inputs(Fields& fields) {
   for (const std::string_view name : {"tools", "functions", "documents", "chat_template"}) {
     refuse_unless_harmless(fields, name, "[[]]", "it goes with 'messages', not with 'prompt'");
+  }
+}
+
+void read_images(Fields& fields, bool is_chat, Reading& reading, ApiRequest& request) {
+  if (is_chat) {
+    refuse_unless_harmless(fields, "images", "[[]]",
+                           "put each into a message's content, as an image_url part");
+  } else {
+    read_prompt_images(fields, reading);
+  }
+  request.background = read_image_settings(fields, reading);
+  request.images = std::move(reading.images);
+  if (!request.images.empty() && request.prompts.size() > 1) {
+    refuse_field("images", "goes with one prompt; send a request for each");
   }
 }
 
@@ -151,6 +170,7 @@ ApiRequest parse_api_request(Api api, std::string_view body, const SamplingParam
     request.prompts = read_prompts(fields, vocabulary_size);
   }
   if (!is_chat) refuse_chat_inputs(fields);
+  read_images(fields, is_chat, reading, request);
   request.add_special_tokens = fields.boolean("add_special_tokens").value_or(!is_chat);
 
   if (api == Api::kTokenize) {

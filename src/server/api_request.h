@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "engine/generation.h"
 #include "engine/request.h"
 #include "server/reading.h"
 #include "server/tool_fields.h"
@@ -32,7 +33,7 @@ struct OwnTemplate {
 };
 
 struct Chat {
-  std::shared_ptr<const Json> messages;  // each with a role, and with content that is a string
+  std::shared_ptr<const Json> messages;  // as take_messages() gives them
   std::shared_ptr<const Json> variables;
   std::shared_ptr<const Json> tools;  // those that the template is given
   std::shared_ptr<const OwnTemplate> own_template;
@@ -75,6 +76,8 @@ struct ReplyOptions {
   bool allows_parallel_calls = true;
   bool uses_function_call = false;  // the older form of a call
 
+  std::vector<ImageReport> images;
+
   // For the headers.
   std::string ignored_fields;
   std::string notices;
@@ -93,6 +96,8 @@ struct ApiRequest {
   std::optional<Truncation> truncation;
   SamplingParams sampling;
   std::string cache_salt;
+  std::vector<ImagePart> images;  // only with one prompt
+  std::optional<Rgb> background;
   ReplyOptions reply;
 };
 

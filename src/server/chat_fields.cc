@@ -129,8 +129,12 @@ Chat read_chat(Fields& fields, Reading& reading, ReplyOptions& reply) {
 
   std::string_view last_content;
   for (const Json& message : messages) {
-    last_content = message.at("content").get_ref<const std::string&>();
-    chat.content_bytes += std::ssize(last_content);
+    // A string iterates as a list of itself.
+    for (const Json& part : message.at("content")) {
+      const Json& text = part.contains("text") ? part.at("text") : part;
+      last_content = text.is_string() ? std::string_view(text.get_ref<const std::string&>()) : "";
+      chat.content_bytes += std::ssize(last_content);
+    }
   }
   const auto& last_role = messages.back().at("role").get_ref<const std::string&>();
   chat.reply_role = chat.add_generation_prompt ? reading.options.response_role : last_role;

@@ -64,6 +64,7 @@ Writing CompletionWriter::write_whole(std::span<PromptRun> runs) {
   }
   out_ += ']';
   append_total_usage(runs);
+  co_yield write_scaled_images();
   if (is_chat()) co_yield write_prompt_members(runs.front());
   out_ += '}';
 }
@@ -82,6 +83,7 @@ Writing CompletionWriter::write_event(PromptRun& run, ChoiceProgress& choice) {
   out_ += opening_;
   co_yield write_choice(run, choice);
   out_ += ']';
+  co_yield write_scaled_images();
   append_event_end(run, choice);
   choice.has_begun = true;
   choice.output = ChoiceOutput{.index = choice.output.index};
@@ -217,9 +219,31 @@ Writing CompletionWriter::write_prompt_members(PromptRun& run) {
 void CompletionWriter::append_usage(int64_t prompt_tokens, int64_t completion_tokens,
                                     int64_t cached_tokens) {
   out_ += fmt::format(R"(,"usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
-                      R"("prompt_tokens_details":{{"cached_tokens":{}}}}})",
+                      R"("prompt_tokens_details":{{"cached_tokens":{})",
                       prompt_tokens, completion_tokens, prompt_tokens + completion_tokens,
                       cached_tokens);
+  int64_t image_tokens = 0;
+  for (const ImageReport& image : options_.images) image_tokens += image.tokens;
+  if (image_tokens > 0) out_ += fmt::format(R"(,"image_tokens":{})", image_tokens);
+  out_ += "}}";
+}
+
+// Only the first time, which in a stream is the first event with output.
+Writing CompletionWriter::write_scaled_images() {
+  if (std::exchange(has_listed_images_, true)) co_return;
+  size_t listed_count = 0;
+  for (size_t index = 0; index < options_.images.size(); ++index) {
+    const ImageReport& image = options_.images[index];
+    if (!image.was_scaled_down()) continue;
+    out_ += listed_count++ == 0 ? R"(,"scaled_images":[)" : ",";
+    out_ += fmt::format(
+        R"({{"index":{},"original_width":{},"original_height":{},"width":{},"height":{},)"
+        R"("tokens":{},"unscaled_tokens":{}}})",
+        index, image.original.width, image.original.height, image.scaled.width, image.scaled.height,
+        image.tokens, image.unscaled_tokens);
+    co_yield kPause;
+  }
+  if (listed_count > 0) out_ += ']';
 }
 
 void CompletionWriter::append_total_usage(std::span<const PromptRun> runs) {

@@ -62,13 +62,15 @@ class CompletionWriter {
   Writing write_prompt_members(PromptRun& run);
   void append_event_end(const PromptRun& run, const ChoiceProgress& choice);
   void append_usage(int64_t prompt_tokens, int64_t completion_tokens, int64_t cached_tokens);
+  Writing write_scaled_images();
   void append_total_usage(std::span<const PromptRun> runs);
 
   const ReplyOptions& options_;
   std::string& out_;
   LogprobWriter logprobs_;
   MessageWriter messages_;
-  std::string opening_;  // of the reply or of each event, up to the "[" of its choices
+  std::string opening_;
+  bool has_listed_images_ = false;  // of the reply or of each event, up to the "[" of its choices
 };
 
 }  // namespace plimsoll

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/spelling.h"
 #include "server/api_error.h"
+#include "server/image_fields.h"
 #include "server/unsupported_fields.h"
 
 namespace plimsoll {
@@ -46,8 +47,9 @@ class MessageReader {
     for (const std::string_view name : {"name", "tool_call_id"}) {
       if (fields_.find(name) != nullptr) fields_.require_text(name);
     }
-    refuse_unless_harmless(fields_, "audio", "[]", "only text is read");
-    refuse_unless_harmless(fields_, "images", "[[]]", "only text is read");
+    refuse_unless_harmless(fields_, "audio", "[]", "only text and images are read");
+    refuse_unless_harmless(fields_, "images", "[[]]",
+                           "put each into 'content', as an image_url part");
     for (const std::string_view name : kHarmless) fields_.accept(name);
     for (const std::string_view name : fields_.unread()) {
       if (is_the_templates_own(name)) fields_.accept(name);
@@ -107,18 +109,54 @@ class MessageReader {
       return;
     }
     Fields fields(part, path);
+    // As in vLLM, an image may go without its type.
+    const bool is_bare_image =
+        fields.peek("type") == nullptr && fields.peek("image_url") != nullptr;
+    if (is_bare_image || is_image_type(fields.require_text("type"), path)) {
+      read_image_part(fields, path, reading_);
+      texts_before_images_.push_back(texts_.size());
+    } else {
+      read_text_part(fields, path);
+    }
+    for (const std::string_view harmless : kHarmless) fields.accept(harmless);
+    fields.finish(reading_.ignored);
+  }
+
+  void read_text_part(Fields& fields, const std::string& path) {
     const std::string& type = fields.require_text("type");
     const bool is_text = type == "text" || type == "input_text" || type == "output_text";
     if (!is_text && type != "refusal" && type != "thinking") {
       refuse_field(path, fmt::format("has the type '{:.40}', which is not supported: only text "
-                                     "parts are read",
+                                     "and image_url parts are read",
                                      type));
     }
     const std::string_view name = is_text ? "text" : std::string_view(type);
     (type == "thinking" ? thoughts_ : texts_)
         .push_back(take_string(fields.require(name), fields.path_of(name)));
-    for (const std::string_view harmless : kHarmless) fields.accept(harmless);
-    fields.finish(reading_.ignored);
+  }
+
+  Json take_content() {
+    if (texts_before_images_.empty())
+      return texts_.size() == 1 ? std::move(texts_.front()) : join_lines(texts_);
+    constexpr int64_t kPartBytes = 512;
+    reading_.charge(kPartBytes * std::ssize(texts_), "a message's parts");
+    Json parts = Json::array();
+    size_t next_text = 0;
+    const auto add_texts = [&](size_t end) {
+      for (; next_text < end; ++next_text) {
+        Json::object_t part;
+        part.reserve(2);
+        part.emplace_back("type", "text");
+        part.emplace_back("text", std::move(texts_[next_text]));
+        parts.emplace_back(std::move(part));
+      }
+    };
+    for (const size_t texts : texts_before_images_) {
+      add_texts(texts);
+      parts.push_back({{"type", "image"}});
+    }
+    add_texts(texts_.size());
+    return parts;
   }
 
   void read_reasoning() {
@@ -185,8 +223,7 @@ class MessageReader {
     Json::object_t members;
     members.reserve(message_.size() + 3);
     members.emplace_back("role", std::move(role));
-    members.emplace_back("content",
-                         texts_.size() == 1 ? std::move(texts_.front()) : join_lines(texts_));
+    members.emplace_back("content", take_content());
     if (!thoughts_.empty()) {
       // Templates know it by either name.
       std::string reasoning = join_lines(thoughts_);
@@ -207,6 +244,7 @@ class MessageReader {
   const ChatStyle& style_;
   Reading& reading_;
   std::vector<std::string> texts_;
+  std::vector<size_t> texts_before_images_;
   std::vector<std::string> thoughts_;
   Json::array_t calls_;
 };

@@ -7,6 +7,7 @@
 
 #include "engine/reasoning.h"
 #include "server/generation_reply.h"
+#include "server/image_loading.h"
 #include "server/json_shape.h"
 #include "server/json_text.h"
 #include "server/prompt_encoder.h"
@@ -46,6 +47,14 @@ class Preparation {
     std::string().swap(body);
     memory_.release(body_bytes + shape_.parser_bytes());
     check_model();
+    if (!request_.images.empty())
+      engine_.check_images(request_.images.size(), request_.images.front().input.place);
+  }
+
+  bool needs_network() const { return waits_for_network(request_.images); }
+
+  void load(const std::function<bool()>& is_cancelled) {
+    load_images(request_.images, engine_.image_sources(), memory_, is_cancelled);
   }
 
   // As in vLLM, the header wins over the field.
@@ -58,6 +67,15 @@ class Preparation {
     hold_for_reply(buffer_bytes);
     std::vector<TokenId> tokens = encoder_.encode(request_.prompts.front());
     reply_bytes_ += token_vector_bytes(tokens);
+    // Parts with no image in them leave their placeholders as they are.
+    const auto is_given = [](const ImagePart& image) {
+      return image.input.file || !image.input.id.empty();
+    };
+    if (std::ranges::any_of(request_.images, is_given)) {
+      tokens = engine_.prompt_with_images(
+          {.prompt = std::move(tokens), .images = take_images(request_.images, memory_)});
+      hold_for_reply(token_vector_bytes(tokens));
+    }
     ReplyOptions options = std::move(request_.reply);
     return std::make_unique<TokenizeReply>(std::move(tokens), std::move(options), engine_,
                                            take_reply_charge(), buffer_bytes);
@@ -162,6 +180,14 @@ class Preparation {
     tokens.resize(kept);
   }
 
+  void report_images(const std::vector<ImageReport>& images) {
+    if (images.empty()) return;
+    hold_for_reply(2 * std::ssize(images) * int64_t{sizeof(ImageReport)});
+    request_.reply.images = images;
+    if (const std::string scaling = describe_scaling(images); !scaling.empty())
+      request_.reply.add_notice(scaling);
+  }
+
   PromptRun submit(int index, const http::Waker& wake) {
     Prompt& prompt = request_.prompts[index];
     if (!request_.truncation) encoder_.check_could_fit(prompt);
@@ -169,7 +195,9 @@ class Preparation {
     Request request{.prompt = encoder_.encode(prompt),
                     .sampling = request_.sampling,
                     .continues_text = chat == nullptr || chat->continue_final_message,
-                    .cache_salt = request_.cache_salt};
+                    .cache_salt = request_.cache_salt,
+                    .images = take_images(request_.images, memory_),
+                    .background = request_.background};
     if (request_.truncation) truncate(*request_.truncation, request.prompt);
     ReplyParserOptions& parsing = request_.reply.parsing;
     parsing.starts_in_reasoning =
@@ -178,7 +206,7 @@ class Preparation {
     for (const std::string_view marker : reply_markers(parsing.tool_format, parsing.reasoning)) {
       request.kept_markers.emplace_back(marker);
     }
-    if (chat == nullptr && !request.sampling.max_tokens) {
+    if (chat == nullptr && !request.sampling.max_tokens && request.images.empty()) {
       const int64_t room = engine_.plan().max_model_len - std::ssize(request.prompt);
       request.sampling.max_tokens = std::clamp<int64_t>(
           room, 1, std::max(kDefaultCompletionTokens, request.sampling.min_tokens));
@@ -188,6 +216,7 @@ class Preparation {
                   .first_choice_index = index * request_.sampling.n,
                   .choices = std::vector<ChoiceProgress>(request_.sampling.n)};
     memory_.release(token_bytes);
+    report_images(run.generation.images());
     for (int choice = 0; choice < request_.sampling.n; ++choice) {
       run.choices[choice].output.index = choice;
     }
@@ -207,13 +236,18 @@ class Preparation {
 }  // namespace
 
 std::unique_ptr<http::Reply> answer_model_request(Api api, const ServedModel& model,
-                                                  http::Request request, const http::Waker& wake) {
-  Preparation preparation(model, std::move(request.body_charge));
-  preparation.parse(api, std::move(request.body));
-  if (const auto id = request.header("x-request-id")) preparation.use_request_id(*id);
-  if (api == Api::kTokenize) return std::move(preparation).tokenize();
-  if (api == Api::kDetokenize) return std::move(preparation).detokenize();
-  return std::move(preparation).generate(wake);
+                                                  FetchQueue& fetches, http::Request request,
+                                                  const http::Waker& wake) {
+  const auto preparation = std::make_shared<Preparation>(model, std::move(request.body_charge));
+  preparation->parse(api, std::move(request.body));
+  if (const auto id = request.header("x-request-id")) preparation->use_request_id(*id);
+  const auto finish = [api, preparation, &fetches](const http::Request&, const http::Waker& waker) {
+    preparation->load([&] { return fetches.is_closing(); });
+    if (api == Api::kTokenize) return std::move(*preparation).tokenize();
+    if (api == Api::kDetokenize) return std::move(*preparation).detokenize();
+    return std::move(*preparation).generate(waker);
+  };
+  return preparation->needs_network() ? fetches.answer(wake, finish) : finish(request, wake);
 }
 
 }  // namespace plimsoll

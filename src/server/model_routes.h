@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "server/api_request.h"
+#include "server/fetch_queue.h"
 #include "server/http/message.h"
 #include "server/served_model.h"
 
@@ -12,6 +13,7 @@ namespace plimsoll {
 
 // Throws what the client should be told.
 std::unique_ptr<http::Reply> answer_model_request(Api api, const ServedModel& model,
-                                                  http::Request request, const http::Waker& wake);
+                                                  FetchQueue& fetches, http::Request request,
+                                                  const http::Waker& wake);
 
 }  // namespace plimsoll

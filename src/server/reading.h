@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/json_fwd.h"
+#include "engine/request.h"
 #include "server/api_options.h"
 #include "server/chat_style.h"
 #include "server/ignored_fields.h"
@@ -15,6 +16,12 @@ namespace plimsoll {
 
 // Adds to a request's charge, or throws. `what` names the need in the error.
 using AddCharge = std::function<void(int64_t bytes, std::string_view what)>;
+
+// An image of a request. It has a URL until that has been read, or only an id.
+struct ImagePart {
+  std::string url;
+  ImageInput input;
+};
 
 // What the readers of one request's fields share.
 struct Reading {
@@ -30,6 +37,7 @@ struct Reading {
   AddCharge charge;  // for memory beyond the body's tree
   JsonShape shape;   // of the body, and of what parse() has made since
   IgnoredFields ignored{options.is_strict};
+  std::vector<ImagePart> images;
 };
 
 // The most heap memory that printing `value` takes.

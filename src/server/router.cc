@@ -99,7 +99,7 @@ void Router::start_draining() {
 
 void Router::add_on_worker(std::string path, Api api) {
   const auto make_reply = [this, api](http::Request request, const http::Waker& wake) {
-    return answer_model_request(api, model_, std::move(request), wake);
+    return answer_model_request(api, model_, fetches_, std::move(request), wake);
   };
   routes_.push_back({.methods = {"POST"},
                      .path = std::move(path),

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "server/fetch_queue.h"
 #include "server/metrics_page.h"
 #include "server/model_routes.h"
 #include "server/open_requests.h"
@@ -50,6 +51,7 @@ class Router {
   const ServedModel model_;
   MetricsPage metrics_;
   OpenRequests open_requests_;
+  FetchQueue fetches_;
   WorkerQueue workers_;
   std::vector<Route> routes_;
 };

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/json.h"
+#include "server/api_error.h"
 
 namespace plimsoll {
 namespace {
@@ -15,6 +16,11 @@ constexpr std::string_view kAfterTools =
     "\n</tool_call>";
 
 std::string& content_of(Json& message) {
+  if (!message.at("content").is_string()) {
+    refuse_field("messages",
+                 "has an image in a message that tools, calls or results must be written into, "
+                 "since the chat template has no place for them; send it in a user's message");
+  }
   return message.at("content").get_ref<std::string&>();
 }
 

@@ -15,7 +15,9 @@ struct Unsupported {
   std::string_view advice;
 };
 
-constexpr std::string_view kTextOnly = "only text is read and written";
+constexpr std::string_view kTextOnly = "only text is written";
+constexpr std::string_view kMisplacedImage =
+    "put each image into a message's content, as an image_url part";
 constexpr std::string_view kMisplacedFormat = "put it in 'structured_outputs'";
 
 constexpr Unsupported kUnsupported[] = {
@@ -41,10 +43,13 @@ constexpr Unsupported kUnsupported[] = {
     {"lora_path", R"([""])", "merge the adapter into the model"},
     {"modalities", R"([["text"]])", kTextOnly},
     {"audio", "[]", kTextOnly},
-    {"multi_modal_data", "[{}]", kTextOnly},
-    {"mm_data", "[{}]", kTextOnly},
-    {"mm_processor_kwargs", "[{}]", kTextOnly},
-    {"media_io_kwargs", "[{}]", kTextOnly},
+    {"multi_modal_data", "[{}]", kMisplacedImage},
+    {"mm_data", "[{}]", kMisplacedImage},
+    {"image", "[]", kMisplacedImage},
+    {"image_url", "[]", kMisplacedImage},
+    {"image_data", "[]", kMisplacedImage},
+    {"max_pixels", "[]", "put it in 'mm_processor_kwargs', or beside an image_url"},
+    {"min_pixels", "[]", "put it in 'mm_processor_kwargs', or beside an image_url"},
 };
 
 // Labels, and hints about speed or price. As in vLLM, the last does nothing to a tokenizer.json.

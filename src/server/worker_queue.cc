@@ -6,11 +6,6 @@
 #include "server/api_error.h"
 
 namespace plimsoll {
-namespace {
-
-constexpr int kMaxRunners = 4;
-
-}  // namespace
 
 // Owned by its PendingReply, and by a worker while that runs it.
 struct WorkerQueue::Job {
@@ -75,7 +70,7 @@ std::unique_ptr<http::Reply> WorkerQueue::answer(http::Request request, http::Wa
   job->make_reply = std::move(make_reply);
 
   const std::lock_guard lock(mutex_);
-  if (runner_count_ < kMaxRunners && pool_.try_submit([this] { run_jobs(); })) ++runner_count_;
+  if (runner_count_ < most_runners_ && pool_.try_submit([this] { run_jobs(); })) ++runner_count_;
   if (runner_count_ == 0) fail(ErrorKind::kOverloaded, "every worker is busy; try again shortly");
   // Clients that come and go while the workers are busy must not make the queue grow.
   while (!jobs_.empty() && jobs_.back().expired()) jobs_.pop_back();

@@ -18,7 +18,8 @@ class WorkerQueue {
  public:
   using MakeReply = std::function<std::unique_ptr<http::Reply>(http::Request, const http::Waker&)>;
 
-  explicit WorkerQueue(ThreadPool& pool) : pool_(pool) {}
+  explicit WorkerQueue(ThreadPool& pool, int most_runners = 4)
+      : pool_(pool), most_runners_(most_runners) {}
   // Waits for the work that has begun.
   ~WorkerQueue();
 
@@ -34,6 +35,7 @@ class WorkerQueue {
   void run_jobs();
 
   ThreadPool& pool_;
+  const int most_runners_;
   std::mutex mutex_;
   std::condition_variable became_idle_;
   std::deque<std::weak_ptr<Job>> jobs_;

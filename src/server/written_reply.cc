@@ -1,5 +1,6 @@
 #include "server/written_reply.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/byte_size.h"
@@ -52,6 +53,10 @@ http::ReplyHead success_head(const ReplyOptions& options) {
     head.headers.push_back({"X-Plimsoll-Ignored-Fields", options.ignored_fields});
   }
   if (!options.notices.empty()) head.headers.push_back({"X-Plimsoll-Notice", options.notices});
+  if (const auto scaled = std::ranges::count_if(options.images, &ImageReport::was_scaled_down);
+      scaled > 0) {
+    head.headers.push_back({"X-Plimsoll-Scaled-Images", std::to_string(scaled)});
+  }
   if (options.dropped_characters > 0) {
     head.headers.push_back(
         {"X-Plimsoll-Dropped-Characters", std::to_string(options.dropped_characters)});

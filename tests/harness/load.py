@@ -23,8 +23,9 @@ class Answer:
 
 
 def vocabulary_size(model):
+    """The tokens that any prompt may hold, which end before a placeholder for images."""
     config = json.loads((Path(model) / "config.json").read_text())
-    return config.get("text_config", config)["vocab_size"]
+    return config.get("image_token_id") or config.get("text_config", config)["vocab_size"]
 
 
 def random_tokens(random, count, vocabulary):

@@ -9,12 +9,18 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import transformers
+from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 
 BATCH_TOKENS = 4096
 
 
-def load(folder, dtype):
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+def load(folder, dtype, sees_images=False):
+    kind = (
+        transformers.AutoModelForImageTextToText
+        if sees_images
+        else transformers.AutoModelForCausalLM
+    )
+    model = kind.from_pretrained(folder, dtype=dtype)
     return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
 
 
@@ -38,15 +44,40 @@ def score(model, sequences):
     return scores
 
 
-def score_in_both_types(folder, sequences):
+def image_processor(folder):
+    """The one that resizes with Pillow, and needs no torchvision."""
+    if transformers.AutoConfig.from_pretrained(folder).model_type == "idefics3":
+        return Idefics3ImageProcessorPil.from_pretrained(folder)
+    return transformers.Qwen2VLImageProcessorPil.from_pretrained(folder)
+
+
+@torch.no_grad()
+def score_with_images(model, processor, sequence, images):
+    ids = torch.tensor([sequence], device=model.device)
+    inputs = dict(processor(images=[images], return_tensors="pt").to(model.device))
+    if "image_grid_thw" in inputs:
+        inputs["mm_token_type_ids"] = (ids == model.config.image_token_id).int()
+    logprobs = model(ids, use_cache=False, **inputs).logits[0, :-1].float().log_softmax(-1)
+    return logprobs.gather(-1, ids[0, 1:, None])[:, 0].cpu().numpy()
+
+
+def score_in_both_types(folder, sequences, images=None):
     """Returns the float32 and the bfloat16 scores, and leaves the GPU's memory free."""
     torch.set_float32_matmul_precision("highest")  # no TF32
     transformers.logging.disable_progress_bar()
-    model = load(folder, torch.bfloat16)
-    rounded = score(model, sequences)
+
+    def score_all(model):
+        if not images:
+            return score(model, sequences)
+        processor = image_processor(folder)
+        pairs = zip(sequences, images, strict=True)
+        return [score_with_images(model, processor, *pair) for pair in pairs]
+
+    model = load(folder, torch.bfloat16, bool(images))
+    rounded = score_all(model)
     is_stored_in_bf16 = transformers.AutoConfig.from_pretrained(folder).dtype == torch.bfloat16
-    model = model.float() if is_stored_in_bf16 else load(folder, torch.float32)
-    exact = score(model, sequences)
+    model = model.float() if is_stored_in_bf16 else load(folder, torch.float32, bool(images))
+    exact = score_all(model)
     del model
     gc.collect()
     torch.cuda.empty_cache()
@@ -107,10 +138,13 @@ def check_run(answers, exact, rounded):
     return [*checks, Check("worst sequence, median", worst.shape[1], ours, theirs, tail.bound)]
 
 
-def check_accuracy(folder, runs):
-    """Maps each run's name to its checks, given a map of the names to lists of answers."""
+def check_accuracy(folder, runs, images=None):
+    """Maps each run's name to its checks, given a map of the names to lists of answers.
+
+    `images` has a list of PIL images for each answer.
+    """
     sequences = [answer.prompt + answer.tokens for run in runs.values() for answer in run]
-    exact, rounded = score_in_both_types(folder, sequences)
+    exact, rounded = score_in_both_types(folder, sequences, images)
     checks = {}
     for name, answers in runs.items():
         count = len(answers)

@@ -127,6 +127,18 @@ class EngineArgs:
     memory_wait: float | None = None
     stall_timeout: float | None = None
     seed: int | None = 0
+    mm_processor_kwargs: Mapping[str, Any] | None = None
+    limit_mm_per_prompt: Mapping[str, Any] | None = None
+    media_io_kwargs: Mapping[str, Any] | None = None
+    language_model_only: bool | None = False
+    image_overflow: str = "scale"
+    mm_processor_cache_gb: float | None = None
+    max_image_pixels: int | None = None
+    max_image_file_size: int | str | None = None
+    image_fetch_timeout: float | None = None
+    allowed_local_media_path: str | os.PathLike[str] | None = None
+    allowed_media_domains: list[str] | None = None
+    allow_private_media_addresses: bool = False
 
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
         self.model = model
@@ -156,6 +168,21 @@ class EngineArgs:
         if self.rope_theta is not None:
             overrides["rope_theta"] = _number("rope_theta", self.rope_theta, 1, 1e15)
         return _json("hf_overrides", overrides)
+
+    def _image_settings(self) -> dict[str, Any]:
+        objects = ("mm_processor_kwargs", "limit_mm_per_prompt", "media_io_kwargs")
+        cache_gib = _number("mm_processor_cache_gb", self.mm_processor_cache_gb, 0, 1024)
+        seconds = _number("image_fetch_timeout", self.image_fetch_timeout, 0.001, _MOST_SECONDS)
+        return {name: _json(name, getattr(self, name)) for name in objects} | {
+            "language_model_only": bool(self.language_model_only),
+            "image_overflow": _choice("image_overflow", self.image_overflow, ("scale", "refuse")),
+            "mm_processor_cache_bytes": None if cache_gib is None else int(cache_gib * 2**30),
+            "max_image_pixels": _count("max_image_pixels", self.max_image_pixels, 1, 2**31 - 1),
+            "max_image_file_size": _size("max_image_file_size", self.max_image_file_size),
+            "image_fetch_milliseconds": None if seconds is None else round(1000 * seconds),
+            "allowed_local_media_path": _path(self.allowed_local_media_path),
+            "allow_private_media_addresses": bool(self.allow_private_media_addresses),
+        }
 
     def _settings(self) -> dict[str, Any]:
         """Checked, and in the form that the compiled module reads."""
@@ -187,6 +214,7 @@ class EngineArgs:
             values[name] = _count(name, values[name], 1, highest)
         offload_gib = _number("cpu_offload_gb", self.cpu_offload_gb, 0, 2**20)
         return values | {
+            **self._image_settings(),
             "cpu_offload_bytes": None if offload_gib is None else int(offload_gib * 2**30),
             "model": os.fspath(self.model),
             "hf_token": self.hf_token if isinstance(self.hf_token, str) else None,

@@ -1,0 +1,77 @@
+"""PIL images and arrays as files, so that they take the same way as any other image.
+
+The file is a PNG that is not compressed, which costs little more than a copy.
+"""
+
+import struct
+import zlib
+from typing import Any
+
+from .errors import InvalidInputError
+
+_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by channels
+
+
+def _chunk(kind: bytes, data: bytes) -> list[bytes]:
+    check = zlib.crc32(data, zlib.crc32(kind))
+    return [struct.pack(">I", len(data)), kind, data, struct.pack(">I", check)]
+
+
+def _png(samples: bytes, width: int, height: int, channels: int, bits: int = 8) -> bytes:
+    if not (width and height):
+        raise InvalidInputError(f"it has no pixels, being {width} x {height}")
+    view, row_bytes = memoryview(samples), len(samples) // height
+    # Each row follows a zero, which says that it is not filtered.
+    rows = b"\0".join([b"", *(view[at : at + row_bytes] for at in range(0, len(view), row_bytes))])
+    header = struct.pack(">IIBBBBB", width, height, bits, _COLOUR_TYPES[channels], 0, 0, 0)
+    chunks = _chunk(b"IHDR", header) + _chunk(b"IDAT", zlib.compress(rows, 0))
+    return b"".join([b"\x89PNG\r\n\x1a\n", *chunks, *_chunk(b"IEND", b"")])
+
+
+def is_pil_image(value: Any) -> bool:
+    return hasattr(value, "getexif") and hasattr(value, "convert")
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(value, "shape") and hasattr(value, "dtype")
+
+
+def file_of_pil_image(image: Any) -> bytes:
+    from PIL import ImageOps
+
+    try:
+        image = ImageOps.exif_transpose(image)
+    except (OSError, ValueError, SyntaxError) as error:
+        raise InvalidInputError(f"Pillow cannot read it: {error}") from None
+    if image.mode == "F":
+        raise InvalidInputError("its pixels are floats, whose range is unknown; convert it to RGB")
+    if image.mode.startswith("I"):
+        return _png(image.convert("I").tobytes("raw", "I;16B"), *image.size, channels=1, bits=16)
+    has_alpha = "transparency" in image.info or image.mode in ("LA", "La", "PA", "RGBA", "RGBa")
+    mode = "RGBA" if has_alpha else "RGB"
+    if image.mode != mode:
+        image = image.convert(mode)
+    return _png(image.tobytes(), *image.size, channels=len(mode))
+
+
+def file_of_array(array: Any) -> bytes:
+    """From NumPy or PyTorch, with the channels last, first or absent."""
+    kind = str(array.dtype).removeprefix("torch.")
+    if kind not in ("uint8", "uint16"):
+        raise InvalidInputError(
+            f"its array holds {kind}, whose range is unknown; give uint8 from 0 to 255, or uint16"
+        )
+    if hasattr(array, "cpu"):
+        array = array.cpu().numpy()
+    shape = tuple(array.shape)
+    if len(shape) == 2:
+        array = array[:, :, None]
+    elif len(shape) == 3 and shape[2] not in _COLOUR_TYPES and shape[0] in _COLOUR_TYPES:
+        array = array.transpose(1, 2, 0)
+    if array.ndim != 3 or array.shape[2] not in _COLOUR_TYPES:
+        raise InvalidInputError(
+            f"its array has the shape {shape}; give (height, width), with 1 to 4 channels or none"
+        )
+    height, width, channels = array.shape
+    samples = array.astype(">u2") if kind == "uint16" else array
+    return _png(samples.tobytes(), width, height, channels, 8 * array.itemsize)

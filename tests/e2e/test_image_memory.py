@@ -1,0 +1,103 @@
+"""Images of any size and number stay within the limits, and leave nothing behind."""
+
+import pytest
+
+from tests.harness.devices import CPU, CUDA
+from tests.harness.image_soak import photographs, soak
+from tests.harness.images import FAMILIES, QWEN25, ask, ask_all, chat, file_of, picture
+from tests.harness.server import plan, serve, status_bytes, wait_until
+from tests.harness.watcher import watch
+
+MIB = 2**20
+GIB = 2**30
+
+
+def check_soak(result, seconds):
+    """Sets the last fifth of the time against the second."""
+    early = result.resident_bytes_between(0.2 * seconds, 0.4 * seconds)
+    late = result.resident_bytes_between(0.8 * seconds, seconds)
+    print(
+        f"\n{result.statuses[200]} answers, {result.image_tokens / result.seconds:,.0f} image "
+        f"tokens a second; resident {early / MIB:,.1f} MiB, then {late / MIB:,.1f} MiB"
+    )
+    assert result.errors == set()
+    return late / early
+
+
+@pytest.mark.parametrize("family", ["qwen2.5-vl", "qwen3-vl", "smolvlm"])
+def test_a_large_photograph_is_served_at_the_floor(bin_dir, tiny_checkpoint, family, device):
+    model = tiny_checkpoint(FAMILIES[family])
+    flags = (*device.flags, "--max-model-len", 1024)
+    floor_bytes = plan(bin_dir, model, *flags, env=device.env)["floor_bytes"]
+    with (
+        watch(device.name) as watcher,
+        serve(
+            bin_dir, model, *flags, "--memory-limit", floor_bytes, env=device.env, watcher=watcher
+        ) as server,
+    ):
+        files = [file_of(picture(4000, 3000, seed), "JPEG") for seed in range(3)]
+        replies = ask_all(server, [chat(file, max_tokens=20) for file in files])
+        assert [reply.status for reply in replies] == [200] * len(files), replies
+        if device is CPU:
+            refusal = ask(server, chat(file_of(picture(6000, 5000), "JPEG")))
+            assert "image 1" in refusal.error
+            assert "decoding its 6000 x 5000 pixels takes" in refusal.error
+        assert watcher.usage().peak_bytes <= floor_bytes
+
+
+def test_hundreds_of_images_in_one_request_take_no_more_than_a_few(
+    bin_dir, tiny_checkpoint, device
+):
+    flags = (
+        *device.flags,
+        "--max-model-len",
+        8192,
+        "--mm-processor-kwargs",
+        '{"max_pixels": 12544}',
+    )
+    files = [file_of(picture(640, 480, seed), "JPEG", quality=30) for seed in range(300)]
+    with serve(bin_dir, tiny_checkpoint(QWEN25), *flags, env=device.env) as server:
+        held = []
+        for count in (60, 300):
+            assert ask(server, chat(*files[-count:])).image_tokens == 12 * count
+            accounts = server.pool(device.pool_id)["accounts"]
+            held.append((accounts["encoded_images"], accounts["scratch"]))
+        assert held[0] == held[1]
+        # All of them decoded at once would be 264 MiB.
+        assert server.pool("host")["accounts"]["images"] == 0
+
+
+def test_many_callers_with_distinct_images_on_the_cpu(bin_dir, tiny_checkpoint):
+    limit_bytes, seconds = 400 * MIB, 20
+    flags = (*CPU.flags, "--max-model-len", 256, "--memory-limit", limit_bytes, "--idle-release", 1)
+    flags += ("--kv-cache-memory-bytes", "32MiB")
+    files = photographs(24, most_pixels=3_000_000)
+    with serve(bin_dir, tiny_checkpoint(QWEN25), *flags) as server:
+        idle_bytes = status_bytes(server.pid, "VmRSS")
+        result = soak(server, files, callers=16, seconds=seconds, output_tokens=(2, 12))
+        assert check_soak(result, seconds) <= 1.03
+        assert server.memory()["engine"]["decoded_images"] >= result.statuses[200] > 50
+        assert status_bytes(server.pid, "VmHWM") <= limit_bytes
+        wait_until(
+            lambda: status_bytes(server.pid, "VmRSS") < idle_bytes + 8 * MIB,
+            20,
+            lambda: f"it holds {status_bytes(server.pid, 'VmRSS')} bytes, and had {idle_bytes}",
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+def test_7b_serves_64_callers_for_five_minutes_within_both_limits(bin_dir, full_checkpoint):
+    seconds = 300
+    flags = ("--memory-limit", "20GiB", "--host-memory-limit", "3GiB", "--max-model-len", 4096)
+    files = photographs(96, most_pixels=12_000_000)
+    with (
+        watch("cuda") as watcher,
+        serve(bin_dir, full_checkpoint(QWEN25), *CUDA.flags, *flags, watcher=watcher) as server,
+    ):
+        result = soak(server, files, callers=64, seconds=seconds, output_tokens=(16, 128))
+        peak_bytes, host_peak_bytes = watcher.usage().peak_bytes, status_bytes(server.pid, "VmHWM")
+        print(f"\npeaks: {peak_bytes / MIB:,.0f} MiB on the GPU, {host_peak_bytes / MIB:,.0f} MiB")
+        assert abs(check_soak(result, seconds) - 1) <= 0.03
+        assert peak_bytes <= 20 * GIB
+        assert host_peak_bytes <= 3 * GIB
