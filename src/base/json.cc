@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/json_strings.h"
 
 namespace plimsoll {
 namespace {
@@ -14,7 +15,8 @@ namespace {
 // key that it adds, so one request with many keys could hold a thread for minutes.
 class JsonBuilder {
  public:
-  explicit JsonBuilder(std::string_view source) : source_(source) {}
+  JsonBuilder(std::string_view source, std::span<const PlainString> skipped)
+      : source_(source), skipped_(skipped) {}
 
   Json take_result() { return std::move(result_); }
 
@@ -23,13 +25,13 @@ class JsonBuilder {
   bool number_integer(int64_t value) { return add(value); }
   bool number_unsigned(uint64_t value) { return add(value); }
   bool number_float(double value, const std::string& /*spelling*/) { return add(value); }
-  bool string(std::string& value) { return add(std::move(value)); }
+  bool string(std::string& value) { return add(whole(value)); }
   bool binary(Json::binary_t& value) { return add(std::move(value)); }
   bool start_array(size_t /*size*/) { return open(); }
   bool start_object(size_t /*size*/) { return open(); }
 
   bool key(std::string& name) {
-    open_.back().keys.push_back(std::move(name));
+    open_.back().keys.push_back(whole(name));
     return true;
   }
 
@@ -52,12 +54,17 @@ class JsonBuilder {
     return add(std::move(members));
   }
 
-  bool parse_error(size_t /*position*/, const std::string& /*token*/,
-                   const Json::exception& error) {
+  bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& error) {
     constexpr size_t kLongestDetail = 300;  // the library quotes the last token, however long
     std::string_view detail = error.what();
     detail.remove_prefix(detail.find("] ") + 2);
-    fail_input("{} is not valid JSON: {}", source_, detail.substr(0, kLongestDetail));
+    std::string place;
+    if (skipped_bytes_ > 0 && detail.starts_with("parse error at")) {
+      // The library's line and column leave out what it was led past.
+      detail.remove_prefix(detail.find(':'));
+      place = fmt::format("parse error at byte {}", position + skipped_bytes_);
+    }
+    fail_input("{} is not valid JSON: {}{}", source_, place, detail.substr(0, kLongestDetail));
   }
 
  private:
@@ -65,6 +72,15 @@ class JsonBuilder {
     std::vector<std::string> keys;
     Json::array_t values;
   };
+
+  std::string whole(std::string& parsed) {
+    const size_t ordinal = string_count_++;
+    if (skipped_.empty() || skipped_.front().ordinal != ordinal) return std::move(parsed);
+    const std::string_view contents = skipped_.front().contents;
+    skipped_ = skipped_.subspan(1);
+    skipped_bytes_ += contents.size();
+    return std::string(contents);
+  }
 
   bool open() {
     if (std::ssize(open_) == kMaxJsonDepth) {
@@ -86,6 +102,9 @@ class JsonBuilder {
   }
 
   std::string_view source_;
+  std::span<const PlainString> skipped_;  // those still to come
+  size_t skipped_bytes_ = 0;              // of those that have come
+  size_t string_count_ = 0;
   std::vector<Container> open_;
   Json result_;
 };
@@ -93,8 +112,10 @@ class JsonBuilder {
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view source) {
-  JsonBuilder builder(source);
-  Json::sax_parse(text.data(), text.data() + text.size(), &builder);
+  const std::vector<PlainString> plain_strings = find_plain_strings(text);
+  JsonBuilder builder(source, plain_strings);
+  Json::sax_parse(SkippingIterator(text.data(), plain_strings),
+                  SkippingIterator(text.data() + text.size(), {}), &builder);
   return builder.take_result();
 }
 

@@ -10,9 +10,10 @@
 namespace plimsoll {
 namespace {
 
-// Enough for one longest request with its log-probabilities, or for dozens of ordinary ones.
-int64_t least_request_bytes(int max_model_len) {
-  return 16 * kMiB + max_model_len * kKiB;
+// Enough for one longest request with its log-probabilities, or for dozens of ordinary ones; with a
+// tower, also for a photograph of 12 megapixels in a data URL.
+int64_t least_request_bytes(const Footprint& footprint) {
+  return (footprint.image_tokens > 0 ? 32 : 16) * kMiB + footprint.max_model_len * kKiB;
 }
 
 // Kept apart from that, so that new requests cannot take what running ones will grow into.
@@ -58,7 +59,7 @@ Needs least_needs(const Footprint& footprint, const DeviceTraits& traits,
   AccountBytes host = footprint.host;
   bytes_in(host, Account::kImages) = footprint.decoding_bytes + footprint.named_images_bytes;
   return needs_of(footprint.device, host,
-                  least_request_bytes(context) + reply_growth_bytes(context), traits, around);
+                  least_request_bytes(footprint) + reply_growth_bytes(context), traits, around);
 }
 
 Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
@@ -79,7 +80,7 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
   const int64_t named_images_bytes =
       footprint.named_images_bytes + take_spare(footprint.may_name_more_images,
                                                 kSpareDivisorForNamedImages, kMostNamedImagesBytes);
-  const int64_t least_bytes = least_request_bytes(footprint.max_model_len);
+  const int64_t least_bytes = least_request_bytes(footprint);
   const int64_t request_spare_bytes =
       std::min(host_spare_bytes, std::max<int64_t>(kMostRequestBytes - least_bytes, 0));
   const int64_t promised_bytes = request_spare_bytes / kSpareDivisorForRequests;

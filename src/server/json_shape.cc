@@ -5,6 +5,7 @@
 
 #include "base/byte_size.h"
 #include "base/error.h"
+#include "base/json_strings.h"
 
 namespace plimsoll {
 namespace {
@@ -55,7 +56,8 @@ JsonShape measure_json(std::string_view text) {
   bool in_string = false;
   bool is_escaped = false;
   char previous = ' ';
-  for (const char letter : text) {
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
     // The parser reads a token's first byte before it forgets the last run.
     run_bytes += quoted_bytes(letter);
     shape.longest_run_bytes = std::max(shape.longest_run_bytes, run_bytes);
@@ -67,6 +69,9 @@ JsonShape measure_json(std::string_view text) {
       in_string = true;
       ++shape.strings;
       run_bytes = 1;
+      const size_t skipped_bytes = plain_string_bytes(text.substr(at + 1));
+      shape.string_bytes += static_cast<int64_t>(skipped_bytes);
+      at += skipped_bytes;
     } else if (starts_number(previous, letter)) {
       run_bytes = 1;
     } else if (letter == ',') {

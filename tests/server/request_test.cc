@@ -155,8 +155,8 @@ TEST(ApiRequest, RefusesWhatIsMissingUnlessNothingIsAskedFor) {
                                                         {"priority", "5"}}) {
     expect_refusal(Api::kChat, fmt::format(R"("{}":{})", field, value), field, "is not supported");
   }
-  expect_refusal(Api::kChat, R"("messages":[{"role":"user","content":[{"type":"image_url"}]}])",
-                 "messages[0].content[0]", "has the type 'image_url'");
+  expect_refusal(Api::kChat, R"("messages":[{"role":"user","content":[{"type":"video_url"}]}])",
+                 "messages[0].content[0]", "has the type 'video_url'");
   EXPECT_EQ(parse_with(Api::kChat, R"("tools":[],"best_of":1,"suffix":null,
                                       "response_format":{"type":"text"},"length_penalty":1.0)")
                 .reply.ignored_fields,
@@ -209,6 +209,11 @@ TEST(JsonShape, BoundsTheHeapForHostileBodies) {
       EXPECT_LE(peak, shape.tree_bytes() + shape.parser_bytes()) << whole.substr(0, 60);
     }
   }
+}
+
+TEST(JsonShape, AFileInBase64CostsTheParserNothing) {
+  const std::string body = fmt::format(R"({{"url":"data:;base64,{}"}})", repeat("QUJD", 1 << 18));
+  EXPECT_LT(measure_json(body).parser_bytes(), 10 * kKiB);
 }
 
 TEST(JsonShape, CountsKeysByObjectAndNotInsideStrings) {
