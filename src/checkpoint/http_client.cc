@@ -9,6 +9,8 @@
 #include <cstdlib>
 #include <exception>
 
+#include "base/certificates.h"
+
 namespace plimsoll {
 namespace {
 
@@ -73,8 +75,9 @@ size_t on_body(char* data, size_t /*one*/, size_t size, void* context) {
     transfer.skipped_body = true;
     return 0;
   }
-  const bool taken =
-      transfer.succeeds([&] { transfer.request.on_body(transfer.response, {data, size}); });
+  const bool taken = transfer.succeeds([&] {
+    transfer.request.on_body(transfer.response, {data, size});
+  });
   transfer.last_heard = Clock::now();
   return taken ? size : 0;
 }
@@ -114,19 +117,6 @@ std::string resolve_url(const std::string& base, std::string_view reference) {
       !reference.empty() &&
       curl_url_set(url.get(), CURLUPART_URL, std::string(reference).c_str(), 0) == CURLUE_OK;
   return is_valid ? url_part(url, CURLUPART_URL) : "";
-}
-
-// libcurl reads the proxy variables by itself, but leaves these to the program.
-void use_certificates_from_environment(CURL* handle) {
-  for (const char* name : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
-    if (const char* file = std::getenv(name); file != nullptr && *file != '\0') {
-      curl_easy_setopt(handle, CURLOPT_CAINFO, file);
-      break;
-    }
-  }
-  if (const char* folder = std::getenv("SSL_CERT_DIR"); folder != nullptr && *folder != '\0') {
-    curl_easy_setopt(handle, CURLOPT_CAPATH, folder);
-  }
 }
 
 [[noreturn]] void fail_transfer(CURLcode code, const std::string& url, std::string_view detail) {
@@ -188,7 +178,10 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
   curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, on_progress);
   curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &transfer);
   curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
-  use_certificates_from_environment(handle);
+  if (const auto file = certificate_file()) curl_easy_setopt(handle, CURLOPT_CAINFO, file->c_str());
+  if (const auto folder = certificate_folder()) {
+    curl_easy_setopt(handle, CURLOPT_CAPATH, folder->c_str());
+  }
 
   const CURLcode code = curl_easy_perform(handle);
   curl_easy_reset(handle);  // forgets the pointers to this frame, and keeps the connection

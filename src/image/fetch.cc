@@ -9,6 +9,7 @@
 #include <new>
 #include <optional>
 
+#include "base/certificates.h"
 #include "base/environment.h"
 #include "base/error.h"
 #include "image/url_text.h"
@@ -88,17 +89,6 @@ bool environment_names_a_proxy() {
       [](const char* name) { return environment_variable(name).has_value(); });
 }
 
-void use_certificates_from_environment(CURL* handle) {
-  for (const char* name : {"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"}) {
-    if (const auto file = environment_variable(name)) {
-      curl_easy_setopt(handle, CURLOPT_CAINFO, file->c_str());  // the last one wins
-    }
-  }
-  if (const auto folder = environment_variable("SSL_CERT_DIR")) {
-    curl_easy_setopt(handle, CURLOPT_CAPATH, folder->c_str());
-  }
-}
-
 // What all the requests of one fetch share.
 struct Fetch {
   const MediaPolicy& policy;
@@ -132,10 +122,16 @@ class Request {
       curl_easy_setopt(handle, CURLOPT_OPENSOCKETFUNCTION, on_socket);
       curl_easy_setopt(handle, CURLOPT_OPENSOCKETDATA, this);
     }
-    use_certificates_from_environment(handle);
+    if (const auto file = certificate_file())
+      curl_easy_setopt(handle, CURLOPT_CAINFO, file->c_str());
+    if (const auto folder = certificate_folder()) {
+      curl_easy_setopt(handle, CURLOPT_CAPATH, folder->c_str());
+    }
     curl_multi_add_handle(multi_.get(), handle);
   }
-  ~Request() { curl_multi_remove_handle(multi_.get(), easy_.get()); }
+  ~Request() {
+    curl_multi_remove_handle(multi_.get(), easy_.get());
+  }
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
 
