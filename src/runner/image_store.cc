@@ -59,12 +59,11 @@ TowerGroup ImageStore::prepare(Stream& stream, Arena& scratch, const TowerWork& 
   const int tokens = count_tokens(shape_.tower, work.pieces);
   PLIMSOLL_CHECK(is_mapped() && tokens <= shape_.most_tokens());
   const Layout layout(shape_, text_width_, region_.base());
-  TowerGroup group{nullptr, layout.patches, layout.hidden, layout.outputs, layout.output_rows};
-  if (work.first_block > 0) return group;
-
+  // Also in later steps, so that a block's scratch does not depend on which others share its step.
   auto* pixels = scratch.take<uint8_t>(tokens * shape_.tower.token_pixel_bytes);
-  group.pixels = pixels;
-  if (stream.is_dry()) return group;
+  const TowerGroup group{pixels, layout.patches, layout.hidden, layout.outputs, layout.output_rows};
+  if (work.first_block > 0 || stream.is_dry()) return group;
+
   const PatchTable table(shape_.tower, work.pieces);
   upload<Patch>(stream, layout.patches, table.patches);
   upload<int32_t>(stream, layout.output_rows, table.store_rows);
