@@ -110,10 +110,10 @@ const Step& Scheduler::next_step(const MemoryAllowance& allowance) {
   return step_;
 }
 
-const Step& Scheduler::give_back() {
+const Step& Scheduler::plan_giving_back(bool with_scratch) {
   clear_step();
   if (flights_.empty() || !flights_.back().shares.empty()) {
-    memory_.plan_giving_back(running_.empty() && flights_.empty(), step_.memory);
+    memory_.plan_giving_back(with_scratch && flights_.empty(), step_.memory);
   }
   return step_;
 }
@@ -121,7 +121,7 @@ const Step& Scheduler::give_back() {
 const Step& Scheduler::suspend() {
   PLIMSOLL_CHECK(flights_.empty());
   while (!running_.empty()) preempt_youngest();
-  return give_back();
+  return release_idle();
 }
 
 void Scheduler::forget_prefixes() {

@@ -47,7 +47,11 @@ class Scheduler {
   // with complete_step(). With neither, nothing can go on until a step completes, a sequence,
   // a mask or an image's pixels arrive, or the allowance rises.
   const Step& next_step(const MemoryAllowance& allowance);
-  const Step& give_back();
+  // What no sequence is using. A waiting one keeps the scratch, where its image may be half
+  // encoded.
+  const Step& give_back() { return plan_giving_back(sequences_.empty()); }
+  // Also what only waiting sequences hold.
+  const Step& release_idle() { return plan_giving_back(running_.empty()); }
   const Step& take_all(int64_t headroom_bytes);
   // Sends every sequence back to waiting, and gives all memory back. No step may be in flight.
   const Step& suspend();
@@ -99,6 +103,7 @@ class Scheduler {
   };
   enum class Fitting { kAllFit, kSomeWait, kMustDrain };
 
+  const Step& plan_giving_back(bool with_scratch);
   void clear_step();
   void list_image_needs();
   int next_rows(const Sequence& sequence, int most_rows) const;

@@ -291,7 +291,7 @@ StepLoop::WaitUntil StepLoop::rest() {
   if (has_caches_to_release_) {
     const Clock::time_point due = last_work_ + from_seconds(options_.idle_release_seconds);
     if (now < due) return std::min(next, due);
-    if (!options_.reserve) change_memory(scheduler_.give_back());
+    if (!options_.reserve) change_memory(scheduler_.release_idle());
     mask_maker_.drop_caches();
     trim_heap();
     has_caches_to_release_ = false;

@@ -27,8 +27,11 @@ class Simulation {
 
     mapper_.refuses = [] { return false; };
     set_limit(scenario_.floor_bytes);
+    // Every refused caller of a full engine asks for this.
+    const bool is_pestered = dice_.one_in(4);
     for (int tick = 0; !open_.empty() || scheduler_.steps_in_flight() > 0; ++tick) {
       if (tick == kMostTicks) violate("{} sequences never end", open_.size());
+      if (is_pestered && tick % 4 == 0) change_memory(scheduler_.give_back());
       advance();
     }
     change_memory(scheduler_.give_back());
