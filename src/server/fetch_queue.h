@@ -12,16 +12,22 @@ namespace plimsoll {
 // start with the first such request.
 class FetchQueue {
  public:
+  using MakeReply = std::function<std::unique_ptr<http::Reply>(
+      const http::Waker&, const std::function<bool()>& is_cancelled)>;
+
   // Ends the fetches that have begun.
   ~FetchQueue() { is_closing_ = true; }
 
-  std::unique_ptr<http::Reply> answer(http::Waker wake, WorkerQueue::MakeReply make_reply) {
+  std::unique_ptr<http::Reply> answer(http::Waker wake, MakeReply make_reply) {
     std::call_once(has_started_,
                    [this] { queue_.emplace(pool_.emplace(kThreads, kThreads), kThreads); });
-    return queue_->answer({}, std::move(wake), std::move(make_reply));
+    const std::stop_source abandonment;
+    const auto work = [this, make_reply = std::move(make_reply), token = abandonment.get_token()](
+                          const http::Request&, const http::Waker& waker) {
+      return make_reply(waker, [&] { return is_closing_ || token.stop_requested(); });
+    };
+    return queue_->answer({}, std::move(wake), work, abandonment);
   }
-
-  bool is_closing() const { return is_closing_; }
 
  private:
   static constexpr int kThreads = 32;

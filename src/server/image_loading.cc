@@ -22,6 +22,8 @@ void load_images(std::span<ImagePart> images, const MediaPolicy& policy, Request
   for (size_t index = 0; index < images.size(); ++index) {
     ImagePart& image = images[index];
     if (image.url.empty()) continue;
+    if (is_cancelled())
+      fail(ErrorKind::kUnavailable, "the request ended before its images were read");
     int64_t charged_bytes = 0;
     const auto charge = [&](int64_t bytes) {
       if (bytes > charged_bytes) {

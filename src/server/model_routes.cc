@@ -141,9 +141,7 @@ class Preparation {
   }
 
   Reservation take_reply_charge() {
-    {
-      const ApiRequest dropped = std::move(request_);
-    }
+    { const ApiRequest dropped = std::move(request_); }
     return std::move(memory_).keep(reply_bytes_);
   }
 
@@ -241,13 +239,15 @@ std::unique_ptr<http::Reply> answer_model_request(Api api, const ServedModel& mo
   const auto preparation = std::make_shared<Preparation>(model, std::move(request.body_charge));
   preparation->parse(api, std::move(request.body));
   if (const auto id = request.header("x-request-id")) preparation->use_request_id(*id);
-  const auto finish = [api, preparation, &fetches](const http::Request&, const http::Waker& waker) {
-    preparation->load([&] { return fetches.is_closing(); });
+  const auto finish = [api, preparation](const http::Waker& waker,
+                                         const std::function<bool()>& is_cancelled) {
+    preparation->load(is_cancelled);
     if (api == Api::kTokenize) return std::move(*preparation).tokenize();
     if (api == Api::kDetokenize) return std::move(*preparation).detokenize();
     return std::move(*preparation).generate(waker);
   };
-  return preparation->needs_network() ? fetches.answer(wake, finish) : finish(request, wake);
+  return preparation->needs_network() ? fetches.answer(wake, finish)
+                                      : finish(wake, [] { return false; });
 }
 
 }  // namespace plimsoll

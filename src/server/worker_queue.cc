@@ -28,7 +28,9 @@ struct WorkerQueue::Job {
 
 class WorkerQueue::PendingReply final : public http::Reply {
  public:
-  explicit PendingReply(std::shared_ptr<Job> job) : job_(std::move(job)) {}
+  PendingReply(std::shared_ptr<Job> job, std::stop_source abandonment)
+      : job_(std::move(job)), abandonment_(std::move(abandonment)) {}
+  ~PendingReply() override { abandonment_.request_stop(); }
 
   std::optional<http::ReplyHead> head() override {
     if (job_ && job_->is_done) adopt(std::move(job_->result));
@@ -51,9 +53,11 @@ class WorkerQueue::PendingReply final : public http::Reply {
   void adopt(std::unique_ptr<http::Reply> reply) {
     reply_ = std::move(reply);
     job_.reset();
+    abandonment_.request_stop();
   }
 
   std::shared_ptr<Job> job_;
+  std::stop_source abandonment_;
   std::unique_ptr<http::Reply> reply_;
 };
 
@@ -63,7 +67,8 @@ WorkerQueue::~WorkerQueue() {
 }
 
 std::unique_ptr<http::Reply> WorkerQueue::answer(http::Request request, http::Waker wake,
-                                                 MakeReply make_reply) {
+                                                 MakeReply make_reply,
+                                                 std::stop_source abandonment) {
   auto job = std::make_shared<Job>();
   job->request = std::move(request);
   job->wake = std::move(wake);
@@ -75,7 +80,7 @@ std::unique_ptr<http::Reply> WorkerQueue::answer(http::Request request, http::Wa
   // Clients that come and go while the workers are busy must not make the queue grow.
   while (!jobs_.empty() && jobs_.back().expired()) jobs_.pop_back();
   jobs_.push_back(job);
-  return std::make_unique<PendingReply>(std::move(job));
+  return std::make_unique<PendingReply>(std::move(job), std::move(abandonment));
 }
 
 void WorkerQueue::run_jobs() {

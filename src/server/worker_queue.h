@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <stop_token>
 
 #include "base/thread_pool.h"
 #include "server/http/message.h"
@@ -24,9 +25,10 @@ class WorkerQueue {
   ~WorkerQueue();
 
   // A Reply that stands for what `make_reply` returns or throws. If it is destroyed before its
-  // turn, the work is skipped.
-  std::unique_ptr<http::Reply> answer(http::Request request, http::Waker wake,
-                                      MakeReply make_reply);
+  // turn, the work is skipped. `abandonment` is requested to stop once nobody waits for the work.
+  std::unique_ptr<http::Reply> answer(
+      http::Request request, http::Waker wake, MakeReply make_reply,
+      std::stop_source abandonment = std::stop_source(std::nostopstate));
 
  private:
   struct Job;
