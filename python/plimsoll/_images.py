@@ -9,7 +9,7 @@ from typing import Any
 from . import _pixels
 from ._backend import Backend, Image
 from ._keywords import describe_unknown, warn
-from .errors import InvalidInputError, UnsupportedError
+from .errors import DoesNotFitError, InvalidInputError, UnsupportedError
 
 PART_TYPES = ("image_url", "image_pil", "image", "input_image")
 _SOURCE_KEYS = ("image_url", "image_pil", "image", "url")
@@ -95,14 +95,21 @@ def read_image_part(part: Mapping[str, Any], usual_options: Any) -> Image:
     return _checked(source, fields.get("uuid"), _options_json(usual_options, limits))
 
 
-def _file_or_url(source: Any) -> bytes | str:
+def _file_or_url(source: Any, should_compress: bool) -> bytes | str:
     if isinstance(source, str):
         return source
     if isinstance(source, os.PathLike):
-        return Path(source).absolute().as_uri()
+        try:
+            return Path(source).read_bytes()
+        except OSError as error:
+            raise InvalidInputError(f"cannot read {os.fspath(source)}: {error.strerror}") from None
     if _pixels.is_pil_image(source):
-        return _pixels.file_of_pil_image(source)
-    return _pixels.file_of_array(source) if _pixels.is_array(source) else bytes(source)
+        return _pixels.file_of_pil_image(source, should_compress)
+    return (
+        _pixels.file_of_array(source, should_compress)
+        if _pixels.is_array(source)
+        else bytes(source)
+    )
 
 
 def open_images(backend: Backend, images: Sequence[Image]) -> tuple[Image, ...]:
@@ -110,12 +117,16 @@ def open_images(backend: Backend, images: Sequence[Image]) -> tuple[Image, ...]:
     if images:
         backend.check_images(len(images))
     opened = []
+    held_bytes = 0
     for number, image in enumerate(images, start=1):
+        if image.source is None:
+            opened.append(image)
+            continue
         try:
-            is_given = image.source is not None
-            source = backend.open_image(_file_or_url(image.source)) if is_given else None
-        except InvalidInputError as error:
+            source = backend.open_image(_file_or_url(image.source, backend.is_remote()), held_bytes)
+        except (InvalidInputError, DoesNotFitError) as error:
             error.args = (f"image {number}: {error}",)
             raise
+        held_bytes += len(source)
         opened.append(image._replace(source=source))
     return tuple(opened)

@@ -238,11 +238,14 @@ class LocalBackend:
         running: int = self.plan()["max_num_seqs"]
         return max(2 * running, _SMALLEST_WINDOW)
 
+    def is_remote(self) -> bool:
+        return False
+
     def check_images(self, count: int) -> None:
         self._engine.check_images(count)
 
-    def open_image(self, file_or_url: bytes | str) -> "_native.OpenImage":
-        return self._engine.open_image(file_or_url)
+    def open_image(self, file_or_url: bytes | str, earlier_bytes: int) -> "_native.OpenImage":
+        return self._engine.open_image(file_or_url, earlier_bytes)
 
     def open_session(self) -> LocalSession:
         return LocalSession(self._engine, self._settings.get("reasoning_parser"))

@@ -1,8 +1,9 @@
 """PIL images and arrays as files, so that they take the same way as any other image.
 
-The file is a PNG that is not compressed, which costs little more than a copy.
+The file is a PNG. Where it is not compressed, it costs little more than a copy.
 """
 
+import io
 import struct
 import zlib
 from typing import Any
@@ -17,14 +18,18 @@ def _chunk(kind: bytes, data: bytes) -> list[bytes]:
     return [struct.pack(">I", len(data)), kind, data, struct.pack(">I", check)]
 
 
-def _png(samples: bytes, width: int, height: int, channels: int, bits: int = 8) -> bytes:
+def _png(
+    samples: bytes, width: int, height: int, channels: int, bits: int, should_compress: bool
+) -> bytes:
     if not (width and height):
         raise InvalidInputError(f"it has no pixels, being {width} x {height}")
     view, row_bytes = memoryview(samples), len(samples) // height
     # Each row follows a zero, which says that it is not filtered.
     rows = b"\0".join([b"", *(view[at : at + row_bytes] for at in range(0, len(view), row_bytes))])
     header = struct.pack(">IIBBBBB", width, height, bits, _COLOUR_TYPES[channels], 0, 0, 0)
-    chunks = _chunk(b"IHDR", header) + _chunk(b"IDAT", zlib.compress(rows, 0))
+    chunks = _chunk(b"IHDR", header) + _chunk(
+        b"IDAT", zlib.compress(rows, 1 if should_compress else 0)
+    )
     return b"".join([b"\x89PNG\r\n\x1a\n", *chunks, *_chunk(b"IEND", b"")])
 
 
@@ -36,25 +41,35 @@ def is_array(value: Any) -> bool:
     return hasattr(value, "shape") and hasattr(value, "dtype")
 
 
-def file_of_pil_image(image: Any) -> bytes:
+def file_of_pil_image(image: Any, should_compress: bool) -> bytes:
     from PIL import ImageOps
 
+    # Older Pillow opens a 16-bit PNG as "I".
+    has_16_bits = image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PNG")
     try:
         image = ImageOps.exif_transpose(image)
     except (OSError, ValueError, SyntaxError) as error:
         raise InvalidInputError(f"Pillow cannot read it: {error}") from None
-    if image.mode == "F":
-        raise InvalidInputError("its pixels are floats, whose range is unknown; convert it to RGB")
-    if image.mode.startswith("I"):
-        return _png(image.convert("I").tobytes("raw", "I;16B"), *image.size, channels=1, bits=16)
+    if has_16_bits:
+        samples = image.convert("I").tobytes("raw", "I;16B")
+        return _png(samples, *image.size, channels=1, bits=16, should_compress=should_compress)
+    if image.mode in ("F", "I"):
+        raise InvalidInputError(
+            f"it has the mode {image.mode}, whose range is unknown; convert it to RGB"
+        )
     has_alpha = "transparency" in image.info or image.mode in ("LA", "La", "PA", "RGBA", "RGBa")
     mode = "RGBA" if has_alpha else "RGB"
     if image.mode != mode:
         image = image.convert(mode)
-    return _png(image.tobytes(), *image.size, channels=len(mode))
+    if should_compress and all(image.size):
+        # Pillow's filters about halve a photograph.
+        file = io.BytesIO()
+        image.save(file, "PNG", compress_level=1)
+        return file.getvalue()
+    return _png(image.tobytes(), *image.size, channels=len(mode), bits=8, should_compress=False)
 
 
-def file_of_array(array: Any) -> bytes:
+def file_of_array(array: Any, should_compress: bool) -> bytes:
     """From NumPy or PyTorch, with the channels last, first or absent."""
     kind = str(array.dtype).removeprefix("torch.")
     if kind not in ("uint8", "uint16"):
@@ -74,4 +89,4 @@ def file_of_array(array: Any) -> bytes:
         )
     height, width, channels = array.shape
     samples = array.astype(">u2") if kind == "uint16" else array
-    return _png(samples.tobytes(), width, height, channels, 8 * array.itemsize)
+    return _png(samples.tobytes(), width, height, channels, 8 * array.itemsize, should_compress)

@@ -37,10 +37,13 @@ class RemoteBackend:
     def window(self) -> int:
         return MOST_CONNECTIONS
 
+    def is_remote(self) -> bool:
+        return True
+
     def check_images(self, count: int) -> None:
         """The server does, when it has the request."""
 
-    def open_image(self, file_or_url: bytes | str) -> str:
+    def open_image(self, file_or_url: bytes | str, earlier_bytes: int) -> str:
         if isinstance(file_or_url, str):
             return file_or_url
         return "data:;base64," + base64.b64encode(file_or_url).decode()

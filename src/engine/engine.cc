@@ -15,6 +15,7 @@
 #include "engine/model_text.h"
 #include "engine/neighbours/neighbours.h"
 #include "engine/step_loop.h"
+#include "engine/text_only.h"
 #include "plan/planner.h"
 #include "runner/checkpoint_check.h"
 
@@ -26,11 +27,6 @@ Fit fit_on(const Machine& machine, const Surroundings& around, std::shared_ptr<c
   return fit_model({options.model, std::move(model), *machine.sizing, options.fit, around,
                     [&] { return machine.device_limit_note(); },
                     [&] { return machine.host_limit_note(); }});
-}
-
-Config config_for(const ModelSource& source, const EngineOptions& options) {
-  const Config config = source.config();
-  return options.images.wants_tower() ? config : config.with_flag(kTextOnlyFlag, true);
 }
 
 bool try_promise(Claim& claim, int64_t bytes) {
@@ -81,8 +77,12 @@ struct Engine::Parts {
     StageTimer timer;
     const std::unique_ptr<ModelSource> source = ModelSource::open(options.model, options.source);
     const std::filesystem::path folder = source->folder();
-    const Config config = config_for(*source, options);
+    Config config = source->config();
+    text_only_reason =
+        reason_for_no_tower(config, !runtime.machine().sizing->traits().is_host, options.images);
+    if (text_only_reason) config = config.with_flag(kTextOnlyFlag, true);
     has_vision_config = config.has("vision_config");
+    if (text_only_reason && has_vision_config) unread_placeholders = PlaceholderFinder(config);
     model = make_model(config);
     make_plan();
     timer.finished("planning");
@@ -146,28 +146,32 @@ struct Engine::Parts {
   BoundImages bind_images(Request& request) {
     if (image_binder) return image_binder->bind(request);
     if (!request.images.empty()) refuse_image(request.images.front().place);
+    if (unread_placeholders.is_in(request.prompt)) refuse_image("a placeholder in the prompt");
     return {};
   }
 
   [[noreturn]] void refuse_image(std::string_view place) const {
     fail_input("{}: {} reads only text{}", image_name(0, place), options.model,
-               options.images.wants_tower()
-                   ? "; serve a vision model, such as Qwen/Qwen2.5-VL-7B-Instruct"
-                   : ", since it was started with --language-model-only or with no images allowed");
+               text_only_reason ? fmt::format(", since {}", *text_only_reason)
+                                : "; serve a vision model, such as Qwen/Qwen2.5-VL-7B-Instruct");
   }
 
-  void grow_charge(Reservation& charge, int64_t bytes, std::string_view what) {
-    if (charge.try_resize(bytes)) return;
-    const Claim& claim = request_claim;
+  void check_could_be_charged(int64_t bytes, std::string_view what) const {
     // A server's connections are always there, so waiting never frees quite all of the ceiling.
     constexpr int64_t kStandingBytes = 2 * kMiB;
-    const int64_t most_bytes = claim.ceiling_bytes() - kStandingBytes;
+    const int64_t most_bytes = request_claim.ceiling_bytes() - kStandingBytes;
     if (bytes > most_bytes) {
       fail(ErrorKind::kDoesNotFit,
            "{} would take {}, but requests can have at most {} of the host's memory; send less, or "
            "raise the limit",
            what, format_byte_size(bytes), format_byte_size(most_bytes));
     }
+  }
+
+  void grow_charge(Reservation& charge, int64_t bytes, std::string_view what) {
+    if (charge.try_resize(bytes)) return;
+    check_could_be_charged(bytes, what);
+    const Claim& claim = request_claim;
     mask_maker->drop_caches();
     if (charge.try_resize(bytes)) return;
     if (runtime.machine().sizing->traits().is_host) runtime.ask_to_give_back();
@@ -227,6 +231,8 @@ struct Engine::Parts {
   Claim named_images_claim;
   std::shared_ptr<const Model> model;  // before fitting
   bool has_vision_config = false;
+  std::optional<std::string_view> text_only_reason;
+  PlaceholderFinder unread_placeholders;
   Fit fit;
   std::optional<ModelText> text;
   std::optional<ImageBinder> image_binder;
@@ -280,11 +286,15 @@ Generation Engine::submit(Request request, std::function<void()> on_output) {
   if (!sampling.seed)
     sampling.seed = mix_bits(mix_bits(parts.options.seed) + ++parts.unseeded_requests);
 
+  const int64_t job_bytes = Job::bytes_bound(request, images.pieces.size(), prepaid_tokens,
+                                             parts.text->end_tokens.size());
+  if (images.charged_bytes > 0) {
+    check_could_be_charged(images.charged_bytes + job_bytes,
+                           "the prompt, its images' files and the reply");
+  }
   auto state = std::make_shared<GenerationState>();
   state->charge = charge_request(
-      Job::bytes_bound(request, images.pieces.size(), prepaid_tokens,
-                       parts.text->end_tokens.size()),
-      fmt::format("the prompt and {} x {} tokens of reply", sampling.n, prepaid_tokens));
+      job_bytes, fmt::format("the prompt and {} x {} tokens of reply", sampling.n, prepaid_tokens));
   state->growth_charge = parts.host_claim.reserve(Account::kRequests, 0);
   state->request = std::move(request);
   state->images = std::move(images.reports);
@@ -348,6 +358,10 @@ Reservation Engine::charge_request(int64_t bytes, std::string_view what) const {
 
 void Engine::grow_request_charge(Reservation& charge, int64_t bytes, std::string_view what) const {
   parts_->grow_charge(charge, bytes, what);
+}
+
+void Engine::check_could_be_charged(int64_t bytes, std::string_view what) const {
+  parts_->check_could_be_charged(bytes, what);
 }
 
 const Tokenizer& Engine::tokenizer() const {
@@ -419,8 +433,11 @@ HardwareLimits Engine::measure_hardware() {
 Plan plan_model(const RuntimeOptions& runtime, const EngineOptions& options,
                 const std::optional<std::string>& gpu_name) {
   const Machine machine = Machine::for_planning(runtime, gpu_name);
-  const std::shared_ptr<const Model> model =
-      make_model(config_for(*ModelSource::open(options.model, options.source), options));
+  Config config = ModelSource::open(options.model, options.source)->config();
+  if (reason_for_no_tower(config, !machine.sizing->traits().is_host, options.images)) {
+    config = config.with_flag(kTextOnlyFlag, true);
+  }
+  const std::shared_ptr<const Model> model = make_model(config);
   Plan plan =
       fit_on(machine, machine.surroundings(model->spec().vocabulary_size), model, options).plan;
   plan.assumptions = machine.assumptions;

@@ -69,6 +69,7 @@ class Engine {
   // names it in the error: kDoesNotFit if so much can never be had, kOverloaded if not now.
   Reservation charge_request(int64_t bytes, std::string_view what) const;
   void grow_request_charge(Reservation& charge, int64_t bytes, std::string_view what) const;
+  void check_could_be_charged(int64_t bytes, std::string_view what) const;
 
   const Tokenizer& tokenizer() const;
   const NamedTokens& named_tokens() const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <set>
 
 #include "base/byte_size.h"
 #include "base/error.h"
@@ -56,9 +57,9 @@ BoundImages ImageBinder::bind(Request& request) {
     drafts.push_back(naming_image(name, [&] { return draft_of(input, request, name); }));
   }
   request.images = {};
+  BoundImages bound{.charged_bytes = charge_files(drafts)};
   choose_sizes(drafts, request);
 
-  BoundImages bound;
   std::vector<TokenId> prompt;
   auto draft = drafts.begin();
   for (const TokenId token : request.prompt) {
@@ -129,11 +130,8 @@ void ImageBinder::match_placeholders(Request& request) const {
 
 ImageBinder::Draft ImageBinder::draft_of(ImageInput& input, const Request& request,
                                          std::string name) {
-  constexpr int64_t kBookkeepingBytes = 2 * kKiB;
   auto image = std::make_shared<PromptImage>();
   image->file = file_of(input, request.cache_salt);
-  image->charge =
-      charge_(static_cast<int64_t>(image->file->bytes.capacity()) + kBookkeepingBytes, "its file");
   image->name = std::move(name);
   image->background = request.background.value_or(options_.images.background);
   const ImageOptions options = input.options.over(options_.fit.images);
@@ -147,8 +145,7 @@ std::shared_ptr<const ImageFile> ImageBinder::file_of(ImageInput& input, std::st
     if (std::shared_ptr<const ImageFile> known = named_images_.find(salt, input.id)) return known;
     fail_input(
         "no image has the id '{:.100}': it was never sent with this cache_salt, or has made way "
-        "for "
-        "newer ones (--mm-processor-cache-gb keeps {}); send the image again with its id",
+        "for newer ones (--mm-processor-cache-gb keeps {}); send the image again with its id",
         input.id, format_byte_size(named_images_bytes_));
   }
   std::shared_ptr<const ImageFile> file = std::move(input.file);
@@ -166,6 +163,20 @@ std::shared_ptr<const ImageFile> ImageBinder::file_of(ImageInput& input, std::st
         format_byte_size(std::ssize(file->bytes)), format_byte_size(named_images_bytes_));
   }
   return file;
+}
+
+// As one, so that files which can never fit together are not told to try again.
+int64_t ImageBinder::charge_files(const std::vector<Draft>& drafts) const {
+  constexpr int64_t kBookkeepingBytes = 2 * kKiB;
+  int64_t bytes = std::ssize(drafts) * kBookkeepingBytes;
+  std::set<const ImageFile*> counted;
+  for (const Draft& draft : drafts) {
+    const ImageFile& file = *draft.image->file;
+    if (counted.insert(&file).second) bytes += static_cast<int64_t>(file.bytes.capacity());
+  }
+  const auto charge = std::make_shared<const Reservation>(charge_(bytes, "the images' files"));
+  for (const Draft& draft : drafts) draft.image->charge = charge;
+  return bytes;
 }
 
 std::vector<std::vector<TokenId>> ImageBinder::marks_of(const ImageLayout& layout) const {

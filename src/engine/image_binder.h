@@ -16,6 +16,7 @@ namespace plimsoll {
 struct BoundImages {
   std::vector<PromptPiece> pieces;
   std::vector<ImageReport> reports;
+  int64_t charged_bytes = 0;
 };
 
 // What a plan allows.
@@ -45,6 +46,7 @@ class ImageBinder {
   void match_placeholders(Request& request) const;
   Draft draft_of(ImageInput& input, const Request& request, std::string name);
   std::shared_ptr<const ImageFile> file_of(ImageInput& input, std::string_view salt);
+  int64_t charge_files(const std::vector<Draft>& drafts) const;
   std::vector<std::vector<TokenId>> marks_of(const ImageLayout& layout) const;
   int64_t lay_out_all(std::vector<Draft>& drafts, int most_tokens) const;
   void choose_sizes(std::vector<Draft>& drafts, const Request& request) const;

@@ -11,7 +11,7 @@ namespace plimsoll {
 
 // One image of one request. It holds only its file until the scheduler asks for its pixels.
 struct PromptImage {
-  Reservation charge;
+  std::shared_ptr<const Reservation> charge;  // for all of its request's files
   std::shared_ptr<const ImageFile> file;
   std::string name;  // for errors
   Rgb background;

@@ -147,16 +147,25 @@ nb::object submit(Channel& channel, const HostedEngine& hosted, int64_t key, nb:
   return nb::make_tuple(generation.prompt(), describe_scaling(generation.images()));
 }
 
-OpenImage open_image(const HostedEngine& hosted, nb::handle source) {
+// `earlier_bytes` is what the request's images before this one hold.
+OpenImage open_image(const HostedEngine& hosted, nb::handle source, int64_t earlier_bytes) {
+  const auto check = [&](const Engine& engine, int64_t bytes) {
+    engine.check_could_be_charged(earlier_bytes + bytes,
+                                  earlier_bytes > 0 ? "its file and those before it" : "its file");
+  };
   if (nb::isinstance<nb::bytes>(source)) {
     const auto bytes = nb::borrow<nb::bytes>(source);
     const std::string_view view(bytes.c_str(), bytes.size());
-    return {without_gil([&] { return open_image_file(std::string(view)); })};
+    return {with_engine(hosted, [&](Engine& engine) {
+      check(engine, std::ssize(view));
+      return open_image_file(std::string(view));
+    })};
   }
   const std::string_view url = text_from_python(source);
   return {with_engine(hosted, [&](Engine& engine) {
-    return open_image_file(
-        read_image_url(url, engine.image_sources(), {}, [&] { return hosted.is_closed(); }));
+    return open_image_file(read_image_url(
+        url, engine.image_sources(), [&](int64_t bytes) { check(engine, bytes); },
+        [&] { return hosted.is_closed(); }));
   })};
 }
 
@@ -182,7 +191,9 @@ void bind_engine(nb::module_& module) {
       .value("abort", Unfinished::kAbort)
       .value("wait", Unfinished::kWait)
       .value("keep", Unfinished::kKeep);
-  const nb::class_<OpenImage> open_image_class(module, "OpenImage");
+  nb::class_<OpenImage>(module, "OpenImage").def("__len__", [](const OpenImage& self) {
+    return self.file->bytes.size();
+  });
   nb::class_<Pending>(module, "Pending").def("wait", &Pending::wait, WithoutGil());
   nb::class_<HostedEngine>(module, "Engine")
       .def("__init__",

@@ -8,7 +8,15 @@ import torch
 from tests.harness import reference
 from tests.harness.checkpoints import edited_copy
 from tests.harness.devices import CUDA, lack_gpu
-from tests.harness.images import FAMILIES, ask, ask_all, chat, picture, without_placeholders
+from tests.harness.images import (
+    FAMILIES,
+    WITH_TOWER,
+    ask,
+    ask_all,
+    chat,
+    picture,
+    without_placeholders,
+)
 from tests.harness.server import serve
 
 # Of each chat's images: smaller than a token, not whole windows, strips, and several together.
@@ -41,7 +49,7 @@ def converse(bin_dir, model, device, *flags):
             *parts, "What now?", logit_bias=without_placeholders(model), **sampling, **fields
         )
 
-    flags = (*device.flags, "--max-model-len", 4096, *flags)
+    flags = (*device.flags, *WITH_TOWER, "--max-model-len", 4096, *flags)
     with serve(bin_dir, model, *flags, env=device.env) as server:
         replies = ask_all(server, [body(album, prompt_logprobs=0) for album in albums[:-1]])
         replies.append(ask(server, body(albums[-1])))
@@ -69,7 +77,7 @@ def test_tiny_model_is_accurate_with_images(bin_dir, tiny_checkpoint, family, de
     ("family", "edit"),
     [
         ("qwen2.5-vl", lambda config: config["vision_config"].update(window_size=56)),
-        ("qwen2.5-vl", lambda config: config["rope_scaling"].update(mrope_section=[24, 20, 20])),
+        ("qwen2.5-vl", lambda config: config["rope_scaling"].update(mrope_section=[0, 32, 32])),
         (
             "qwen3-vl",
             lambda config: config["vision_config"].update(deepstack_visual_indexes=[0, 1]),

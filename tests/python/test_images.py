@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,6 +81,16 @@ def test_a_pil_image_means_what_its_file_does(seer):
     )
 
 
+def test_a_path_is_read_by_the_caller(seer, tmp_path):
+    PHOTO.save(tmp_path / "photo.png")
+    assert about(seer, tmp_path / "photo.png") == about(seer, PHOTO)
+
+
+def test_a_photograph_of_12_megapixels_is_taken_as_a_pil_image(seer):
+    options = {"max_pixels": 12544}
+    assert len(about(seer, picture(4000, 3000), mm_processor_kwargs=options)[0]) < 30
+
+
 def test_a_chat_takes_images_as_parts(seer):
     def answer(part, **options):
         messages = [{"role": "user", "content": [part, {"type": "text", "text": "What is it?"}]}]
@@ -135,6 +146,12 @@ def test_prompt_logprobs_cover_the_images_tokens(seer):
             InvalidInputError,
             "image 1.*float64",
         ),
+        ({"multi_modal_data": {"image": PHOTO.convert("I")}}, InvalidInputError, "image 1.*mode I"),
+        (
+            {"multi_modal_data": {"image": Path("absent.png")}},
+            InvalidInputError,
+            "cannot read absent.png",
+        ),
         ({"multi_modal_data": {"image": 7}}, InvalidInputError, "not 7"),
         ({"multi_modal_data": {"image": file_of(PHOTO)[:-99]}}, InvalidInputError, "image 1.*PNG"),
         (
@@ -155,12 +172,44 @@ def test_settings_for_images(tiny_checkpoint, tmp_path):
     settings = {"limit_mm_per_prompt": {"image": 1}, "allowed_local_media_path": tmp_path}
     settings |= {"mm_processor_kwargs": {"max_pixels": 12544}, "image_overflow": "refuse"}
     with LLM(tiny_checkpoint(QWEN25), **SETTINGS, **settings) as llm:
-        assert about(llm, tmp_path / "photo.png") == about(llm, PHOTO)
+        assert about(llm, (tmp_path / "photo.png").as_uri()) == about(llm, PHOTO)
         assert len(about(llm, PHOTO)[0]) < 30
         with pytest.raises(InvalidInputError, match="limit_mm_per_prompt allows 1"):
             about(llm, [PHOTO, PHOTO])
         with pytest.raises(DoesNotFitError, match='image_overflow="scale"'):
             about(llm, PHOTO, mm_processor_kwargs={"max_pixels": 10**6})
+
+
+@pytest.fixture(scope="module")
+def cramped(tiny_checkpoint):
+    with LLM(
+        tiny_checkpoint(QWEN25), device="cpu", max_model_len=4096, memory_limit="300MiB"
+    ) as llm:
+        yield llm
+
+
+def large_arrays(count):
+    return [np.full((1500, 2000, 3), shade, np.uint8) for shade in range(count)]
+
+
+def test_a_batch_whose_files_fill_the_memory_of_requests_gets_through(cramped):
+    prompts = [{"prompt": PROMPT, "multi_modal_data": {"image": one}} for one in large_arrays(12)]
+    options = {"max_pixels": 1000 * 28 * 28}
+    outputs = cramped.generate(prompts, GREEDY, use_tqdm=False, mm_processor_kwargs=options)
+    assert [len(output.outputs[0].token_ids) for output in outputs] == [4] * 12
+
+
+def test_files_that_can_never_fit_together_are_refused_before_all_are_read(cramped):
+    prompt = {"prompt": PROMPT * 40, "multi_modal_data": {"image": large_arrays(1) * 40}}
+    with pytest.raises(DoesNotFitError, match=r"image 1?\d: its file and those before it"):
+        cramped.generate(prompt, GREEDY, use_tqdm=False)
+
+
+def test_an_image_that_is_named_many_times_is_charged_once(cramped):
+    small = {"mm_processor_kwargs": {"max_pixels": 12544}}
+    about(cramped, large_arrays(1), multi_modal_uuids={"image": ["grey"]}, **small)
+    many = {"prompt": PROMPT * 40, "multi_modal_uuids": {"image": ["grey"] * 40}, **small}
+    assert len(about(cramped, None, **many)[1]) == 4
 
 
 def test_many_images_at_once_in_an_event_loop(tiny_checkpoint):

@@ -1,8 +1,10 @@
 """What callers of the HTTP API can send as an image, and what they are told about it."""
 
 import base64
+import http.client
 import http.server
 import io
+import json
 import struct
 import threading
 import zlib
@@ -55,6 +57,11 @@ def site():
             server.paths.append(self.path)
             if self.path == "/slow":
                 server.go_on.wait(30)
+            if self.path == "/held":
+                server.is_held.set()
+                self.rfile.read(1)  # until the other side hangs up
+                server.was_dropped.set()
+                return
             body = file_of(PHOTO)
             self.send_response(404 if self.path == "/missing" else 200)
             self.send_header("Content-Length", str(len(body)))
@@ -66,6 +73,7 @@ def site():
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.paths, server.go_on = [], threading.Event()
+        server.is_held, server.was_dropped = threading.Event(), threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
@@ -294,6 +302,12 @@ def test_a_text_model_refuses_an_image(bin_dir, tiny_checkpoint, name, flags):
         assert ask(server, chat("Hi")).status == 200
 
 
+def test_a_model_without_its_tower_refuses_a_placeholder(bin_dir, tiny_checkpoint):
+    with serve(bin_dir, tiny_checkpoint(QWEN25), *CPU.flags, "--language-model-only") as server:
+        body = {"prompt": "<|vision_start|><|image_pad|><|vision_end|>What?", "max_tokens": 1}
+        assert "--language-model-only" in ask(server, body, "/v1/completions").error
+
+
 def test_a_template_that_reads_only_parts_is_given_plain_text_too(bin_dir, tiny_checkpoint):
     with serve(bin_dir, tiny_checkpoint(FAMILIES["smolvlm"]), *CPU.flags) as server:
         tokens = server.request("/tokenize", {"messages": [{"role": "user", "content": "Plain"}]})
@@ -325,3 +339,16 @@ def test_slow_urls_hold_up_no_other_request(strict, site):
     assert waiting.is_alive()
     waiting.join()
     assert all("--image-fetch-timeout" in reply.error for reply in late)
+
+
+def test_a_fetch_ends_when_its_client_leaves(bin_dir, tiny_checkpoint, site):
+    flags = ("--allow-private-media-addresses", "--image-fetch-timeout", 600)
+    with serve(bin_dir, tiny_checkpoint(QWEN25), *CPU.flags, *flags) as server:
+        body = chat(image_part(f"{site.url}/held"), image_part(f"{site.url}/after"))
+        client = http.client.HTTPConnection(server.url.removeprefix("http://"))
+        headers = {"Content-Type": "application/json"}
+        client.request("POST", "/v1/chat/completions", json.dumps(body), headers)
+        assert site.is_held.wait(60)
+        client.close()
+        assert site.was_dropped.wait(60)
+    assert "/after" not in site.paths
