@@ -268,15 +268,18 @@ def growth(lab: Lab) -> Lines:
         yield Line("growth", f"{what}, {small} to {large}", cells)
 
 
+def peer_command(lab: Lab, folder: Path) -> list[str]:
+    script = Path(__file__).with_name("transformers_peer.py")
+    command = [sys.executable, str(script), str(folder), "--device", lab.arguments.device]
+    return command + (["--threads", str(lab.arguments.threads)] if lab.arguments.threads else [])
+
+
 def transformers(lab: Lab) -> Lines:
     """The peer at hand: its start, one stream, prefill and 256 requests"""
     lab.close()
-    arguments, folder = lab.arguments, lab.folder(LLAMA)
+    folder = lab.folder(LLAMA)
     cache_files(folder)
-    script = Path(__file__).with_name("transformers_peer.py")
-    command = [sys.executable, str(script), str(folder), "--device", arguments.device]
-    command += ["--threads", str(arguments.threads)] if arguments.threads else []
-    command += ["--compile"] if arguments.compile else []
+    command = peer_command(lab, folder) + (["--compile"] if lab.arguments.compile else [])
     Program(command, dict(os.environ)).close()  # brings its libraries into the cache
     with contextlib.closing(Program(command, dict(os.environ))) as peer:
         yield Line("speed", f"The peer is {peer.facts['engine']}.", subject="peer")
@@ -285,6 +288,33 @@ def transformers(lab: Lab) -> Lines:
             speed = rate(workload.counted_tokens / peer.run(workload)["seconds"])
             yield Line("speed", title_of(workload, "bf16"), {"`transformers`": speed})
         yield Line("speed", START_TITLE, {"`transformers`": f"{seconds:.2f}"})
+
+
+def images(lab: Lab) -> Lines:
+    """64 callers with images of 512 x 512 and 64 tokens out, beside batched transformers"""
+    import image_client
+
+    setup, rounds = Setup("Qwen2.5-VL-7B-Instruct"), 8
+    sizes = callers, side, tokens_out = lab.sized(64, 512, 64)
+    with lab.server(setup) as port:
+        call = functools.partial(image_client.run_callers, port, callers, side, tokens_out)
+        call(range(callers))  # a warm-up, on other pictures
+        ours, tokens_in = call(range(callers, callers * (1 + rounds)))
+    text_alone = lab.measure(setup, Workload(callers, tokens_in, tokens_out))
+    lab.close()
+    command = [*peer_command(lab, lab.folder(setup.model)), "--images"]
+    with contextlib.closing(Program(command, dict(os.environ))) as peer:
+        theirs = callers / peer.run(sizes)["seconds"]
+    yield describe_run(lab, "images", setup, text_alone)
+    cells = {
+        "Plimsoll": rate(ours),
+        "`transformers`": rate(theirs),
+        "Ratio": f"{ours / theirs:.2f}",
+        "The hardware's limit, less the tower": rate(
+            text_alone["limit_tokens_per_second"] / tokens_out
+        ),
+    }
+    yield Line("images", f"{callers} callers, {side} x {side}, {tokens_out} tokens out", cells)
 
 
 def median_cells(workload: Workload, turns: list[tuple[Report, float]]) -> dict[str, str]:
@@ -341,5 +371,6 @@ ROWS: dict[str, Callable[[Lab], Lines]] = {
     "start": start,
     "growth": growth,
     "transformers": transformers,
+    "images": images,
     "cpu": cpu,
 }

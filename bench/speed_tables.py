@@ -23,6 +23,10 @@ TABLES = {
         "Ten times the load",
         ["What grows", "Work", "Time", "Device memory", "Host memory", "Keeps pace"],
     ),
+    "images": (
+        "Images, in requests a second",
+        ["Work", "Plimsoll", "`transformers`", "Ratio", "The hardware's limit, less the tower"],
+    ),
     "cpu": (
         "On the CPU",
         ["Work", "Plimsoll", "llama.cpp", "Ratio", "Range", "The hardware's limit", "Share"],

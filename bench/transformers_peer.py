@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import io
 import json
 import re
 import sys
@@ -15,8 +16,10 @@ WARM_UP_OUTPUT_TOKENS = 4
 FIRST_PROMPT_TOKENS = 8
 
 
-def load(folder: str, device: str) -> Any:
+def load(folder: str, device: str, sees_images: bool) -> Any:
     loader: Any = transformers.AutoModelForCausalLM
+    if sees_images:
+        loader = transformers.AutoModelForImageTextToText
     # Straight onto the device is the quickest start, but needs the accelerate package.
     placement = {"device_map": device} if importlib.util.find_spec("accelerate") else {}
     model = loader.from_pretrained(folder, dtype=torch.bfloat16, **placement).to(device)
@@ -25,17 +28,49 @@ def load(folder: str, device: str) -> Any:
     return model
 
 
-def seconds_for(model: Any, prompts: int, tokens_in: int, tokens_out: int, **options: Any) -> float:
-    ids = torch.randint(model.config.vocab_size, (prompts, tokens_in), device=model.device)
+def generate(model: Any, ids: torch.Tensor, tokens_out: int, **options: Any) -> None:
     mask = torch.ones_like(ids)
-    started = time.perf_counter()
     output = model.generate(
         ids, attention_mask=mask, max_new_tokens=tokens_out, eos_token_id=None, **options
     ).cpu()
-    seconds = time.perf_counter() - started
-    if output.shape != (prompts, tokens_in + tokens_out):
-        sys.exit(f"error: transformers stopped after {output.shape[1] - tokens_in} tokens")
-    return seconds
+    if output.shape[1] != ids.shape[1] + tokens_out:
+        sys.exit(f"error: transformers stopped after {output.shape[1] - ids.shape[1]} tokens")
+
+
+def seconds_for(model: Any, prompts: int, tokens_in: int, tokens_out: int, **options: Any) -> float:
+    ids = torch.randint(model.config.vocab_size, (prompts, tokens_in), device=model.device)
+    started = time.perf_counter()
+    generate(model, ids, tokens_out, **options)
+    return time.perf_counter() - started
+
+
+def seconds_with_images(
+    model: Any, tokenizer: Any, count: int, side: int, tokens_out: int
+) -> float:
+    """One batch, from its JPEG files on, for a Qwen model. The second of two is timed."""
+    from image_client import QUESTION, make_jpeg
+    from PIL import Image
+
+    kind: Any = transformers.Qwen2VLImageProcessorPil
+    if importlib.util.find_spec("torchvision"):
+        kind = transformers.Qwen2VLImageProcessor
+    processor = kind.from_pretrained(model.name_or_path)
+    parts = [{"type": "image"}, {"type": "text", "text": QUESTION}]
+    prompt = tokenizer.apply_chat_template(
+        [{"role": "user", "content": parts}], add_generation_prompt=True, return_dict=False
+    )
+    placeholder = model.config.image_token_id
+    at = prompt.index(placeholder)
+    files = [make_jpeg(side, seed) for seed in range(count)]
+    for _ in range(2):
+        started = time.perf_counter()
+        images = [Image.open(io.BytesIO(file)) for file in files]
+        inputs = processor(images=images, return_tensors="pt").to(model.device)
+        image_tokens = int(inputs["image_grid_thw"][0].prod()) // processor.merge_size**2
+        row = prompt[:at] + [placeholder] * image_tokens + prompt[at + 1 :]
+        ids = torch.tensor([row] * count, device=model.device)
+        generate(model, ids, tokens_out, mm_token_type_ids=(ids == placeholder).int(), **inputs)
+    return time.perf_counter() - started
 
 
 def warm_seconds(
@@ -55,6 +90,7 @@ def main() -> None:
     parser.add_argument("--device", required=True)
     parser.add_argument("--threads", type=int)
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--images", action="store_true", help="a prompt's size is an image's side")
     arguments = parser.parse_args()
     if arguments.threads:
         torch.set_num_threads(arguments.threads)
@@ -64,16 +100,20 @@ def main() -> None:
     torch.backends.cuda.enable_cudnn_sdp(False)
 
     transformers.logging.disable_progress_bar()
-    transformers.AutoTokenizer.from_pretrained(arguments.folder)  # part of any real start
-    model = load(arguments.folder, arguments.device)
-    seconds_for(model, 1, FIRST_PROMPT_TOKENS, 1)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.folder)  # as any real start
+    model = load(arguments.folder, arguments.device, arguments.images)
+    if not arguments.images:
+        seconds_for(model, 1, FIRST_PROMPT_TOKENS, 1)
     mode = "one stream compiled" if arguments.compile else "eager"
     print(json.dumps({"engine": f"`transformers` {transformers.__version__}, {mode}"}), flush=True)
 
     for line in sys.stdin:
         prompts, tokens_in, tokens_out = map(int, re.split("[x/]", line))
         compiled = arguments.compile and prompts == 1 and tokens_out > 1
-        seconds = warm_seconds(model, prompts, tokens_in, tokens_out, compiled)
+        if arguments.images:
+            seconds = seconds_with_images(model, tokenizer, prompts, tokens_in, tokens_out)
+        else:
+            seconds = warm_seconds(model, prompts, tokens_in, tokens_out, compiled)
         print(json.dumps({"seconds": seconds}), flush=True)
 
 

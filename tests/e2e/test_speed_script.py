@@ -21,7 +21,7 @@ def cells_by_title(text):
 
 @pytest.fixture
 def measure(bin_dir, tiny_checkpoint, tmp_path):
-    for name in ("Llama-3.1-8B-Instruct", "Qwen3.5-9B"):
+    for name in ("Llama-3.1-8B-Instruct", "Qwen3.5-9B", "Qwen2.5-VL-7B-Instruct"):
         (tmp_path / name).symlink_to(tiny_checkpoint(name))
     flags = ["--plimsoll", bin_dir / "plimsoll", "--checkpoints", tmp_path, "--device", "cpu"]
     flags += ["--shrink", "32", "--threads", "1", "--memory-limit", "1GiB"]
@@ -40,6 +40,7 @@ def test_every_row_of_the_gpu_runs_on_the_cpu_too(measure):
     assert median <= percentile <= longest
     assert cells["The queue, 12x2/2 to 120x2/2"][0] == "10.0 times"
     assert "Qwen3.5-9B with random weights, 8 bits" in cells
+    assert all(cells["2 callers, 16 x 16, 2 tokens out"])
     assert "published" not in result.stdout
 
 
