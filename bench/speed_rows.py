@@ -224,7 +224,7 @@ def portable(lab: Lab) -> Lines:
 def qwen(lab: Lab) -> Lines:
     """The same for Qwen3.5-9B in bf16, at 8 and at 4 bits"""
     for precision, flags in {"bf16": (), "8 bits": INT8, "4 bits": INT4}.items():
-        yield from variant(lab, precision, Setup("Qwen3.5-9B", flags))
+        yield from variant(lab, precision, Setup("Qwen3.5-9B", (*flags, "--language-model-only")))
 
 
 def start(lab: Lab) -> Lines:
@@ -294,7 +294,7 @@ def images(lab: Lab) -> Lines:
     """64 callers with images of 512 x 512 and 64 tokens out, beside batched transformers"""
     import image_client
 
-    setup, rounds = Setup("Qwen2.5-VL-7B-Instruct"), 8
+    setup, rounds = Setup("Qwen2.5-VL-7B-Instruct", ("--max-model-len", "4096")), 8
     sizes = callers, side, tokens_out = lab.sized(64, 512, 64)
     with lab.server(setup) as port:
         call = functools.partial(image_client.run_callers, port, callers, side, tokens_out)

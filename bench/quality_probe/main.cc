@@ -103,7 +103,8 @@ Step window_step(const RunnerShape& shape, int rows) {
 }
 
 void run(const std::filesystem::path& folder, std::string_view variant, int rows, int threads) {
-  const std::unique_ptr<Model> model = make_model(Config::read(folder / "config.json"));
+  const std::unique_ptr<Model> model =
+      make_model(Config::read(folder / "config.json").with_flag(kTextOnlyFlag, true));
   LogitTap tap(*model, spec_for(model->spec(), variant.substr(0, variant.find("+kv8"))));
   const CacheFormat cache = variant.ends_with("+kv8") ? CacheFormat::kFp8 : CacheFormat::kBf16;
   const std::unique_ptr<Device> device = open_cpu_device({.thread_count = threads});
