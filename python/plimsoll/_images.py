@@ -52,11 +52,11 @@ def _listed(name: str, by_kind: Any) -> list[Any]:
                 raise UnsupportedError(f"{name} has {kind}, but only text and images are read")
         elif kind != "image":
             raise InvalidInputError(describe_unknown(f"a key of {name}", kind, ["image"]))
-    value = by_kind.get("image")
-    is_batch = _pixels.is_array(value) and len(value.shape) == 4
-    if isinstance(value, list | tuple) or is_batch:
-        return list(value)
-    return [] if value is None else [value]
+    given: Any = by_kind.get("image")
+    is_batch = _pixels.is_array(given) and len(given.shape) == 4
+    if isinstance(given, list | tuple) or is_batch:
+        return list(given)
+    return [] if given is None else [given]
 
 
 def read_prompt_images(prompt: Mapping[str, Any], usual_options: Any) -> tuple[Image, ...]:

@@ -19,8 +19,9 @@ def _chunk(kind: bytes, data: bytes) -> list[bytes]:
 
 
 def _png(
-    samples: bytes, width: int, height: int, channels: int, bits: int, should_compress: bool
+    samples: bytes, size: tuple[int, int], channels: int, bits: int, should_compress: bool
 ) -> bytes:
+    width, height = size
     if not (width and height):
         raise InvalidInputError(f"it has no pixels, being {width} x {height}")
     view, row_bytes = memoryview(samples), len(samples) // height
@@ -52,7 +53,7 @@ def file_of_pil_image(image: Any, should_compress: bool) -> bytes:
         raise InvalidInputError(f"Pillow cannot read it: {error}") from None
     if has_16_bits:
         samples = image.convert("I").tobytes("raw", "I;16B")
-        return _png(samples, *image.size, channels=1, bits=16, should_compress=should_compress)
+        return _png(samples, image.size, channels=1, bits=16, should_compress=should_compress)
     if image.mode in ("F", "I"):
         raise InvalidInputError(
             f"it has the mode {image.mode}, whose range is unknown; convert it to RGB"
@@ -66,7 +67,7 @@ def file_of_pil_image(image: Any, should_compress: bool) -> bytes:
         file = io.BytesIO()
         image.save(file, "PNG", compress_level=1)
         return file.getvalue()
-    return _png(image.tobytes(), *image.size, channels=len(mode), bits=8, should_compress=False)
+    return _png(image.tobytes(), image.size, channels=len(mode), bits=8, should_compress=False)
 
 
 def file_of_array(array: Any, should_compress: bool) -> bytes:
@@ -89,4 +90,4 @@ def file_of_array(array: Any, should_compress: bool) -> bytes:
         )
     height, width, channels = array.shape
     samples = array.astype(">u2") if kind == "uint16" else array
-    return _png(samples.tobytes(), width, height, channels, 8 * array.itemsize, should_compress)
+    return _png(samples.tobytes(), (width, height), channels, 8 * array.itemsize, should_compress)

@@ -75,9 +75,8 @@ size_t on_body(char* data, size_t /*one*/, size_t size, void* context) {
     transfer.skipped_body = true;
     return 0;
   }
-  const bool taken = transfer.succeeds([&] {
-    transfer.request.on_body(transfer.response, {data, size});
-  });
+  const bool taken =
+      transfer.succeeds([&] { transfer.request.on_body(transfer.response, {data, size}); });
   transfer.last_heard = Clock::now();
   return taken ? size : 0;
 }

@@ -129,9 +129,7 @@ class Request {
     }
     curl_multi_add_handle(multi_.get(), handle);
   }
-  ~Request() {
-    curl_multi_remove_handle(multi_.get(), easy_.get());
-  }
+  ~Request() { curl_multi_remove_handle(multi_.get(), easy_.get()); }
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
 

@@ -141,7 +141,9 @@ class Preparation {
   }
 
   Reservation take_reply_charge() {
-    { const ApiRequest dropped = std::move(request_); }
+    {
+      const ApiRequest dropped = std::move(request_);
+    }
     return std::move(memory_).keep(reply_bytes_);
   }
 
