@@ -226,12 +226,12 @@ def test_the_token_goes_to_the_hub_alone(probe, hub, variables, token):
 
 def test_a_proxy_is_used(probe, hub):
     with_proxy = MockHub()  # a proxy is sent whole addresses, which a mock hub takes too
-    with_proxy.publish({"config.json": b"proxied"})
+    with_proxy.publish({"config.json": b'{"proxied": 1}'})
     try:
         folder = probe.fetch("config", http_proxy=with_proxy.url)
     finally:
         with_proxy.stop()
-    assert (contents(folder), hub.requests) == ({"config.json": b"proxied"}, [])
+    assert (contents(folder), hub.requests) == ({"config.json": b'{"proxied": 1}'}, [])
 
 
 def test_tls_needs_a_trusted_certificate_and_is_never_left(probe, tmp_path):

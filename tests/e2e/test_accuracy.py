@@ -101,7 +101,8 @@ def answer_freely(bin_dir, model, device, *flags):
 def answer_at_the_floor(bin_dir, model, device, *flags):
     """At the floor, steps are the smallest and the cache is sure of one longest sequence only."""
     random, vocabulary = Random(2), vocabulary_size(model)
-    flags = (*device.flags, *flags, "--max-model-len", 768)
+    # A tower's room would go to the cache, and leave it under no pressure.
+    flags = (*device.flags, *flags, "--max-model-len", 768, "--language-model-only")
     floor = plan(bin_dir, model, *flags, env=device.env)
     limit_bytes = floor["floor_bytes"]
     # With room for one recurrent state, nothing would be shared, batched or preempted.

@@ -12,7 +12,7 @@ from tests.harness.load import complete_all, completion, random_tokens, spread, 
 from tests.harness.server import plan, serve, wait_until
 from tests.server.wire import Stream, control
 
-FLAGS = (*CPU.flags, "--max-model-len", 768, "--kv-slab-size", "2MiB")
+FLAGS = (*CPU.flags, "--max-model-len", 768, "--kv-slab-size", "2MiB", "--language-model-only")
 
 # As Qwen's does, it opens a reasoning that the next turn's prompt lacks.
 TEMPLATE = (

@@ -33,13 +33,14 @@ HONOURED = """
     --structured-outputs-config {"backend":"auto","disable_any_whitespace":true} | --strict
     --enable-reasoning | --max-num-seqs None | --response-role bot | --trust-request-chat-template
     -q int4 | -q fp8 | -q none | --kv-cache-dtype fp8 | --cpu-offload-gb 4
+    --limit-mm-per-prompt {"image":4} | --mm-processor-kwargs {"max_pixels":9}
+    --mm-processor-cache-gb 4 | --allowed-local-media-path /data | --allowed-media-domains a b
 """
 WITHOUT_EFFECT = """
     --dtype half | --dtype float32 | --block-size 32 | --no-enable-chunked-prefill
     --enable-expert-parallel | --distributed-executor-backend mp | --trust-remote-code
     --load-format runai_streamer | --max-logprobs 100 | --max-logprobs -1 | --max-lora-rank 64
-    --limit-mm-per-prompt {"image":4} | --mm-processor-kwargs {"max_pixels":9} | --swap-space 32
-    --mm-processor-cache-gb 4 | --allowed-local-media-path /data | --allowed-media-domains a b
+    --swap-space 32
     --compilation-config {"level":3} | --attention-backend FLASHINFER | --max-num-queued-tokens 1M
     --scheduling-policy priority | --disable-mm-preprocessor-cache | --uvicorn-log-level warning
     --no-async-scheduling | --max-log-len 100 | --tokenizer-mode slow | --calculate-kv-scales
@@ -145,6 +146,14 @@ def test_a_misspelt_override_gets_a_suggestion(plan):
     assert "did you mean rope_scaling?" in plan("MODEL --hf-overrides.rope_scalling.a 1").stderr
 
 
+def test_a_small_kv_cache_is_narrowed_before_anything_else(plan, tmp_path):
+    shutil.copy(ROOT / "tools/configs/Llama-3.1-8B-Instruct.json", tmp_path / "config.json")
+    whole = "MODEL --kv-cache-memory-bytes 1G --max-model-len 12K"
+    narrowed = planned(plan(whole))
+    assert (narrowed["kv_cache_dtype"], narrowed["quantization"]) == ("fp8_e4m3", None)
+    assert plan(f"{whole} --kv-cache-dtype bfloat16").returncode == 1
+
+
 def test_the_kv_cache_keeps_to_its_size(plan):
     def cache_bytes(size):
         accounts = planned(plan(f"MODEL --kv-cache-memory-bytes {size}"))
@@ -155,11 +164,8 @@ def test_the_kv_cache_keeps_to_its_size(plan):
     assert 16384 <= shortened["max_model_len"] <= shortened["kv_capacity_tokens"] < 32768
     assert "--kv-cache-memory-bytes" in shortened["decisions"][0]
 
-    whole = "MODEL --kv-cache-memory-bytes 1G --max-model-len 32K"
-    narrowed = planned(plan(whole))
-    assert (narrowed["kv_cache_dtype"], narrowed["quantization"]) == ("fp8_e4m3", None)
-
-    refused = plan(f"{whole} --kv-cache-dtype bfloat16")
+    # Fitting does not narrow Qwen2's cache, as its keys have a bias.
+    refused = plan("MODEL --kv-cache-memory-bytes 1G --max-model-len 32K")
     assert refused.returncode == 1
     size, context = re.search(
         r"bytes to (\d+), or pass --max-model-len (\d+)", refused.stderr
@@ -219,7 +225,8 @@ def test_the_manual_has_every_flag(bin_dir):
         re.findall(r"^  (--[\w-]+)", plimsoll(bin_dir, "serve", "-h").stdout, re.MULTILINE)
     )
     assert len(listed) > 50
-    assert listed <= set(re.findall(r"--[\w-]+", (ROOT / "docs/cli.md").read_text()))
+    pages = [(ROOT / f"docs/{name}.md").read_text() for name in ("cli", "images", "image-files")]
+    assert listed <= set(re.findall(r"--[\w-]+", " ".join(pages)))
 
 
 def test_the_manuals_example_runs(plan):

@@ -194,7 +194,7 @@ def test_values_pickle_and_the_engine_says_why_not(llm):
     [
         ({"prompt": "a", "mm_data": {}}, "did you mean 'multi_modal_data'"),
         ({"promt": "a"}, "did you mean 'prompt'"),
-        ({"prompt": "a", "multi_modal_data": {"image": 1}}, "multi_modal_data is not supported"),
+        ({"prompt": "a", "multi_modal_data": {"image": 1}}, "an image is a PIL image"),
         ({}, "needs the key 'prompt'"),
         (HELLO[0], r"chat\(\)"),
         (None, "not NoneType"),
@@ -220,7 +220,9 @@ def test_bad_calls_are_explained(llm):
         llm.generate(["a", "b"], [GREEDY])
     with pytest.raises(UnsupportedError, match="lora_request"):
         llm.generate("a", lora_request=object())
-    with pytest.raises(UnsupportedError, match="image_url"):
+    with pytest.raises(UnsupportedError, match="video_url"):
+        llm.chat([{"role": "user", "content": [{"type": "video_url"}]}])
+    with pytest.raises(ValueError, match="reads only text"):
         llm.chat([{"role": "user", "content": [{"type": "image_url"}]}])
     with pytest.raises(ValueError, match="a conversation is a list"):
         llm.chat("Hello")
