@@ -7,6 +7,11 @@
 
 #include "device/cuda/hopper_epilogue.cuh"
 
+// For other cards the kernel is empty, which leaves its operands' constants unread.
+#if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#pragma nv_diag_suppress declared_but_not_referenced
+#endif
+
 namespace plimsoll::gpu {
 
 template <typename Operands>
