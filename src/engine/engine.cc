@@ -29,6 +29,19 @@ Fit fit_on(const Machine& machine, const Surroundings& around, std::shared_ptr<c
                     [&] { return machine.host_limit_note(); }});
 }
 
+struct ChosenConfig {
+  Config config;
+  std::optional<std::string_view> text_only_reason;
+};
+
+ChosenConfig config_for(const ModelSource& source, const Machine& machine,
+                        const EngineOptions& options) {
+  const Config config = source.config();
+  const std::optional<std::string_view> reason =
+      reason_for_no_tower(config, !machine.sizing->traits().is_host, options.images);
+  return {reason ? config.with_flag(kTextOnlyFlag, true) : config, reason};
+}
+
 bool try_promise(Claim& claim, int64_t bytes) {
   claim.set_cap(bytes);
   return claim.try_set_floor(bytes);
@@ -77,10 +90,8 @@ struct Engine::Parts {
     StageTimer timer;
     const std::unique_ptr<ModelSource> source = ModelSource::open(options.model, options.source);
     const std::filesystem::path folder = source->folder();
-    Config config = source->config();
-    text_only_reason =
-        reason_for_no_tower(config, !runtime.machine().sizing->traits().is_host, options.images);
-    if (text_only_reason) config = config.with_flag(kTextOnlyFlag, true);
+    const auto [config, reason] = config_for(*source, runtime.machine(), options);
+    text_only_reason = reason;
     has_vision_config = config.has("vision_config");
     if (text_only_reason && has_vision_config) unread_placeholders = PlaceholderFinder(config);
     model = make_model(config);
@@ -433,11 +444,8 @@ HardwareLimits Engine::measure_hardware() {
 Plan plan_model(const RuntimeOptions& runtime, const EngineOptions& options,
                 const std::optional<std::string>& gpu_name) {
   const Machine machine = Machine::for_planning(runtime, gpu_name);
-  Config config = ModelSource::open(options.model, options.source)->config();
-  if (reason_for_no_tower(config, !machine.sizing->traits().is_host, options.images)) {
-    config = config.with_flag(kTextOnlyFlag, true);
-  }
-  const std::shared_ptr<const Model> model = make_model(config);
+  const std::shared_ptr<const Model> model = make_model(
+      config_for(*ModelSource::open(options.model, options.source), machine, options).config);
   Plan plan =
       fit_on(machine, machine.surroundings(model->spec().vocabulary_size), model, options).plan;
   plan.assumptions = machine.assumptions;
