@@ -11,6 +11,7 @@
 #include "checkpoint/generation_defaults.h"
 #include "device/device.h"
 #include "engine/engine_options.h"
+#include "engine/engine_state.h"
 #include "engine/engine_stats.h"
 #include "engine/generation.h"
 #include "engine/request.h"
@@ -20,11 +21,6 @@
 #include "text/tokenizer/tokenizer.h"
 
 namespace plimsoll {
-
-enum class EngineState { kLoading, kBusy, kIdle, kPaused, kAsleep, kFailed };
-
-// "loading", "busy", "idle", "paused", "asleep", "failed".
-std::string_view engine_state_name(EngineState state);
 
 // What sleeping or pausing does with unfinished requests.
 enum class Unfinished {
