@@ -16,6 +16,7 @@ set(PLIMSOLL_CUDA_ARCHITECTURES "" CACHE STRING
 include(cmake/targets.cmake)
 include(cmake/fetch.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/protobuf.cmake)
 if(missing_packages)
   list(JOIN missing_packages " " missing_packages)
   message(FATAL_ERROR " Building Plimsoll needs more packages. On Debian or Ubuntu:\n"
@@ -45,7 +46,10 @@ plimsoll_library(engine engine plimsoll_vllm plimsoll_plan plimsoll_cpu plimsoll
                  plimsoll_neighbours)
 plimsoll_library(pipelines engine/pipelines plimsoll_engine plimsoll_pipeline)
 plimsoll_library(http server/http plimsoll_memory Boost::headers)
-plimsoll_library(server server plimsoll_http plimsoll_engine)
+plimsoll_proto(model_config server/repository/model_config.proto)
+plimsoll_library(repository server/repository plimsoll_pipelines plimsoll_model_config)
+plimsoll_library(kserve server/kserve plimsoll_repository plimsoll_http ZLIB::ZLIB)
+plimsoll_library(server server plimsoll_http plimsoll_engine plimsoll_kserve)
 plimsoll_library(flags cli/flags plimsoll_vllm PkgConfig::YAML)
 plimsoll_program(plimsoll src/cli plimsoll_server plimsoll_flags)
 
