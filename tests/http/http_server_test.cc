@@ -123,6 +123,39 @@ TEST_F(Http, AClientThatSendsEverythingFirstStillGetsIts413) {
   EXPECT_LT(ledger.report().highest_charged_bytes, kMiB);
 }
 
+TEST_F(Http, ARouteCanHaveItsOwnLimitAndFunds) {
+  std::atomic<int64_t> own_bytes = 0;
+  handler.small_rule = {3,
+                        [&](int64_t bytes, std::string_view what) {
+                          own_bytes += bytes;
+                          return charge(bytes, what);
+                        },
+                        "--small"};
+  Client client(start());
+  EXPECT_EQ(client.ask("POST /small HTTP/1.1\r\nContent-Length: 3\r\n\r\nabc").status, 200);
+  EXPECT_EQ(client.ask(post_head(4) + "abcd").status, 200);
+  EXPECT_EQ(own_bytes, 3);
+  EXPECT_THAT(client.ask("POST /small HTTP/1.1\r\nContent-Length: 4\r\n\r\nabcd").body,
+              HasSubstr("or raise --small"));
+}
+
+TEST_F(Http, PiecesOfAKnownSizeAreNotChunked) {
+  Client client(start());
+  const Received reply = client.ask(get("/sized?6"));
+  EXPECT_THAT(reply.head, HasSubstr("Content-Length: 6\r\n"));
+  EXPECT_EQ(reply.body, "abcdef");
+  EXPECT_EQ(client.ask(get("/next")).body, "/next");
+}
+
+TEST_F(Http, ABodyThatIsNotOfItsPromisedSizeEndsTheConnection) {
+  const int port = start();
+  for (const char* path : {"/sized?5", "/sized?7"}) {
+    Client client(port);
+    EXPECT_EQ(client.ask(get(path)).body, "abc");
+    EXPECT_TRUE(client.is_closed());
+  }
+}
+
 TEST_F(Http, RefusesWhatIsNotHttp) {
   const int port = start();
   std::string many_headers = "GET / HTTP/1.1\r\n";

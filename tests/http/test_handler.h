@@ -10,13 +10,15 @@
 namespace plimsoll::http {
 
 // /stream sends what the test pushes, /silent never has a head, /endless always has more, /throw
-// throws, /locked is refused at its head, and any other path repeats the request.
+// throws, /locked is refused at its head, /sized promises as many bytes as its query says and sends
+// six in two pieces, /small has a limit of its own, and any other path repeats the request.
 class TestHandler final : public Handler {
  public:
   static constexpr size_t kEndlessPieceBytes = 16384;
 
   std::atomic<int> open_replies = 0;
   std::atomic<int> endless_pulls = 0;
+  BodyRule small_rule;
 
   void push(std::string_view text, bool is_last = false) {
     const std::lock_guard lock(mutex_);
@@ -29,7 +31,12 @@ class TestHandler final : public Handler {
     if (request.path == "/locked") throw Refusal(401, "locked");
   }
 
+  const BodyRule* body_rule(const Request& request) override {
+    return request.path == "/small" ? &small_rule : nullptr;
+  }
+
   std::unique_ptr<Reply> answer(Request request, Waker wake) override {
+    if (request.path == "/sized") return std::make_unique<SizedReply>(std::stoi(request.query));
     if (request.path == "/throw") throw std::runtime_error("a fault in the handler");
     if (request.path == "/stream" || request.path == "/silent" || request.path == "/endless") {
       const std::lock_guard lock(mutex_);
@@ -46,6 +53,20 @@ class TestHandler final : public Handler {
   }
 
  private:
+  class SizedReply final : public Reply {
+   public:
+    explicit SizedReply(int64_t promised_bytes) : promised_bytes_(promised_bytes) {}
+
+    std::optional<ReplyHead> head() override { return ReplyHead{.body_bytes = promised_bytes_}; }
+    Piece pull() override {
+      return std::exchange(has_begun_, true) ? Piece{"def"} : Piece{"abc", Flow::kMore};
+    }
+
+   private:
+    int64_t promised_bytes_;
+    bool has_begun_ = false;
+  };
+
   class OpenReply final : public Reply {
    public:
     OpenReply(TestHandler& handler, std::string path) : handler_(handler), path_(std::move(path)) {

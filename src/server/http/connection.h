@@ -27,8 +27,10 @@ class Connection {
 
   Task<> serve() {
     std::unique_ptr<Reply> refusal;
-    reader_.emplace(charge_, options_.max_body_bytes,
-                    [this](const Request& request) { handler_.check_head(request); });
+    reader_.emplace(charge_, options_.max_body_bytes, [this](const Request& request) {
+      handler_.check_head(request);
+      return handler_.body_rule(request);
+    });
     try {
       for (;;) {
         const bool has_request = co_await read_request();
@@ -53,6 +55,7 @@ class Connection {
   using Stage = RequestReader::Stage;
   using Until = Waiter::Until;
 
+  static constexpr int kReadsPerTurn = 8;
   static constexpr std::chrono::milliseconds kSpareTimeout{1000};
   static constexpr std::chrono::milliseconds kLingerTimeout{2000};
   static constexpr std::chrono::milliseconds kDisconnectPollPeriod{20};
@@ -88,13 +91,22 @@ class Connection {
         refuse_unfinished_request(stage);
       }
       co_await waiter_.wait(Until::kReadable, deadline);
-      const std::optional<std::string_view> bytes = receive_some(socket_, loop_.read_buffer);
-      if (!bytes) co_return false;
-      if (bytes->empty()) continue;
-      last_bytes = Clock::now();
-      reader_->feed(*bytes);
+      if (!read_some(last_bytes)) co_return false;
     }
     co_return true;
+  }
+
+  // False once the client has left. A body that keeps coming is read several times a turn.
+  bool read_some(Clock::time_point& last_bytes) {
+    for (int count = 0; count < kReadsPerTurn; ++count) {
+      const std::optional<std::string_view> bytes = receive_some(socket_, loop_.read_buffer);
+      if (!bytes) return false;
+      if (bytes->empty()) break;
+      last_bytes = Clock::now();
+      reader_->feed(*bytes);
+      if (bytes->size() < loop_.read_buffer.size() || reader_->stage() != Stage::kBody) break;
+    }
+    return true;
   }
 
   Clock::time_point read_deadline(Stage stage, Clock::time_point stage_start,
@@ -133,12 +145,19 @@ class Connection {
       if (!is_wanted) co_return false;
     }
     Piece piece = reply->pull();
-    const bool is_chunked = piece.next != Flow::kEnd && style_.understands_chunks;
-    std::string prefix = format_head(*head, framing(piece));
+    std::optional<int64_t> bytes_left = head->body_bytes;
+    if (!bytes_left && piece.next == Flow::kEnd) bytes_left = std::ssize(piece.bytes);
+    const bool is_chunked = !bytes_left && style_.understands_chunks;
+    std::string prefix = format_head(*head, framing(bytes_left));
     head.reset();
     if (!style_.wants_body) co_return co_await send(prefix, {}, {});
 
     for (;; piece = reply->pull()) {
+      if (bytes_left) {
+        *bytes_left -= std::ssize(piece.bytes);
+        // Only the connection's end can tell the client that the body is not as promised.
+        if (*bytes_left < 0 || (*bytes_left > 0 && piece.next == Flow::kEnd)) co_return false;
+      }
       const std::string_view suffix = is_chunked ? frame_chunk(piece, prefix) : "";
       const bool was_sent = co_await send(prefix, piece.bytes, suffix);
       if (!was_sent || piece.next == Flow::kEnd) co_return was_sent;
@@ -155,11 +174,11 @@ class Connection {
     }
   }
 
-  std::string framing(const Piece& first) {
+  std::string framing(std::optional<int64_t> body_bytes) {
     if (is_stopping()) style_.keeps_alive = false;
     std::string lines = style_.keeps_alive ? "" : "Connection: close\r\n";
-    if (first.next == Flow::kEnd) {
-      lines += fmt::format("Content-Length: {}\r\n", first.bytes.size());
+    if (body_bytes) {
+      lines += fmt::format("Content-Length: {}\r\n", *body_bytes);
     } else if (style_.understands_chunks) {
       lines += "Transfer-Encoding: chunked\r\n";
     }

@@ -79,7 +79,7 @@ struct EventLoop {
 // the server stops. It does not say which: the coroutine looks again.
 class Waiter {
  public:
-  enum class Until { kWoken, kReadable, kWritable };
+  enum class Until { kWoken, kReadable, kWritable, kReadableOrWritable };
 
   // Does not own `socket`.
   Waiter(EventLoop& loop, int socket)
@@ -96,8 +96,10 @@ class Waiter {
   }
 
   Task<> wait(Until event, Clock::time_point deadline) {
-    if (event == Until::kReadable) watch(Socket::wait_read, &Waiter::watches_reading_);
-    if (event == Until::kWritable) watch(Socket::wait_write, &Waiter::watches_writing_);
+    const bool is_either = event == Until::kReadableOrWritable;
+    if (is_either || event == Until::kReadable) watch(Socket::wait_read, &Waiter::watches_reading_);
+    if (is_either || event == Until::kWritable)
+      watch(Socket::wait_write, &Waiter::watches_writing_);
     alarm_.expires_at(std::min(deadline, loop_.stop_deadline.value_or(deadline)));
     boost::system::error_code woken_early;
     co_await alarm_.async_wait(asio::redirect_error(asio::use_awaitable, woken_early));

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <deque>
@@ -28,6 +29,7 @@ struct IoThread {
   asio::executor_work_guard<asio::io_context::executor_type> keep_running{
       loop.context.get_executor()};
   std::thread thread;
+  std::atomic<int> connection_count = 0;
 
   void stop() {
     loop.stop_deadline = Clock::now() + kStopGrace;
@@ -36,14 +38,34 @@ struct IoThread {
   }
 };
 
+Waiter::Until event_of(const Interest& interest) {
+  using Until = Waiter::Until;
+  if (interest.wants_to_read) {
+    return interest.wants_to_write ? Until::kReadableOrWritable : Until::kReadable;
+  }
+  return interest.wants_to_write ? Until::kWritable : Until::kWoken;
+}
+
+Task<> run_session(EventLoop& loop, int socket, bool is_spare, const SessionFactory& make_session) {
+  Waiter waiter(loop, socket);
+  const std::unique_ptr<Session> session = make_session(socket, is_spare, waiter.waker());
+  while (!loop.stop_deadline || Clock::now() < *loop.stop_deadline) {
+    const std::optional<Interest> interest =
+        session->take_turn(loop.read_buffer, loop.stop_deadline.has_value());
+    if (!interest) break;
+    co_await waiter.wait(event_of(*interest), interest->deadline);
+  }
+}
+
 }  // namespace
 
 class HttpServer::Parts {
  public:
   explicit Parts(HttpOptions options)
       : options_(std::move(options)),
-        listener_(options_.unix_socket.empty() ? Listener(options_.host, options_.port)
-                                               : Listener(options_.unix_socket)) {}
+        listener_(options_.unix_socket.empty()
+                      ? Listener(options_.host, options_.port, options_.flags)
+                      : Listener(options_.unix_socket)) {}
 
   ~Parts() {
     if (threads_.empty()) return;
@@ -59,11 +81,12 @@ class HttpServer::Parts {
 
   int port() const { return listener_.port(); }
 
-  void start(Handler& handler, ChargeFunction charge) {
+  void start(Handler* handler, SessionFactory make_session, ChargeFunction charge) {
     PLIMSOLL_CHECK(threads_.empty() && options_.thread_count > 0);
-    handler_ = &handler;
+    handler_ = handler;
+    make_session_ = std::move(make_session);
     charge_ = std::move(charge);
-    standing_charge_ = charge_(options_.spare_connections * kConnectionBytes +
+    standing_charge_ = charge_(options_.spare_connections * options_.connection_bytes +
                                    options_.thread_count * EventLoop::kReadBufferBytes,
                                "the server's buffers");
     free_spares_ = options_.spare_connections;
@@ -96,15 +119,18 @@ class HttpServer::Parts {
       const int socket = listener_.accept();
       if (socket < 0) return can_accept_after(errno);
       if (!charge) --free_spares_;
-      EventLoop& loop = threads_[accepted_count_++ % threads_.size()].loop;
-      asio::co_spawn(loop.context, serve(loop, socket, std::move(charge)), asio::detached);
+      // A connection stays with its thread, so taking turns would let long-lived ones pile up.
+      IoThread& io = *std::ranges::min_element(
+          threads_, {}, [](const IoThread& one) { return one.connection_count.load(); });
+      ++io.connection_count;
+      asio::co_spawn(io.loop.context, serve(io, socket, std::move(charge)), asio::detached);
     }
     return true;
   }
 
   std::optional<Reservation> try_charge_connection() const {
     try {
-      return charge_(kConnectionBytes, "a connection");
+      return charge_(options_.connection_bytes, "a connection");
     } catch (const Error&) {
       return std::nullopt;
     }
@@ -121,25 +147,30 @@ class HttpServer::Parts {
   }
 
   // Without a charge, the connection is one of the spares.
-  Task<> serve(EventLoop& loop, int socket, std::optional<Reservation> charge) {
+  Task<> serve(IoThread& io, int socket, std::optional<Reservation> charge) {
     try {
-      Connection connection(loop, socket, !charge, options_, *handler_, charge_);
-      co_await connection.serve();
+      if (make_session_) {
+        co_await run_session(io.loop, socket, !charge, make_session_);
+      } else {
+        Connection connection(io.loop, socket, !charge, options_, *handler_, charge_);
+        co_await connection.serve();
+      }
     } catch (const std::exception& error) {
       log_error("a connection was dropped: {}", error.what());
     }
     if (!charge) ++free_spares_;
     charge.reset();
+    --io.connection_count;
     ::close(socket);
   }
 
   const HttpOptions options_;
   const Listener listener_;
   Handler* handler_ = nullptr;
+  SessionFactory make_session_;
   ChargeFunction charge_;
   Reservation standing_charge_;
   std::atomic<int> free_spares_ = 0;
-  size_t accepted_count_ = 0;
   Clock::time_point next_warning_;
   std::deque<IoThread> threads_;
 };
@@ -153,7 +184,11 @@ int HttpServer::port() const {
 }
 
 void HttpServer::start(Handler& handler, ChargeFunction charge) {
-  parts_->start(handler, std::move(charge));
+  parts_->start(&handler, {}, std::move(charge));
+}
+
+void HttpServer::start(SessionFactory make_session, ChargeFunction charge) {
+  parts_->start(nullptr, std::move(make_session), std::move(charge));
 }
 
 }  // namespace plimsoll::http

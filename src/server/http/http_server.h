@@ -6,6 +6,8 @@
 
 #include "base/byte_size.h"
 #include "server/http/message.h"
+#include "server/http/session.h"
+#include "server/http/socket.h"
 
 namespace plimsoll::http {
 
@@ -15,7 +17,9 @@ struct HttpOptions {
   std::string host = "127.0.0.1";
   int port = 0;             // 0: any free port
   std::string unix_socket;  // if set, it is listened on instead of the host and the port
+  ListenerFlags flags;
   int thread_count = 2;
+  int64_t connection_bytes = kConnectionBytes;
   int64_t max_body_bytes = 32 * kMiB;
 
   // Between requests. Longer than clients and proxies keep theirs, so that they close first.
@@ -45,6 +49,8 @@ class HttpServer {
 
   // `handler` must outlive the server.
   void start(Handler& handler, ChargeFunction charge);
+  // Serves another protocol instead, with the same threads and charges for connections.
+  void start(SessionFactory make_session, ChargeFunction charge);
 
  private:
   class Parts;

@@ -1,7 +1,12 @@
 #include "server/http/message.h"
 
+#include <sys/mman.h>
+
+#include <algorithm>
 #include <charconv>
 #include <utility>
+
+#include "base/byte_size.h"
 
 namespace plimsoll::http {
 namespace {
@@ -41,6 +46,20 @@ std::optional<std::string_view> Request::header(std::string_view lower_case_name
 
 std::unique_ptr<Reply> whole_reply(ReplyHead head, std::string body) {
   return std::make_unique<WholeReply>(std::move(head), std::move(body));
+}
+
+void append_to_body(std::string& body, std::string_view bytes) {
+  constexpr size_t kStrideBytes = 512 * kKiB;
+  constexpr size_t kPageBytes = 4 * kKiB;
+  const size_t first = (body.size() + kStrideBytes - 1) / kStrideBytes * kStrideBytes;
+  if (body.capacity() >= kStrideBytes && first < body.size() + bytes.size()) {
+    char* const start = body.data() + first;
+    const size_t into_page = reinterpret_cast<uintptr_t>(start) % kPageBytes;
+    // Only a hint: where it fails, the pages come one by one.
+    ::madvise(start - into_page, into_page + std::min(kStrideBytes, body.capacity() - first),
+              MADV_POPULATE_WRITE);
+  }
+  body.append(bytes);
 }
 
 std::string percent_decoded(std::string_view text) {

@@ -35,6 +35,7 @@ struct ReplyHead {
   int status = 200;
   std::string content_type;
   std::vector<Header> headers;
+  std::optional<int64_t> body_bytes;  // what the pieces will add up to, if that is known
 };
 
 enum class Flow {
@@ -50,8 +51,8 @@ struct Piece {
 
 // An answer in the making. Its connection pulls it only when the socket has taken the last piece,
 // and destroys it as soon as the client leaves. Every call comes from one I/O thread, so none may
-// block; calls may come without a wake. A body of one piece gets a Content-Length; others are
-// chunked.
+// block; calls may come without a wake. A body of one piece, or of known size, gets a
+// Content-Length; others are chunked.
 class Reply {
  public:
   virtual ~Reply() = default;
@@ -74,6 +75,17 @@ std::unique_ptr<Reply> whole_reply(ReplyHead head, std::string body);
 // Throws kOverloaded or kDoesNotFit, naming `what`, when the bytes cannot be had.
 using ChargeFunction = std::function<Reservation(int64_t bytes, std::string_view what)>;
 
+// What a route has in place of the server's own limit and funds.
+struct BodyRule {
+  int64_t max_bytes = 0;
+  ChargeFunction charge;
+  std::string_view flag;  // that raises the limit
+};
+
+// Appends within the capacity. A large body's fresh pages are made resident many at a time, which
+// costs far less than a fault for each.
+void append_to_body(std::string& body, std::string_view bytes);
+
 // Why a request is not read to its end.
 class Refusal : public std::runtime_error {
  public:
@@ -92,6 +104,8 @@ class Handler {
 
   // Sees a request before its body is charged or read, and may throw a Refusal.
   virtual void check_head(const Request& /*request*/) {}
+  // Null for the server's own. It must outlive the server.
+  virtual const BodyRule* body_rule(const Request& /*request*/) { return nullptr; }
   virtual std::unique_ptr<Reply> answer(Request request, Waker wake) = 0;
   // `request` is as much as was read of it.
   virtual std::unique_ptr<Reply> refuse(const Request& request, const Refusal& refusal) = 0;

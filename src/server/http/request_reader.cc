@@ -72,16 +72,18 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
     const std::optional<std::string_view> encoding = request.header("transfer-encoding");
     const uint64_t length = content_length().value_or(0);
     request.has_body = encoding || length > 0;
-    if (reader_.check_head_) reader_.check_head_(request);
+    if (reader_.check_head_) {
+      if (const BodyRule* own = reader_.check_head_(request)) rule_ = own;
+    }
     if (encoding && !(chunked() && beast::iequals(*encoding, "chunked"))) {
       throw Refusal(501, "the only Transfer-Encoding that is supported is chunked");
     }
-    if (length > static_cast<uint64_t>(reader_.max_body_bytes_)) refuse_long_body("", length);
+    if (length > static_cast<uint64_t>(rule_->max_bytes)) refuse_long_body("", length);
     if (length > 0) grow_body(length);
   }
 
   void on_chunk_header_impl(uint64_t size, Text, Code&) override {
-    const uint64_t limit = reader_.max_body_bytes_;
+    const uint64_t limit = rule_->max_bytes;
     const uint64_t held = request.body.size();
     if (size > limit - held) refuse_long_body("at least ", std::max(size, size + held));
     const uint64_t charged = request.body_charge.bytes();
@@ -89,7 +91,7 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
   }
 
   size_t on_body_impl(Text bytes, Code&) override {
-    request.body.append(bytes);
+    append_to_body(request.body, bytes);
     return bytes.size();
   }
 
@@ -104,7 +106,7 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
   // The old buffer and the new one are both charged while both exist.
   void grow_body(uint64_t bytes) {
     Reservation charge =
-        charge_or_refuse(reader_.charge_, static_cast<int64_t>(bytes), "the request body");
+        charge_or_refuse(rule_->charge, static_cast<int64_t>(bytes), "the request body");
     std::string body;
     body.reserve(bytes);
     body.append(request.body);
@@ -113,19 +115,21 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
   }
 
   [[noreturn]] void refuse_long_body(std::string_view qualifier, uint64_t bytes) const {
-    throw Refusal(413, fmt::format("the request body has {}{} bytes, but the limit is {} bytes "
-                                   "({}); send a smaller request",
-                                   qualifier, bytes, reader_.max_body_bytes_,
-                                   format_byte_size(reader_.max_body_bytes_)));
+    throw Refusal(
+        413, fmt::format("the request body has {}{} bytes, but the limit is {} bytes "
+                         "({}); send a smaller request{}{}",
+                         qualifier, bytes, rule_->max_bytes, format_byte_size(rule_->max_bytes),
+                         rule_->flag.empty() ? "" : ", or raise ", rule_->flag));
   }
 
   RequestReader& reader_;
+  const BodyRule* rule_ = &reader_.usual_rule_;
 };
 
 RequestReader::RequestReader(const ChargeFunction& charge, int64_t max_body_bytes,
                              HeadCheck check_head)
     : charge_(charge),
-      max_body_bytes_(max_body_bytes),
+      usual_rule_{max_body_bytes, std::cref(charge)},
       check_head_(std::move(check_head)),
       parser_(std::make_unique<Parser>(*this)) {}
 

@@ -18,9 +18,10 @@ class RequestReader {
 
   enum class Stage { kIdle, kHead, kBody, kDone };
 
-  using HeadCheck = std::function<void(const Request&)>;
+  using HeadCheck = std::function<const BodyRule*(const Request&)>;
 
-  // `charge` must outlive the reader. `check_head` may refuse a request before its body.
+  // `charge` must outlive the reader. `check_head` may refuse a request before its body, or give
+  // another rule for that.
   RequestReader(const ChargeFunction& charge, int64_t max_body_bytes, HeadCheck check_head = {});
   ~RequestReader();
 
@@ -46,7 +47,7 @@ class RequestReader {
   void charge_head(int64_t unparsed_bytes);
 
   const ChargeFunction& charge_;
-  const int64_t max_body_bytes_;
+  const BodyRule usual_rule_;
   const HeadCheck check_head_;
   Reservation head_charge_;
   std::string unparsed_;

@@ -40,18 +40,21 @@ int listen_at(const addrinfo& address) {
   return -1;
 }
 
-[[noreturn]] void fail_to_listen(const std::string& host, int port, int cause) {
+[[noreturn]] void fail_to_listen(const std::string& host, int port, const ListenerFlags& flags,
+                                 int cause) {
   const std::string what = fmt::format("cannot listen on {} port {}", host, port);
   if (cause == EADDRINUSE) {
     fail(ErrorKind::kUnavailable,
          "{}: the port is already in use\n  stop the program that holds it, or choose another "
-         "with --port",
-         what);
+         "with {}",
+         what, flags.port);
   }
   if (cause == EADDRNOTAVAIL) {
-    fail_input("{}: no interface of this machine has that address\n  try --host 127.0.0.1", what);
+    fail_input("{}: no interface of this machine has that address\n  try {} 127.0.0.1", what,
+               flags.host);
   }
-  if (cause == EACCES) fail_input("{}: permission denied\n  choose a --port above 1023", what);
+  if (cause == EACCES)
+    fail_input("{}: permission denied\n  choose a {} above 1023", what, flags.port);
   fail(ErrorKind::kUnavailable, "{}: {}", what, std::generic_category().message(cause));
 }
 
@@ -87,13 +90,13 @@ bool is_transient(int cause) {
 
 }  // namespace
 
-Listener::Listener(const std::string& host, int port) {
-  if (port < 0 || port > 65535) fail_input("--port must be from 0 to 65535, not {}", port);
+Listener::Listener(const std::string& host, int port, const ListenerFlags& flags) {
+  if (port < 0 || port > 65535) fail_input("{} must be from 0 to 65535, not {}", flags.port, port);
   const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int code = ::getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found)) {
-    fail_input("cannot listen on host '{}': {}\n  give --host an address such as 127.0.0.1", host,
-               ::gai_strerror(code));
+    fail_input("cannot listen on host '{}': {}\n  give {} an address such as 127.0.0.1", host,
+               ::gai_strerror(code), flags.host);
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> addresses(found, ::freeaddrinfo);
   int cause = 0;
@@ -103,7 +106,7 @@ Listener::Listener(const std::string& host, int port) {
     if (descriptor_ >= 0) return;
     cause = errno;
   }
-  fail_to_listen(host, port, cause);
+  fail_to_listen(host, port, flags, cause);
 }
 
 Listener::Listener(const std::string& path) : path_(path) {

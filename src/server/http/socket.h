@@ -11,11 +11,17 @@
 
 namespace plimsoll::http {
 
+// The flags that errors point to.
+struct ListenerFlags {
+  std::string_view host = "--host";
+  std::string_view port = "--port";
+};
+
 // A listening socket.
 class Listener {
  public:
   // Throws an Error that says what is wrong with the host or the port.
-  Listener(const std::string& host, int port);
+  Listener(const std::string& host, int port, const ListenerFlags& flags = {});
   // A Unix socket. It replaces the file of one that nobody listens on, and removes its own.
   explicit Listener(const std::string& path);
   Listener(const Listener&) = delete;
