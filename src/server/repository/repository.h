@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -39,7 +40,7 @@ struct ModelMetadata {
 struct IndexEntry {
   std::string name;
   std::string version;  // empty, like the state, for a model that was never loaded
-  std::string state;    // "READY", "UNAVAILABLE", "LOADING", "UNLOADING"
+  std::string state;    // "READY" or "UNAVAILABLE"
   std::string reason;
 };
 
@@ -53,6 +54,18 @@ struct BatchStatistics {
   TimeTotal compute_input, compute_infer, compute_output;
 };
 
+enum class FailureReason { kRejected, kCanceled, kBackend, kOther };
+inline constexpr int kFailureReasonCount = static_cast<int>(FailureReason::kOther) + 1;
+
+inline constexpr auto kQuantiles = std::to_array<double>({0.5, 0.9, 0.95, 0.99, 0.999});
+using QuantilesUs = std::array<double, kQuantiles.size()>;  // NaN without recent requests
+
+struct RecentLatencies {
+  QuantilesUs request, queue, compute;
+};
+
+// Moving a sample in and out is part of computing it, so compute_input and compute_output count
+// requests and no time.
 struct ModelStatistics {
   std::string name;
   std::string version;
@@ -61,6 +74,9 @@ struct ModelStatistics {
   int64_t execution_count = 0;
   TimeTotal success, fail, queue, compute_input, compute_infer, compute_output;
   std::vector<BatchStatistics> batches;
+  std::array<int64_t, kFailureReasonCount> failures{};  // by FailureReason
+  int pending_count = 0;
+  std::optional<RecentLatencies> recent;  // with RepositoryOptions::keeps_summaries
 };
 
 // As the client sent it: the Repository checks the type, the shape and the length.

@@ -19,6 +19,7 @@ struct RepositoryOptions {
   bool has_strict_readiness = true;  // the server is ready only if every model is
   bool completes_configs = true;     // fills a config's gaps from the pipeline
   bool keeps_summaries = false;      // quantiles of latencies, for the metrics
+  bool has_gpu = false;              // whether the service's Runtime has one
   PipelineOptions pipeline;
 };
 
