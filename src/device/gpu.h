@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,10 +23,22 @@ struct GpuCard {
   bool multiplies_fp8 = false;  // it has Hopper's instructions, and they are in use
 };
 
+// Of the whole card, as nvidia-smi shows them. What the driver does not tell is left empty.
+struct GpuReadings {
+  std::string uuid;
+  std::optional<double> utilization;  // from 0 to 1
+  std::optional<int64_t> used_bytes;
+  std::optional<int64_t> total_bytes;
+  std::optional<double> power_watts;
+  std::optional<double> power_limit_watts;
+  std::optional<double> energy_joules;  // since the driver was loaded
+};
+
 // One GPU. Until open() it has no context and costs the GPU nothing.
 class Gpu : public UsageProbe {
  public:
   virtual const GpuCard& card() const = 0;
+  virtual GpuReadings readings() const = 0;
 
   // False where process_bytes() is only the fall in the card's free memory, which a neighbour moves
   // too. Known once a context is open.

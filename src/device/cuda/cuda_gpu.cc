@@ -93,6 +93,10 @@ class CudaGpu final : public Gpu {
 
   const GpuCard& card() const override { return card_; }
 
+  GpuReadings readings() const override {
+    return nvml_ ? nvml_->readings(card_.bus_id) : GpuReadings();
+  }
+
   int64_t process_bytes() const override {
     for (const MemoryHolder& holder : holders()) {
       if (holder.pid == ::getpid()) return holder.bytes;

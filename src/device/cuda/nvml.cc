@@ -36,6 +36,11 @@ struct Nvml::Library {
            find_function(handle, "nvmlDeviceGetName", get_name) &&
            find_function(handle, "nvmlDeviceGetPciInfo_v3", get_bus) &&
            find_function(handle, "nvmlDeviceGetMemoryInfo", get_memory) &&
+           find_function(handle, "nvmlDeviceGetUUID", get_uuid) &&
+           find_function(handle, "nvmlDeviceGetUtilizationRates", get_utilization) &&
+           find_function(handle, "nvmlDeviceGetPowerUsage", get_power) &&
+           find_function(handle, "nvmlDeviceGetPowerManagementLimit", get_power_limit) &&
+           find_function(handle, "nvmlDeviceGetTotalEnergyConsumption", get_energy) &&
            find_function(handle, "nvmlDeviceGetComputeRunningProcesses_v3", get_processes);
   }
 
@@ -53,6 +58,11 @@ struct Nvml::Library {
   decltype(&nvmlDeviceGetName) get_name = nullptr;
   decltype(&nvmlDeviceGetPciInfo_v3) get_bus = nullptr;
   decltype(&nvmlDeviceGetMemoryInfo) get_memory = nullptr;
+  decltype(&nvmlDeviceGetUUID) get_uuid = nullptr;
+  decltype(&nvmlDeviceGetUtilizationRates) get_utilization = nullptr;
+  decltype(&nvmlDeviceGetPowerUsage) get_power = nullptr;
+  decltype(&nvmlDeviceGetPowerManagementLimit) get_power_limit = nullptr;
+  decltype(&nvmlDeviceGetTotalEnergyConsumption) get_energy = nullptr;
   decltype(&nvmlDeviceGetComputeRunningProcesses_v3) get_processes = nullptr;
 };
 
@@ -112,6 +122,29 @@ std::vector<MemoryHolder> Nvml::holders(const std::string& bus_id) const {
     holders.push_back({static_cast<int>(process.pid), bytes});
   }
   return holders;
+}
+
+GpuReadings Nvml::readings(const std::string& bus_id) const {
+  const nvmlDevice_t device = library_->find(bus_id);
+  const auto from_thousandths = [device](auto get, auto value) -> std::optional<double> {
+    if (get(device, &value) != NVML_SUCCESS) return std::nullopt;
+    return static_cast<double>(value) / 1000;
+  };
+  GpuReadings readings{.power_watts = from_thousandths(library_->get_power, 0U),
+                       .power_limit_watts = from_thousandths(library_->get_power_limit, 0U),
+                       .energy_joules = from_thousandths(library_->get_energy, 0ULL)};
+  std::array<char, NVML_DEVICE_UUID_V2_BUFFER_SIZE> uuid{};
+  if (library_->get_uuid(device, uuid.data(), uuid.size()) == NVML_SUCCESS) {
+    readings.uuid = uuid.data();
+  }
+  if (nvmlUtilization_t percent{}; library_->get_utilization(device, &percent) == NVML_SUCCESS) {
+    readings.utilization = percent.gpu / 100.0;
+  }
+  if (nvmlMemory_t memory{}; library_->get_memory(device, &memory) == NVML_SUCCESS) {
+    readings.used_bytes = static_cast<int64_t>(memory.used);
+    readings.total_bytes = static_cast<int64_t>(memory.total);
+  }
+  return readings;
 }
 
 }  // namespace plimsoll::gpu

@@ -25,6 +25,7 @@ class Nvml {
   std::vector<GpuUsage> survey() const;
   std::optional<int64_t> free_bytes(const std::string& bus_id) const;
   std::vector<MemoryHolder> holders(const std::string& bus_id) const;
+  GpuReadings readings(const std::string& bus_id) const;
 
  private:
   struct Library;
