@@ -53,6 +53,9 @@ plimsoll_library(server server plimsoll_http plimsoll_engine plimsoll_kserve)
 plimsoll_library(flags cli/flags plimsoll_vllm PkgConfig::YAML)
 plimsoll_program(plimsoll src/cli plimsoll_server plimsoll_flags)
 
+# The KServe routes write JSON, metrics and errors with the server's own tools.
+target_link_libraries(plimsoll_kserve PRIVATE plimsoll_server)
+
 include(cmake/xgrammar.cmake)
 
 if(PLIMSOLL_PYTHON)

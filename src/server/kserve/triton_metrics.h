@@ -8,6 +8,8 @@
 
 namespace plimsoll {
 
+class Gpu;
+
 struct TritonMetricsOptions {
   bool has_gpu_metrics = true;
   bool has_cpu_metrics = true;
@@ -32,9 +34,10 @@ class TritonMetrics {
 
   double cpu_utilization() const;
 
-  const Runtime& runtime_;
+  const Gpu* const gpu_;  // null if none is reported
   const Repository& repository_;
   const TritonMetricsOptions options_;
+  const double start_joules_;
   mutable std::mutex mutex_;
   mutable CpuTicks last_ticks_;
   mutable double last_utilization_ = 0;
