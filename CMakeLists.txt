@@ -56,6 +56,7 @@ plimsoll_program(plimsoll src/cli plimsoll_server plimsoll_flags)
 # The KServe routes write JSON, metrics and errors with the server's own tools.
 target_link_libraries(plimsoll_kserve PRIVATE plimsoll_server)
 
+include(cmake/tracer.cmake)
 include(cmake/xgrammar.cmake)
 
 if(PLIMSOLL_PYTHON)

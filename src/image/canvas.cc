@@ -6,7 +6,8 @@
 
 namespace plimsoll::image {
 
-Canvas::Canvas(ImageSize stored, Orientation orientation, Rgb background, uint8_t* rgb)
+Canvas::Canvas(ImageSize stored, Orientation orientation, std::optional<Rgb> background,
+               uint8_t* rgb)
     : stored_(stored),
       is_upright_(orientation == Orientation{}),
       background_(background),
@@ -55,12 +56,13 @@ void Canvas::put_block(int x, int y, PixelView block) const {
 }
 
 void Canvas::flatten(uint8_t* rgba, int64_t count) const {
-  const Rgb behind = background_;
+  const bool blends = background_.has_value();
+  const Rgb behind = background_.value_or(Rgb{});
   for (int64_t index = 0; index < count; ++index) {
     const uint8_t* const pixel = rgba + index * 4;
     const unsigned alpha = pixel[3];
     Rgb colour{pixel[0], pixel[1], pixel[2]};
-    if (alpha != 255) {
+    if (alpha != 255 && blends) {
       const auto blend = [alpha](unsigned front, unsigned back) {
         return divide_by_255(front * alpha + back * (255 - alpha));
       };

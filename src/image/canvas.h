@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "image/pixels.h"
 
@@ -25,9 +26,10 @@ using Palette = std::array<Rgb, 256>;
 // The upright result, addressed by the coordinates of the stored picture.
 class Canvas {
  public:
-  Canvas(ImageSize stored, Orientation orientation, Rgb background, uint8_t* rgb);
+  // With no background, alpha is dropped and the colour under it shows.
+  Canvas(ImageSize stored, Orientation orientation, std::optional<Rgb> background, uint8_t* rgb);
 
-  Rgb background() const { return background_; }
+  std::optional<Rgb> background() const { return background_; }
 
   // Null unless rows can be decoded in place.
   uint8_t* direct_row(int y) const { return is_upright_ ? at(0, y) : nullptr; }
@@ -53,7 +55,7 @@ class Canvas {
 
   ImageSize stored_;
   bool is_upright_;
-  Rgb background_;
+  std::optional<Rgb> background_;
   uint8_t* rgb_;
   uint8_t* origin_;
   int64_t x_step_bytes_;

@@ -18,6 +18,8 @@ struct StoredImage {
 struct Codec {
   StoredImage (*probe)(std::string_view file);
   void (*decode)(std::string_view file, const Canvas& canvas);
+  // Throws if zeros have taken the place of the file's end. `scratch` could hold the picture.
+  void (*check_ending)(std::string_view file, uint8_t* scratch) = nullptr;
 };
 
 extern const Codec kJpegCodec;

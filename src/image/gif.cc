@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "image/codec.h"
+#include "image/padding.h"
 
 // giflib rewrites its whole table at every clear code, so a file of those would hold a thread for
 // minutes. Here a code costs no more than the pixels that it yields.
@@ -142,7 +143,7 @@ class IndexReader {
   int pending_count_ = 0;
 };
 
-Palette palette_of(const GifFile& gif, Rgb background) {
+Palette palette_of(const GifFile& gif, std::optional<Rgb> background) {
   Palette palette;
   ByteReader colours(kFormat, gif.colours);
   for (size_t index = 0; index < palette.size(); ++index) {
@@ -150,7 +151,7 @@ Palette palette_of(const GifFile& gif, Rgb background) {
     if (gif.colours.empty()) palette[index] = {grey, grey, grey};
     if (!colours.rest().empty()) palette[index] = {colours.byte(), colours.byte(), colours.byte()};
   }
-  if (gif.transparent_index) palette[*gif.transparent_index] = background;
+  if (gif.transparent_index && background) palette[*gif.transparent_index] = *background;
   return palette;
 }
 
@@ -178,8 +179,12 @@ void decode(std::string_view file, const Canvas& canvas) {
   read_rows(1, 2);
 }
 
+void check_ending(std::string_view file, uint8_t* /*scratch*/) {
+  if (!without_zero_padding(file).ends_with({"\0;", 2})) fail_truncated(kFormat);
+}
+
 }  // namespace
 
-constinit const Codec kGifCodec = {probe, decode};
+constinit const Codec kGifCodec = {probe, decode, check_ending};
 
 }  // namespace plimsoll::image

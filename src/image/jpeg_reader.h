@@ -29,6 +29,8 @@ class JpegReader {
   std::string_view exif() const { return exif_.value_or(""); }
   bool has_many_scans() const { return has_many_scans_; }
 
+  bool has_passed_end() const { return passed_end_; }
+
   // Every call into libjpeg goes through here. An error jumps out of `calls`, so it must hold
   // nothing that has a destructor.
   template <typename Calls>

@@ -29,6 +29,11 @@ struct PixelView {
   int64_t row_bytes = 0;  // from the start of one row to the start of the next
 };
 
+// As JPEG weighs the colours.
+constexpr uint8_t grey_level(const uint8_t* rgb) {
+  return static_cast<uint8_t>((19595 * rgb[0] + 38470 * rgb[1] + 7471 * rgb[2] + 32768) >> 16);
+}
+
 // With no gaps between rows.
 constexpr int64_t rgb_bytes(ImageSize size) {
   return size.pixels() * kRgbPixelBytes;

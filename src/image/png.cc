@@ -153,8 +153,18 @@ void decode(std::string_view file, const Canvas& canvas) {
   }
 }
 
+void check_ending(std::string_view file, uint8_t* /*scratch*/) {
+  ByteReader chunks(kFormat, file.substr(8));
+  for (std::string_view type; type != "IEND";) {
+    const uint64_t bytes = chunks.big_endian(4);
+    type = chunks.take(4);
+    if (type[0] == '\0') fail_truncated(kFormat);
+    chunks.take(bytes + kChecksumBytes);
+  }
+}
+
 }  // namespace
 
-constinit const Codec kPngCodec = {probe, decode};
+constinit const Codec kPngCodec = {probe, decode, check_ending};
 
 }  // namespace plimsoll::image

@@ -3,46 +3,14 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/arithmetic.h"
 #include "base/environment.h"
 #include "base/error.h"
 #include "image/resize_axis.h"
+#include "image/work_parts.h"
 
 namespace plimsoll {
 namespace image {
 namespace {
-
-constexpr int64_t kAlignmentBytes = 64;
-
-const ResizeKernels& best_kernels() {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") &&
-      environment_variable("PLIMSOLL_CPU_KERNELS") != "portable") {
-    return kAvx2ResizeKernels;
-  }
-#endif
-  return kPortableResizeKernels;
-}
-
-// Hands out parts of the work buffer, or only counts them if there is none.
-class WorkParts {
- public:
-  explicit WorkParts(std::byte* work)
-      : work_(work), used_bytes_(-reinterpret_cast<intptr_t>(work) & (kAlignmentBytes - 1)) {}
-
-  template <typename Item>
-  Item* take(int64_t count) {
-    Item* const items = work_ == nullptr ? nullptr : reinterpret_cast<Item*>(work_ + used_bytes_);
-    used_bytes_ += round_up(count * int64_t{sizeof(Item)}, kAlignmentBytes);
-    return items;
-  }
-
-  int64_t used_bytes() const { return used_bytes_; }
-
- private:
-  std::byte* work_;
-  int64_t used_bytes_;
-};
 
 // Each pass rounds to 8 bits, so their order shows in the result. This is Pillow's choice.
 bool changes_height_first(ImageSize from, ImageSize to) {
@@ -127,7 +95,7 @@ class Resizer {
     kernels_.mix_rows(tap_rows_, window, row_bytes, to);
   }
 
-  const ResizeKernels& kernels_ = best_kernels();
+  const ResizeKernels& kernels_ = best_resize_kernels();
   PixelView from_;
   ImageSize to_;
   ResizeAxis across_;
@@ -144,13 +112,24 @@ class Resizer {
 };
 
 }  // namespace
+
+const ResizeKernels& best_resize_kernels() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") &&
+      environment_variable("PLIMSOLL_CPU_KERNELS") != "portable") {
+    return kAvx2ResizeKernels;
+  }
+#endif
+  return kPortableResizeKernels;
+}
+
 }  // namespace image
 
 int64_t resize_work_bytes(ImageSize from, ImageSize to, Filter filter) {
   PLIMSOLL_CHECK(std::min({from.width, from.height, to.width, to.height}) > 0);
   image::WorkParts parts(nullptr);
   const image::Resizer counted({.size = from}, to, filter, parts);
-  return parts.used_bytes() + image::kAlignmentBytes;
+  return parts.used_bytes() + image::kWorkAlignmentBytes;
 }
 
 void resize_image(PixelView from, ImageSize to, Filter filter, std::span<uint8_t> rgb,

@@ -114,9 +114,80 @@ PLIMSOLL_AVX2 void mix_rows(const uint8_t* const* rows, const Window& window, in
   }
 }
 
+constexpr int64_t kVectorFloats = 8;
+constexpr int kVectorsAtOnce = 4;
+constexpr int64_t kStepFloats = kVectorFloats * kVectorsAtOnce;
+
+PLIMSOLL_AVX2 void mix_rows_to_floats(const uint8_t* const* rows, const float* weights, int taps,
+                                      int64_t count, float* to) {
+  if (count < kStepFloats) {
+    return kPortableResizeKernels.mix_rows_to_floats(rows, weights, taps, count, to);
+  }
+  for (int64_t start = 0; start < count; start += kStepFloats) {
+    const int64_t offset = std::min(start, count - kStepFloats);  // the last step overlaps
+    __m256 sums[kVectorsAtOnce] = {};
+    for (int tap = 0; tap < taps; ++tap) {
+      const __m256 weight = _mm256_set1_ps(weights[tap]);
+      const uint8_t* const from = rows[tap] + offset;
+#pragma GCC unroll 4
+      for (int part = 0; part < kVectorsAtOnce; ++part) {
+        const __m256i levels = _mm256_cvtepu8_epi32(_mm_loadu_si64(from + part * kVectorFloats));
+        sums[part] = _mm256_add_ps(sums[part], _mm256_mul_ps(_mm256_cvtepi32_ps(levels), weight));
+      }
+    }
+#pragma GCC unroll 4
+    for (int part = 0; part < kVectorsAtOnce; ++part) {
+      _mm256_storeu_ps(to + offset + part * kVectorFloats, sums[part]);
+    }
+  }
+}
+
+// Several pixels at once, since each sum waits for its last addition.
+PLIMSOLL_AVX2 void resize_float_row(const float* from, int channels, const FloatWindows& windows,
+                                    float* to) {
+  if (channels > kChannelLanes || windows.count < kVectorsAtOnce) {
+    return kPortableResizeKernels.resize_float_row(from, channels, windows, to);
+  }
+  const int64_t taps = windows.taps;
+  for (int start = 0; start < windows.count; start += kVectorsAtOnce) {
+    const int64_t x = std::min(start, windows.count - kVectorsAtOnce);
+    const float* const weights = windows.weights + x * taps;
+    const float* pixels[kVectorsAtOnce];
+    __m128 sums[kVectorsAtOnce] = {};
+#pragma GCC unroll 4
+    for (int part = 0; part < kVectorsAtOnce; ++part) {
+      pixels[part] = from + int64_t{windows.firsts[x + part]} * channels;
+    }
+    for (int64_t tap = 0; tap < taps; ++tap) {
+#pragma GCC unroll 4
+      for (int part = 0; part < kVectorsAtOnce; ++part) {
+        sums[part] = _mm_add_ps(sums[part], _mm_mul_ps(_mm_loadu_ps(pixels[part] + tap * channels),
+                                                       _mm_set1_ps(weights[part * taps + tap])));
+      }
+    }
+#pragma GCC unroll 4
+    for (int part = 0; part < kVectorsAtOnce; ++part) {
+      _mm_storeu_ps(to + (x + part) * kChannelLanes, sums[part]);
+    }
+  }
+}
+
+PLIMSOLL_AVX2 void round_to_levels(const float* from, int64_t count, uint8_t* to) {
+  int64_t index = 0;
+  for (; index + kVectorFloats <= count; index += kVectorFloats) {
+    const __m256 raised = _mm256_add_ps(_mm256_loadu_ps(from + index), _mm256_set1_ps(0.5F));
+    const __m256i levels = _mm256_cvttps_epi32(_mm256_min_ps(_mm256_set1_ps(255), raised));
+    const __m128i words =
+        _mm_packs_epi32(_mm256_castsi256_si128(levels), _mm256_extracti128_si256(levels, 1));
+    _mm_storeu_si64(to + index, _mm_packus_epi16(words, words));
+  }
+  kPortableResizeKernels.round_to_levels(from + index, count - index, to + index);
+}
+
 }  // namespace
 
-constinit const ResizeKernels kAvx2ResizeKernels = {resize_rows, mix_rows};
+constinit const ResizeKernels kAvx2ResizeKernels = {resize_rows, mix_rows, mix_rows_to_floats,
+                                                    resize_float_row, round_to_levels};
 
 }  // namespace plimsoll::image
 

@@ -52,8 +52,54 @@ void mix_rows(const uint8_t* const* rows, const Window& window, int64_t row_byte
   for (; offset < row_bytes; ++offset) mix_bytes<1>(rows, window, offset, to);
 }
 
+template <int kCount>
+void mix_floats(const uint8_t* const* rows, const float* weights, int taps, int64_t offset,
+                float* to) {
+  std::array<float, kCount> sums{};
+  for (int tap = 0; tap < taps; ++tap) {
+    const float weight = weights[tap];
+    const uint8_t* const from = rows[tap] + offset;
+    for (int index = 0; index < kCount; ++index) {
+      sums[index] += static_cast<float>(from[index]) * weight;
+    }
+  }
+  std::ranges::copy(sums, to + offset);
+}
+
+void mix_rows_to_floats(const uint8_t* const* rows, const float* weights, int taps, int64_t count,
+                        float* to) {
+  constexpr int kStep = 64;
+  int64_t offset = 0;
+  for (; offset + kStep <= count; offset += kStep) {
+    mix_floats<kStep>(rows, weights, taps, offset, to);
+  }
+  for (; offset < count; ++offset) mix_floats<1>(rows, weights, taps, offset, to);
+}
+
+void resize_float_row(const float* from, int channels, const FloatWindows& windows, float* to) {
+  for (int64_t x = 0; x < windows.count; ++x) {
+    const float* const weights = windows.weights + x * windows.taps;
+    for (int channel = 0; channel < channels; channel += kChannelLanes) {
+      const float* pixel = from + int64_t{windows.firsts[x]} * channels + channel;
+      std::array<float, kChannelLanes> sums{};
+      for (int tap = 0; tap < windows.taps; ++tap, pixel += channels) {
+        for (int lane = 0; lane < kChannelLanes; ++lane) sums[lane] += pixel[lane] * weights[tap];
+      }
+      to = std::ranges::copy(sums, to).out;
+    }
+  }
+}
+
+void round_to_levels(const float* from, int64_t count, uint8_t* to) {
+  for (int64_t index = 0; index < count; ++index) {
+    const float raised = from[index] + 0.5F;
+    to[index] = static_cast<uint8_t>(raised > 0 ? std::min(raised, 255.0F) : 0);
+  }
+}
+
 }  // namespace
 
-constinit const ResizeKernels kPortableResizeKernels = {resize_rows, mix_rows};
+constinit const ResizeKernels kPortableResizeKernels = {resize_rows, mix_rows, mix_rows_to_floats,
+                                                        resize_float_row, round_to_levels};
 
 }  // namespace plimsoll::image

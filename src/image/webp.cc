@@ -7,6 +7,7 @@
 #include "base/byte_size.h"
 #include "image/codec.h"
 #include "image/exif.h"
+#include "image/padding.h"
 #include "image/webp_lossless.h"
 
 namespace plimsoll::image {
@@ -172,13 +173,26 @@ void decode(std::string_view file, const Canvas& canvas) {
       std::make_unique_for_overwrite<uint8_t[]>(frame.size.pixels() * frame.pixel_bytes());
   decode_frame(frame, pixels.get());
   if (frame.has_alpha) canvas.flatten(pixels.get(), frame.size.pixels());
-  if (frame.size != webp.size) canvas.fill(canvas.background());
+  if (frame.size != webp.size) canvas.fill(canvas.background().value_or(Rgb{}));
   canvas.put_block(frame.left, frame.top,
                    {pixels.get(), frame.size, int64_t{frame.size.width} * kRgbPixelBytes});
 }
 
+// Zeros are valid pixels, and a flat picture ends in many. But an encoder writes none that the
+// picture does not need.
+void check_ending(std::string_view file, uint8_t* scratch) {
+  constexpr size_t kMostSpareBytes = 16;
+  const Frame frame = parse(file).frame;
+  const std::string_view body = frame.pixels.body;
+  if (body.size() - without_zero_padding(body).size() <= kMostSpareBytes) return;
+  if (WebPDecodeRGBInto(bytes_of(body), body.size() - kMostSpareBytes, scratch,
+                        rgb_bytes(frame.size), frame.size.width * kRgbPixelBytes) != nullptr) {
+    fail_truncated(kFormat);
+  }
+}
+
 }  // namespace
 
-constinit const Codec kWebpCodec = {probe, decode};
+constinit const Codec kWebpCodec = {probe, decode, check_ending};
 
 }  // namespace plimsoll::image

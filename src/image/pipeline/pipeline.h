@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <filesystem>
 #include <memory>
@@ -50,6 +51,7 @@ struct PipelineOptions {
   // Whether `decoders.image` turns a picture upright, as DALI's newer decoder does.
   bool applies_exif = false;
   int64_t most_image_pixels = 0;  // 0: any number
+  std::chrono::milliseconds python_time_limit = std::chrono::seconds(60);
 };
 
 // A DALI pipeline, checked and with its constants folded. Any thread may use it.

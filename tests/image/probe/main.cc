@@ -2,19 +2,16 @@
 // bytes as its "bytes" says.
 
 #include <netinet/in.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include <cstring>
 #include <iostream>
 
-#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "image/decode.h"
 #include "image/fetch.h"
+#include "image/probe/guards.h"
 #include "image/probe/jpeg_writer.h"
-#include "image/probe/malloc_meter.h"
+#include "image/probe/pipelines.h"
 #include "image/resize.h"
 #include "image/source.h"
 
@@ -23,49 +20,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// It ends at a page that cannot be touched, so a step past its end is a crash.
-class GuardedBuffer {
- public:
-  explicit GuardedBuffer(size_t bytes) : mapped_bytes_(round_up(bytes, page_bytes_) + page_bytes_) {
-    pages_ = static_cast<uint8_t*>(
-        ::mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-    PLIMSOLL_CHECK(pages_ != MAP_FAILED);
-    uint8_t* const end = pages_ + mapped_bytes_ - page_bytes_;
-    PLIMSOLL_CHECK(::mprotect(end, page_bytes_, PROT_NONE) == 0);
-    bytes_ = {end - bytes, bytes};
-    std::memset(bytes_.data(), 0xa5, bytes);
-  }
-  explicit GuardedBuffer(std::string_view content) : GuardedBuffer(content.size()) {
-    std::memcpy(bytes_.data(), content.data(), content.size());
-  }
-  ~GuardedBuffer() { ::munmap(pages_, mapped_bytes_); }
-  GuardedBuffer(const GuardedBuffer&) = delete;
-  GuardedBuffer& operator=(const GuardedBuffer&) = delete;
-
-  std::span<uint8_t> bytes() const { return bytes_; }
-  std::string_view text() const { return {reinterpret_cast<char*>(bytes_.data()), bytes_.size()}; }
-
- private:
-  size_t page_bytes_ = ::sysconf(_SC_PAGESIZE);
-  size_t mapped_bytes_;
-  uint8_t* pages_;
-  std::span<uint8_t> bytes_;
-};
-
 ImageSize size_of(const Json& pair) {
   return {pair[0], pair[1]};
-}
-
-// Reports what `action` took from the heap, also if it throws.
-void measure(Json& peak_bytes, const auto& action) {
-  const MallocMeter meter;
-  try {
-    action();
-  } catch (const Error&) {
-    peak_bytes = meter.peak_bytes();
-    throw;
-  }
-  peak_bytes = meter.peak_bytes();
 }
 
 std::string decode(const Json& request, const std::string& input, Json& reply) {
@@ -135,6 +91,8 @@ std::string answer(const Json& request, const std::string& input, Json& reply) {
   if (request.at("do") == "decode") return decode(request, input, reply);
   if (request.at("do") == "resize") return resize(request, input, reply);
   if (request.at("do") == "fetch") return fetch(request, input, reply);
+  if (request.at("do") == "load") return load_pipeline(request, reply);
+  if (request.at("do") == "run") return run_pipeline(request, input, reply);
   return write_jpeg(input, request);
 }
 
