@@ -21,6 +21,32 @@ PLIMSOLL_ANY_DEVICE inline double source_centre(const PictureAxis& axis, int res
   return axis.first_centre + axis.step * result_pixel;
 }
 
+// The greatest that is not above the value's size.
+PLIMSOLL_ANY_DEVICE inline float power_of_two_under(float value) {
+  uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof(bits));
+  bits &= 0x7f800000U;
+  memcpy(&value, &bits, sizeof(bits));
+  return value;
+}
+
+// As `count` additions in floats would leave it. Between two powers of two, all but the first of
+// them add the same amount.
+PLIMSOLL_ANY_DEVICE inline float running_sum(float sum, float step, int count) {
+  while (count-- > 0) {
+    const float low = power_of_two_under(sum);
+    sum += step;
+    if (power_of_two_under(sum) != low) continue;
+    const double stride = static_cast<double>(sum + step) - sum;
+    if (stride == 0) break;
+    const float room = (sum > 0) == (step > 0) ? 2 * low - fabsf(sum) : fabsf(sum) - low;
+    const double leap = fmin(fmax(floor(room / fabs(stride)) - 2, 0.0), 1.0 * count);
+    sum = static_cast<float>(sum + leap * stride);
+    count -= static_cast<int>(leap);
+  }
+  return sum;
+}
+
 // The same for each pixel of the result.
 PLIMSOLL_ANY_DEVICE inline int tap_count(const PictureAxis& axis) {
   return axis.filter == PictureFilter::kNearest ? 1 : static_cast<int>(ceilf(2 * axis.radius));
@@ -30,6 +56,10 @@ PLIMSOLL_ANY_DEVICE inline int tap_count(const PictureAxis& axis) {
 // since that decides DALI's ties.
 PLIMSOLL_ANY_DEVICE inline TapRange tap_range(const PictureAxis& axis, int result_pixel) {
   const double centre = source_centre(axis, result_pixel);
+  if (axis.sum_step != 0) {
+    const auto additions = static_cast<int>(rint((centre - axis.sum_start) / axis.sum_step));
+    return {static_cast<int>(floorf(running_sum(axis.sum_start, axis.sum_step, additions))), 1};
+  }
   const float first = axis.filter == PictureFilter::kNearest
                           ? floorf(static_cast<float>(centre))
                           : ceilf(static_cast<float>(centre - 0.5 - axis.radius));

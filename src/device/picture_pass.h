@@ -20,6 +20,10 @@ struct PictureAxis {
   double step = 1;            // to the next one; negative for a flip
   float radius = 0.5F;        // of the filter, in the source
   PictureFilter filter = PictureFilter::kNearest;
+  // DALI finds the nearest rows by a running sum in floats, whose error decides each tie. These
+  // describe that sum, unless the step is 0.
+  float sum_start = 0;
+  float sum_step = 0;
 };
 
 // From one element to the next along a picture's axes, in elements.

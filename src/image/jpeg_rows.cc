@@ -33,7 +33,8 @@ void JpegRows::read(uint8_t* row) {
     const unsigned light = inks_[offset + 3];
     std::array<uint8_t, kRgbPixelBytes> rgb{};
     for (size_t channel = 0; channel < rgb.size(); ++channel) {
-      rgb[channel] = divide_by_255(inks_[offset + channel] * light);
+      const unsigned lit = inks_[offset + channel] * light;
+      rgb[channel] = options_.is_grey ? lit / 255 : divide_by_255(lit);  // DALI's grey rounds down
     }
     if (options_.is_grey) {
       *row++ = grey_level(rgb.data());

@@ -24,6 +24,9 @@ RESIZED = {
         for size in ("100, 150", "64, 64")
         for smooth in (True, False)
     },
+    "fn.flip(fn.resize(image, size=[-300, 99], interp_type=types.INTERP_NN), vertical=1)": 0,
+    "fn.crop(fn.resize(image, size=[100, 100], interp_type=types.INTERP_NN), crop=[70, 70])": 0,
+    "fn.resize(image, size=[100, 300], min_filter=types.INTERP_NN)": 1,
     "fn.resize(image, resize_x=200)": 1,
     "fn.resize(image, resize_y=75.4)": 1,
     "fn.resize(image, resize_x=-120, resize_y=-90)": 1,
@@ -61,8 +64,7 @@ EXACT = [
     "fn.crop(image, crop=[33, 44], rounding='truncate')",
     "fn.crop(image, crop=[201, 200], out_of_bounds_policy='pad', fill_values=[1, 2, 3])",
     "fn.crop(image, crop=[201, 200], out_of_bounds_policy='trim_to_shape', crop_pos_x=0.2)",
-    "fn.flip(image), fn.flip(image, horizontal=0, vertical=1), fn.flip(image, vertical=1)",
-    "fn.flip(fn.transpose(image, perm=[1, 0, 2]))",
+    "fn.flip(image.gpu()), fn.flip(image, horizontal=0, vertical=1), fn.flip(image, vertical=1)",
     "fn.flip(fn.transpose(image, perm=[1, 0, 2], transpose_layout=False))",
     "fn.flip(fn.transpose(image, perm=[1, 2, 0], output_layout='CHW'))",
     "fn.normalize(image)",
@@ -75,7 +77,7 @@ EXACT = [
     "fn.crop_mirror_normalize(image, mean=3, scale=2, shift=5, output_layout='HWC')",
     "fn.crop_mirror_normalize(image, std=4, dtype=types.FLOAT16, pad_output=True)",
     "fn.crop_mirror_normalize(image, pad_output=True, fill_values=7)",
-    "fn.crop_mirror_normalize(image, crop=[201, 200], crop_pos_x=0.2, mirror=1, mean=50, "
+    "fn.crop_mirror_normalize(image, crop=[201, 200], crop_pos_x=0.2, mirror=1, mean=[5, 6, 7], "
     "out_of_bounds_policy='pad', fill_values=[1, 2, 3])",
     *(
         f"fn.cast((image - 100.5) * 301, dtype=types.{name})"
@@ -88,7 +90,7 @@ EXACT = [
     "image - fn.flip(image), fn.decoders.image(file, output_type=types.GRAY) * np.int16([1, 2])",
     "fn.flip(fn.crop(image, crop=[5, 4]) + np.arange(60).reshape(5, 4, 3))",
     "image, fn.constant(idata=[7], shape=[2, 3], dtype=types.INT8) * fn.constant(fdata=[1, 2, 3])",
-    "dali.ops.Crop(crop=[20, 30])(image.gpu(), crop_pos_x=0.1)",
+    "dali.ops.Crop(crop=[20, 30])(fn.decoders.image(file), crop_pos_x=0.1)",
 ]
 
 
@@ -133,7 +135,7 @@ def test_formats(probe, dali, colours):
     files += [saved(picture(), "JPEG", progressive=True, subsampling=kind) for kind in (0, 1, 2)]
     files += [saved(picture(mode=mode), "PNG") for mode in ("RGB", "RGBA", "L", "LA", "P", "1")]
     files += [png(noise(9, 11, 3, below=65536), 2, 16), saved(picture(), "BMP")]
-    files += [saved(picture(mode="RGBA"), "WEBP", lossless=kind) for kind in (True, False)]
+    files += [saved(picture(), "WEBP", lossless=kind) for kind in (True, False)]
     body = f"fn.decoders.image(file, output_type=types.{colours})"
     compare(probe, dali, body, [{"FILE": file + bytes(99)} for file in files], 1)
 

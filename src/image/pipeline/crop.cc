@@ -61,12 +61,18 @@ class Cropper {
 
   void pad(Plan& plan, Value& image, const Frame& frame) const {
     if (frame.extents == image.pass.extents()) return;
-    const int64_t channels = frame.extents[kChannel];
-    if (fill_.size() != 1 && std::ssize(fill_) != channels) {
+    const int channels = image.pass.channels;
+    if (fill_.size() != 1 && std::ssize(fill_) < channels) {
       fail_input("`fill_values` has {} numbers for {} channels", fill_.size(), channels);
     }
-    Grid fill = plan.keep(fill_);
-    fill.strides[kChannel] = fill_.size() == 1 ? 0 : 1;
+    // As in DALI, an added channel is zero unless the window passes the picture's edge.
+    const bool passes_edge = frame.extents[kY] != image.pass.axes[kY].count ||
+                             frame.extents[kX] != image.pass.axes[kX].count;
+    std::vector<double> levels = passes_edge ? fill_ : std::vector<double>{0};
+    const bool varies = levels.size() > 1;
+    if (varies) levels.resize(frame.extents[kChannel]);
+    Grid fill = plan.keep(std::move(levels));
+    fill.strides[kChannel] = varies ? 1 : 0;
     Pass filling = pass_over(fill, frame.extents);
     filling.steps.push_back({ElementStep::Kind::kCast, image.type});
     const Grid whole = plan.allocate(image.type, frame.extents);

@@ -138,6 +138,10 @@ class Resize {
       PictureAxis& axis = image.pass.axes[sides[side]];
       axis = composed(axis, axes[side]);
     }
+    if (PictureAxis& down = image.pass.axes[sides[0]]; down.filter == PictureFilter::kNearest) {
+      down.sum_start = static_cast<float>(down.first_centre);
+      down.sum_step = static_cast<float>(down.step);
+    }
     element_count(image.pass.extents());
     image.add_step(ElementStep::Kind::kCast, type_.value_or(image.type), {});
     return image;
