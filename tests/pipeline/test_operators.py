@@ -226,7 +226,7 @@ def test_any_tensor_passes_through_and_an_empty_one_is_no_fault(probe):
         "fn.resize(fn.flip(fn.crop(image, crop=[90, 80])), size=[30, 99], dtype=types.FLOAT)",
         "fn.resize(image, size=[100, 50], interp_type=types.INTERP_NN)",
         "fn.crop_mirror_normalize(image, mean=[1, 2, 3], std=50, mirror=1, dtype=types.FLOAT16)",
-        "fn.flip(fn.crop(image, crop=[2, 3]) * types.Constant([*range(18)], shape=[2, 3, 3])), image",
+        "fn.flip(fn.crop(image, crop=[2, 3]) * np.arange(18).reshape(2, 3, 3)), image",
         "fn.experimental.decoders.image(file, device='mixed', output_type=types.BGR)",
     ],
 )

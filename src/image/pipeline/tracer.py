@@ -134,8 +134,8 @@ def constant_node(value: Any, dtype: Any = None, shape: Any = None, **arguments:
 def constant(
     value: Any, dtype: Any = None, shape: Any = None, layout: Any = None, **arguments: Any
 ) -> DataNode | ScalarConstant:
-    has_axes = isinstance(value, list | tuple) or getattr(value, "shape", ()) or shape
-    if has_axes or layout or arguments:
+    has_axes = isinstance(value, list | tuple) or (is_array(value) and value.shape)
+    if has_axes or shape or layout or arguments:
         return constant_node(value, dtype, shape, layout=layout, **arguments)
     return ScalarConstant(value, dtype)
 
@@ -262,7 +262,8 @@ def field(number: int, value: int | str | bytes) -> bytes:
 
 
 def argument_fields(value: Any) -> Iterator[bytes]:
-    for item in value if isinstance(value, list | tuple | range) else [value]:
+    items: Any = value if isinstance(value, list | tuple | range) else [value]
+    for item in items:
         plain = item.tolist() if is_array(item) else item
         plain = plain.value if isinstance(plain, ScalarConstant) else plain
         if isinstance(plain, float):
