@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "device/operations.h"
+#include "device/picture_decoder.h"
 #include "device/sizing.h"
 #include "memory/page_mapper.h"
 
@@ -129,6 +130,8 @@ class Device {
   // `storage` has StreamFootprint::storage_bytes. It is mapped from a launch until no step is in
   // flight, and may be unmapped and lose its contents in between.
   virtual std::unique_ptr<Stream> open_stream(const StreamSpec& spec, std::byte* storage) = 0;
+  // Throws kNotFound, with a reason that can follow "since", where there is no such hardware.
+  virtual std::unique_ptr<PictureDecoder> open_picture_decoder();
 };
 
 }  // namespace plimsoll

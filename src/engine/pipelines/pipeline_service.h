@@ -91,6 +91,10 @@ struct PipelineServiceStats {
 // them before an Engine that shares the Runtime, so that the Engine plans with what is left.
 class PipelineService {
  public:
+  // Of the host's memory, beside the program's, with that pipeline as the largest. The GPU adds
+  // nothing to it, since pipelines can do without.
+  static int64_t floor_bytes(const PipelineServing& serving);
+
   PipelineService(Runtime& runtime, const PipelineServiceOptions& options);
   ~PipelineService();
 

@@ -1,0 +1,298 @@
+#include "engine/pipelines/dispatcher.h"
+
+#include <algorithm>
+
+#include "memory/host_memory.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr int kMostWaitingCalls = 4096;
+constexpr auto kSweepTime = std::chrono::milliseconds(5);
+constexpr auto kTidyTime = std::chrono::milliseconds(100);
+
+double seconds_since(Call::Clock::time_point time) {
+  return std::chrono::duration<double>(Call::Clock::now() - time).count();
+}
+
+}  // namespace
+
+struct Dispatcher::Batch {
+  int sample_count = 0;
+  int unfinished_calls = 0;
+  Clock::time_point started_at = Clock::now();
+};
+
+Dispatcher::Dispatcher(Parts parts, const PipelineServiceOptions& options)
+    : parts_(parts), options_(options), thread_([this] { work(); }) {}
+
+Dispatcher::~Dispatcher() {
+  const std::lock_guard lock(mutex_);
+  PLIMSOLL_CHECK(queues_.empty());
+  is_stopping_ = true;
+  changed_.notify_one();
+}
+
+void Dispatcher::add(PipelineQueue& queue) {
+  Lock lock(mutex_);
+  queues_.push_back(&queue);
+  if (is_told_to_sleep_) return;
+  is_asleep_ = false;
+  used_at_ = Clock::now();
+  should_open_gpu_ |= queue.uses_gpu();
+  wait_for_tidying(lock);
+  used_at_ = Clock::now();
+}
+
+void Dispatcher::remove(PipelineQueue& queue) {
+  const Error reason(ErrorKind::kUnavailable,
+                     fmt::format("'{}' was unloaded before the request ended", queue.serving.name));
+  Lock lock(mutex_);
+  queues_.remove(&queue);
+  ++leaving_queues_;
+  const auto waiting = std::exchange(queue.waiting, {});
+  const auto running = queue.running;
+  waiting_calls_ -= static_cast<int>(waiting.size());
+  lock.unlock();
+  for (const std::shared_ptr<Call>& call : running) call->fail(reason);
+  for (const std::shared_ptr<Call>& call : waiting) {
+    call->fail(reason);
+    call->answer();
+  }
+  lock.lock();
+  settled_.wait(lock, [&] { return queue.running.empty(); });
+  --leaving_queues_;
+  should_release_ = true;
+  wait_for_tidying(lock);
+}
+
+void Dispatcher::wait_for_tidying(Lock& lock) {
+  const int64_t tidying = ++tidyings_asked_;
+  has_news_ = true;
+  changed_.notify_one();
+  settled_.wait(lock, [&] { return tidyings_done_ >= tidying; });
+}
+
+void Dispatcher::submit(PipelineQueue& queue, std::shared_ptr<Call> call) {
+  const std::lock_guard lock(mutex_);
+  if (is_told_to_sleep_) {
+    fail(ErrorKind::kAsleep, "the server is asleep; POST /wake_up, then send the request again");
+  }
+  const int most_calls = queue.serving.batching.max_queue_size;
+  if (most_calls > 0 && std::ssize(queue.waiting) >= most_calls) {
+    fail(ErrorKind::kUnavailable, "Exceeds maximum queue size");
+  }
+  if (waiting_calls_ >= kMostWaitingCalls) {
+    fail(ErrorKind::kOverloaded, "{} requests are waiting already; try again shortly",
+         waiting_calls_);
+  }
+  queue.waiting.push_back(std::move(call));
+  ++waiting_calls_;
+  is_asleep_ = false;
+  has_news_ = true;
+  changed_.notify_one();
+}
+
+PipelineCounts Dispatcher::counts(const PipelineQueue& queue) const {
+  const std::lock_guard lock(mutex_);
+  return {static_cast<int>(queue.waiting.size()), queue.batches_by_size};
+}
+
+PipelineServiceStats Dispatcher::stats() const {
+  const std::lock_guard lock(mutex_);
+  return {waiting_calls_, running_calls_};
+}
+
+EngineState Dispatcher::state() const {
+  const std::lock_guard lock(mutex_);
+  if (has_calls()) return EngineState::kBusy;
+  return is_asleep_ ? EngineState::kAsleep : EngineState::kIdle;
+}
+
+void Dispatcher::give_back() {
+  if (options_.reserve) return;
+  const std::lock_guard lock(mutex_);
+  should_release_ = has_news_ = true;
+  changed_.notify_one();
+}
+
+std::future<void> Dispatcher::sleep() {
+  const std::lock_guard lock(mutex_);
+  is_told_to_sleep_ = true;
+  has_news_ = true;
+  changed_.notify_one();
+  return sleepers_.emplace_back().get_future();
+}
+
+void Dispatcher::wake_up() {
+  const std::lock_guard lock(mutex_);
+  is_told_to_sleep_ = is_asleep_ = false;
+  used_at_ = Clock::now();
+  for (std::promise<void>& sleeper : std::exchange(sleepers_, {})) {
+    sleeper.set_exception(
+        std::make_exception_ptr(Error(ErrorKind::kUnavailable, "a wake-up overtook the sleep")));
+  }
+}
+
+void Dispatcher::work() {
+  Lock lock(mutex_);
+  while (!is_stopping_) {
+    has_news_ = false;
+    sweep(lock);
+    const std::optional<Clock::time_point> due = dispatch_next(lock);
+    tidy(lock);
+    const Clock::time_point next = Clock::now() + (waiting_calls_ > 0 ? kSweepTime : kTidyTime);
+    changed_.wait_until(lock, std::min(next, due.value_or(next)),
+                        [&] { return has_news_ || is_stopping_; });
+  }
+}
+
+// Takes out the waiting calls that are cancelled or late.
+void Dispatcher::sweep(Lock& lock) {
+  const Clock::time_point now = Clock::now();
+  if (now - swept_at_ < kSweepTime) return;
+  swept_at_ = now;
+  std::vector<std::shared_ptr<Call>> ended;
+  for (PipelineQueue* const queue : queues_) {
+    waiting_calls_ -= static_cast<int>(std::erase_if(queue->waiting, [&](const auto& call) {
+      const int64_t timeout_us =
+          call->timeout_us() > 0 ? call->timeout_us() : queue->serving.batching.timeout_us;
+      const int64_t waited_us = (now - call->waiting().arrival) / std::chrono::microseconds(1);
+      if (!call->has_ended() && (timeout_us == 0 || waited_us < timeout_us)) return false;
+      ended.push_back(call);
+      return true;
+    }));
+  }
+  if (ended.empty()) return;
+  lock.unlock();
+  for (const std::shared_ptr<Call>& call : ended) {
+    call->time_out();
+    call->answer();
+  }
+  lock.lock();
+}
+
+std::optional<Dispatcher::Clock::time_point> Dispatcher::dispatch_next(Lock& lock) {
+  if (running_samples_ >= parts_.most_running_samples) return std::nullopt;
+  std::optional<Clock::time_point> due;
+  for (auto turn = queues_.begin(); turn != queues_.end(); ++turn) {
+    PipelineQueue& queue = **turn;
+    BatchChooser chooser(queue.serving.batching);
+    for (const std::shared_ptr<Call>& call : queue.waiting) {
+      if (!chooser.add(call->waiting())) break;
+    }
+    const BatchChoice choice = chooser.choose(Clock::now());
+    if (choice.due) due = std::min(*choice.due, due.value_or(*choice.due));
+    if (choice.call_count == 0) continue;
+
+    queues_.splice(queues_.end(), queues_, turn);
+    const auto batch = std::make_shared<Batch>(Batch{.unfinished_calls = choice.call_count});
+    std::vector<std::list<std::shared_ptr<Call>>::iterator> places;
+    for (int taken = 0; taken < choice.call_count; ++taken) {
+      batch->sample_count += queue.waiting.front()->sample_count();
+      places.push_back(queue.running.insert(queue.running.end(), std::move(queue.waiting.front())));
+      queue.waiting.pop_front();
+    }
+    waiting_calls_ -= choice.call_count;
+    running_calls_ += choice.call_count;
+    running_samples_ += batch->sample_count;
+    lock.unlock();
+    for (const auto place : places) start(queue, place, batch);
+    lock.lock();
+    return Clock::now();
+  }
+  return due;
+}
+
+void Dispatcher::start(PipelineQueue& queue, std::list<std::shared_ptr<Call>>::iterator place,
+                       const std::shared_ptr<Batch>& batch) {
+  const std::shared_ptr<Call> call = *place;
+  try {
+    if (!call->has_ended()) {
+      call->prepare(queue.uses_gpu() && parts_.gpu.try_open());
+      const BufferPool::Buffer buffer = parts_.memory.take_reply(
+          call->output_bytes(), call->wants_gpu(), [&] { return call->has_ended(); });
+      if (buffer) call->attach_outputs(buffer);
+    }
+  } catch (const Error& error) {
+    call->fail(error);
+  } catch (const std::exception& error) {
+    call->fail({ErrorKind::kInternal, error.what()});
+  }
+  if (call->has_ended()) return complete(queue, place, *batch);
+  const auto on_finished = [this, &queue, place, batch] { complete(queue, place, *batch); };
+  std::vector<Sample> samples;
+  samples.reserve(call->sample_count());
+  for (int index = 0; index < call->sample_count(); ++index) {
+    samples.push_back({call, index, on_finished});
+  }
+  parts_.samples.push(std::move(samples));
+}
+
+void Dispatcher::complete(PipelineQueue& queue, std::list<std::shared_ptr<Call>>::iterator place,
+                          Batch& batch) {
+  const std::shared_ptr<Call> call = *place;
+  Lock lock(mutex_);
+  // Before the answer, so that statistics never lag behind what a client has seen.
+  if (--batch.unfinished_calls == 0) {
+    BatchCount& count = queue.batches_by_size[batch.sample_count];
+    ++count.batches;
+    count.compute_time += Clock::now() - batch.started_at;
+  }
+  lock.unlock();
+  call->answer();
+  lock.lock();
+  queue.running.erase(place);
+  --running_calls_;
+  running_samples_ -= call->sample_count();
+  used_at_ = Clock::now();
+  has_heap_to_trim_ = has_news_ = true;
+  changed_.notify_one();
+  settled_.notify_all();
+}
+
+void Dispatcher::tidy(Lock& lock) {
+  const int64_t tidying = tidyings_asked_;
+  const bool is_asked = std::exchange(should_release_, false);
+  const bool is_awaited = is_asked || tidying != tidyings_done_ || !sleepers_.empty();
+  if (!is_awaited && Clock::now() - tidied_at_ < kTidyTime) return;
+  tidied_at_ = Clock::now();
+  const bool is_idle = !has_calls();
+  const double idle_seconds = is_idle ? seconds_since(used_at_) : -1;
+  const bool is_sleepy = is_told_to_sleep_ || (options_.sleep_after_seconds &&
+                                               idle_seconds >= *options_.sleep_after_seconds);
+  const bool should_sleep = is_idle && is_sleepy && !is_asleep_ && !parts_.memory.has_replies_out();
+  const bool needs_gpu = std::ranges::any_of(queues_, &PipelineQueue::uses_gpu);
+  const bool is_due = !options_.reserve && idle_seconds >= options_.idle_release_seconds;
+  const bool should_trim = (is_due && has_heap_to_trim_) || should_sleep || (is_asked && is_idle);
+  if (should_trim) has_heap_to_trim_ = false;
+  const bool should_open = std::exchange(should_open_gpu_, false) && !is_told_to_sleep_;
+  const bool should_close = should_sleep || (!needs_gpu && leaving_queues_ == 0);
+  lock.unlock();
+
+  if (should_close) {
+    parts_.gpu.close();
+  } else if (should_open) {
+    parts_.gpu.try_open();
+  }
+  if (is_asked && is_idle) parts_.gpu.release_lanes();
+  if (is_asked || should_sleep) {
+    parts_.memory.release_idle_since(Clock::time_point::max());
+  } else if (!options_.reserve) {
+    const std::chrono::duration<double> age(std::min(options_.idle_release_seconds, 1e9));
+    parts_.memory.release_idle_since(Clock::now() - std::chrono::ceil<Clock::duration>(age));
+  }
+  if (should_trim) trim_heap();
+
+  lock.lock();
+  tidyings_done_ = tidying;
+  settled_.notify_all();
+  if (should_sleep && !has_calls() &&
+      (is_told_to_sleep_ || idle_seconds <= seconds_since(used_at_))) {
+    is_asleep_ = true;
+  }
+  if (!is_asleep_) return;
+  for (std::promise<void>& sleeper : std::exchange(sleepers_, {})) sleeper.set_value();
+}
+
+}  // namespace plimsoll

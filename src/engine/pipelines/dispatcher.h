@@ -1,0 +1,93 @@
+#pragma once
+
+#include <list>
+
+#include "engine/pipelines/pipeline_gpu.h"
+
+namespace plimsoll {
+
+// One pipeline's calls. The Dispatcher's mutex guards what changes.
+struct PipelineQueue {
+  std::shared_ptr<const Pipeline> pipeline;
+  PipelineServing serving;
+  Reservation charge;
+  std::deque<std::shared_ptr<Call>> waiting;
+  std::list<std::shared_ptr<Call>> running;
+  std::map<int, BatchCount> batches_by_size;
+
+  bool uses_gpu() const { return serving.may_use_gpu && pipeline->can_use_gpu(); }
+};
+
+// A thread that forms batches, gives their calls room for outputs, and hands their samples to the
+// workers. While there are no calls, it gives memory back.
+class Dispatcher {
+ public:
+  struct Parts {
+    PipelineMemory& memory;
+    SampleQueue& samples;
+    PipelineGpu& gpu;
+    int most_running_samples;  // beyond these, calls wait, and so form larger batches
+  };
+
+  Dispatcher(Parts parts, const PipelineServiceOptions& options);
+  // It has no queues left.
+  ~Dispatcher();
+
+  void add(PipelineQueue& queue);
+  // Ends its calls, and returns when memory that no other queue needs has gone back.
+  void remove(PipelineQueue& queue);
+  void submit(PipelineQueue& queue, std::shared_ptr<Call> call);
+
+  PipelineCounts counts(const PipelineQueue& queue) const;
+  PipelineServiceStats stats() const;
+  EngineState state() const;
+
+  void give_back();
+  std::future<void> sleep();
+  void wake_up();
+
+ private:
+  using Clock = Call::Clock;
+  using Lock = std::unique_lock<std::mutex>;
+  struct Batch;
+
+  void work();
+  void sweep(Lock& lock);
+  // Gives the time at which a batch that waits to grow is due.
+  std::optional<Clock::time_point> dispatch_next(Lock& lock);
+  void start(PipelineQueue& queue, std::list<std::shared_ptr<Call>>::iterator place,
+             const std::shared_ptr<Batch>& batch);
+  void complete(PipelineQueue& queue, std::list<std::shared_ptr<Call>>::iterator place,
+                Batch& batch);
+  void tidy(Lock& lock);
+  void wait_for_tidying(Lock& lock);
+  bool has_calls() const { return waiting_calls_ + running_calls_ > 0; }
+
+  const Parts parts_;
+  const PipelineServiceOptions options_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::condition_variable settled_;   // a call has ended, or memory has gone back
+  std::list<PipelineQueue*> queues_;  // the next to be served is first
+  int waiting_calls_ = 0;
+  int running_calls_ = 0;
+  int64_t running_samples_ = 0;
+  bool has_news_ = false;
+  bool is_stopping_ = false;
+  bool is_asleep_ = false;
+  bool is_told_to_sleep_ = false;
+  bool has_heap_to_trim_ = true;
+  bool should_release_ = false;
+  bool should_open_gpu_ = false;
+  int leaving_queues_ = 0;
+  int64_t tidyings_asked_ = 0;
+  int64_t tidyings_done_ = 0;
+  std::vector<std::promise<void>> sleepers_;
+  Clock::time_point used_at_ = Clock::now();
+  Clock::time_point swept_at_;
+  Clock::time_point tidied_at_;
+  std::jthread thread_;
+};
+
+}  // namespace plimsoll

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "engine/pipelines/gpu_lanes.h"
+#include "engine/pipelines/pipeline_memory.h"
+
+namespace plimsoll {
+
+// The GPU's part in the pipelines: a context, pinned replies and the lanes, which come and go
+// together. Pipelines can do without it, so what is in its way is a warning and never an error.
+// One thread opens and closes it.
+class PipelineGpu {
+ public:
+  PipelineGpu(Runtime& runtime, PipelineMemory& memory, SampleQueue& queue,
+              std::optional<std::chrono::duration<double>> idle_time);
+  ~PipelineGpu() { close(); }
+
+  // Whether samples can be given to the GPU now. It takes up to a second if it was closed.
+  bool try_open();
+  // No sample is waiting or running. The context ends with the last reply that it has pinned.
+  void close();
+  void release_lanes();
+
+  int64_t sample_count() const { return sample_count_; }
+  double longest_busy_seconds() const;
+
+ private:
+  void open();
+  int64_t uncharged_bytes() const;
+
+  Runtime& runtime_;
+  PipelineMemory& memory_;
+  SampleQueue& queue_;
+  const std::optional<std::chrono::duration<double>> idle_time_;
+  Claim device_claim_;
+  Claim host_claim_;
+  std::atomic<int64_t> sample_count_ = 0;
+
+  bool has_opened_ = false;
+  bool has_warned_ = false;
+  Call::Clock::time_point retry_at_;
+
+  mutable std::mutex lanes_mutex_;
+  std::unique_ptr<GpuLanes> lanes_;
+};
+
+}  // namespace plimsoll

@@ -1,0 +1,195 @@
+#include "engine/pipelines/pipeline_memory.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "base/error.h"
+#include "engine/machine.h"
+#include "memory/host_memory.h"
+
+namespace plimsoll {
+namespace {
+
+using Clock = BufferPool::Clock;
+
+constexpr int64_t kRequestsFloorBytes = 16 * kMiB;
+constexpr int64_t kLeastRepliesBytes = 4 * kMiB;
+constexpr int64_t kWorkFloorBytes = 48 * kMiB;  // a photograph of 12 megapixels
+constexpr auto kLongestWait = std::chrono::seconds(10);
+
+int64_t replies_floor_bytes(int64_t batch_bytes) {
+  return BufferPool::room_for(std::max(batch_bytes, kLeastRepliesBytes));
+}
+
+std::shared_ptr<BufferPool> make_pool(const Claim& claim, Account account) {
+  return std::make_shared<BufferPool>(std::make_shared<HostMapper>(), claim, account);
+}
+
+void check_could_be_had(int64_t bytes, int64_t most_bytes, std::string_view what) {
+  if (bytes <= most_bytes) return;
+  fail(ErrorKind::kDoesNotFit,
+       "{} would take {}, but can have at most {} of the host's memory; send less, or raise the "
+       "limit",
+       what, format_byte_size(bytes), format_byte_size(most_bytes));
+}
+
+}  // namespace
+
+int64_t PipelineMemory::floor_bytes(int64_t batch_bytes) {
+  return kRequestsFloorBytes + replies_floor_bytes(batch_bytes) + kWorkFloorBytes;
+}
+
+PipelineMemory::PipelineMemory(Runtime& runtime)
+    : runtime_(runtime),
+      standing_claim_(runtime.host_ledger().open_claim()),
+      request_claim_(runtime.host_ledger().open_claim()),
+      reply_claim_(runtime.host_ledger().open_claim()),
+      work_claim_(runtime.host_ledger().open_claim()),
+      share_bytes_(std::max<int64_t>(standing_claim_.ceiling_bytes() - floor_bytes(0), 0) / 3),
+      replies_(make_pool(reply_claim_, Account::kRequests)),
+      work_(make_pool(work_claim_, Account::kImages)) {
+  request_claim_.set_cap(kRequestsFloorBytes + share_bytes_);
+  if (!request_claim_.try_set_floor(kRequestsFloorBytes) ||
+      !work_claim_.try_set_floor(kWorkFloorBytes) || !try_promise_replies(0)) {
+    refuse_floor("an image pipeline", 0);
+  }
+}
+
+bool PipelineMemory::try_promise_replies(int64_t batch_bytes) {
+  const int64_t floor_bytes = replies_floor_bytes(batch_bytes);
+  if (!reply_claim_.try_set_floor(floor_bytes)) {
+    release_idle_since(Clock::time_point::max());
+    if (!reply_claim_.try_set_floor(floor_bytes)) return false;
+  }
+  reply_claim_.set_cap(std::max(floor_bytes, replies_floor_bytes(0) + share_bytes_));
+  return true;
+}
+
+void PipelineMemory::refuse_floor(std::string_view who, int64_t batch_bytes) const {
+  const int64_t left_bytes = std::max<int64_t>(standing_claim_.available_bytes(), 0) +
+                             reply_claim_.floor_bytes() + request_claim_.floor_bytes() +
+                             work_claim_.floor_bytes();
+  const Machine& machine = runtime_.machine();
+  fail(ErrorKind::kDoesNotFit,
+       "{} needs {} of the host's memory beside the program, {} of it for the outputs of one "
+       "batch, but only {} is left: {}\n  raise {}, or lower max_batch_size",
+       who, format_byte_size(floor_bytes(batch_bytes)),
+       format_byte_size(replies_floor_bytes(batch_bytes)), format_byte_size(left_bytes),
+       machine.host_limit.origin, machine.gpu ? "--host-memory-limit" : "--memory-limit");
+}
+
+Reservation PipelineMemory::charge_pipeline(int64_t bytes) {
+  if (standing_claim_.available_bytes() < bytes) release_idle_since(Clock::time_point::max());
+  std::optional<Reservation> charge = standing_claim_.try_reserve(Account::kWeights, bytes);
+  if (!charge) {
+    fail(ErrorKind::kDoesNotFit, "the pipeline takes {}, but only {} is left: {}",
+         format_byte_size(bytes),
+         format_byte_size(std::max<int64_t>(standing_claim_.available_bytes(), 0)),
+         runtime_.machine().host_limit.origin);
+  }
+  return std::move(*charge);
+}
+
+void PipelineMemory::grow_request_charge(Reservation& charge, int64_t bytes,
+                                         std::string_view what) {
+  if (charge.try_resize(bytes)) return;
+  // A server's connections are always there, so waiting never frees quite all of the ceiling.
+  constexpr int64_t kStandingBytes = 2 * kMiB;
+  check_could_be_had(bytes, request_claim_.ceiling_bytes() - kStandingBytes, what);
+  ask_tenants_for(bytes);
+  fail(ErrorKind::kOverloaded,
+       "{} would take {}, but only {} is free while other requests hold {}; try again shortly",
+       what, format_byte_size(bytes),
+       format_byte_size(std::max<int64_t>(request_claim_.available_bytes(), 0)),
+       format_byte_size(request_claim_.used_bytes()));
+}
+
+void PipelineMemory::set_pinning_mapper(std::shared_ptr<PageMapper> mapper) {
+  std::shared_ptr<BufferPool> pool;
+  if (mapper) pool = std::make_shared<BufferPool>(mapper, reply_claim_, Account::kStaging);
+  {
+    const std::lock_guard lock(mutex_);
+    pinned_replies_.swap(pool);
+  }
+  // Replies that are still being sent keep their own pages only.
+  if (pool) pool->release_idle_since(Clock::time_point::max());
+}
+
+BufferPool::Buffer PipelineMemory::take_reply(int64_t bytes, bool is_pinned,
+                                              const HasEnded& has_ended) {
+  const std::shared_ptr<BufferPool> pool = is_pinned ? pinned_replies() : replies_;
+  PLIMSOLL_CHECK(pool != nullptr);
+  BufferPool::Buffer buffer;
+  wait_for(
+      reply_claim_, BufferPool::room_for(bytes), "the outputs",
+      [&] { return (buffer = pool->try_take(bytes)) != nullptr; }, has_ended);
+  return buffer;
+}
+
+PipelineMemory::Work PipelineMemory::take_work(int64_t work_bytes, int64_t heap_bytes,
+                                               const HasEnded& has_ended) {
+  // Small images must not keep passing a large one.
+  const std::lock_guard turn(work_turn_);
+  Work work;
+  const auto try_take = [&] {
+    std::optional<Reservation> charge = work_claim_.try_reserve(Account::kImages, heap_bytes);
+    if (!charge) return false;
+    work.buffer = work_->try_take(work_bytes);
+    if (work.buffer) work.heap_charge = std::move(*charge);
+    return work.buffer != nullptr;
+  };
+  wait_for(work_claim_, BufferPool::room_for(work_bytes) + heap_bytes, "decoding it", try_take,
+           has_ended);
+  return work;
+}
+
+void PipelineMemory::release_idle_since(Clock::time_point time) {
+  for (const std::shared_ptr<BufferPool>& pool : {replies_, work_, pinned_replies()}) {
+    if (pool) pool->release_idle_since(time);
+  }
+}
+
+bool PipelineMemory::has_replies_out() const {
+  const std::shared_ptr<BufferPool> pinned = pinned_replies();
+  return replies_->used_bytes() > 0 || (pinned && pinned->used_bytes() > 0);
+}
+
+std::pair<int64_t, int64_t> PipelineMemory::pinned_bytes() const {
+  const std::lock_guard lock(mutex_);
+  if (!pinned_replies_) return {};
+  return {pinned_replies_->mapped_bytes(), pinned_replies_->used_bytes()};
+}
+
+std::shared_ptr<BufferPool> PipelineMemory::pinned_replies() const {
+  const std::lock_guard lock(mutex_);
+  return pinned_replies_;
+}
+
+void PipelineMemory::wait_for(const Claim& claim, int64_t bytes, std::string_view what,
+                              const std::function<bool()>& try_take, const HasEnded& has_ended) {
+  check_could_be_had(bytes, claim.ceiling_bytes(), what);
+  const Clock::time_point deadline = Clock::now() + kLongestWait;
+  while (!try_take()) {
+    release_idle_since(Clock::time_point::max());
+    if (try_take() || has_ended()) return;
+    if (Clock::now() > deadline) {
+      fail(ErrorKind::kOverloaded,
+           "{} would take {}, and for {} s other requests have left no room; try again shortly",
+           what, format_byte_size(bytes), kLongestWait.count());
+    }
+    ask_tenants_for(bytes);
+    // Whoever frees the room may be another tenant, which cannot say so.
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+void PipelineMemory::ask_tenants_for(int64_t bytes) {
+  // If the pool has the room, our own cap is in the way, and a model should keep its cache.
+  if (standing_claim_.available_bytes() >= bytes) return;
+  const Clock::time_point now = Clock::now();
+  if (now - asked_at_.load() < std::chrono::milliseconds(100)) return;
+  asked_at_ = now;
+  runtime_.ask_to_give_back();
+}
+
+}  // namespace plimsoll
