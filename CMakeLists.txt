@@ -50,8 +50,10 @@ plimsoll_proto(model_config server/repository/model_config.proto)
 plimsoll_library(repository server/repository plimsoll_pipelines plimsoll_model_config)
 plimsoll_library(kserve server/kserve plimsoll_repository plimsoll_http ZLIB::ZLIB)
 plimsoll_library(server server plimsoll_http plimsoll_engine plimsoll_kserve)
+plimsoll_proto(grpc_service server/grpc/grpc_service.proto)
+plimsoll_library(grpc server/grpc plimsoll_server plimsoll_grpc_service PkgConfig::NGHTTP2)
 plimsoll_library(flags cli/flags plimsoll_vllm PkgConfig::YAML)
-plimsoll_program(plimsoll src/cli plimsoll_server plimsoll_flags)
+plimsoll_program(plimsoll src/cli plimsoll_grpc plimsoll_flags)
 
 # The KServe routes write JSON, metrics and errors with the server's own tools.
 target_link_libraries(plimsoll_kserve PRIVATE plimsoll_server)

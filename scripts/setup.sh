@@ -53,7 +53,8 @@ install_build_tools() {
     python3-dev python3-pip python3-venv \
     'libboost1.83-dev|libboost1.81-dev|libboost1.88-dev|libboost1.90-dev' libcurl4-openssl-dev libfmt-dev \
     libpcre2-dev libssl-dev libutf8proc-dev libyaml-dev nlohmann-json3-dev \
-    libjpeg-dev libpng-dev libwebp-dev zlib1g-dev libprotobuf-dev protobuf-compiler
+    libjpeg-dev libpng-dev libwebp-dev zlib1g-dev libprotobuf-dev protobuf-compiler \
+    libnghttp2-dev
 }
 
 install_python_env() {

@@ -33,7 +33,9 @@ def main() -> NoReturn:
         # Python ignores these, and the program would inherit that.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-        os.execv(program, ["plimsoll", *sys.argv[1:]])
+        # The program answers to a link of Triton's name too.
+        name = "tritonserver" if Path(sys.argv[0]).name == "tritonserver" else "plimsoll"
+        os.execv(program, [name, *sys.argv[1:]])
     except OSError as error:
         sys.exit(f"error: cannot run {program}: {error.strerror}\n  install the package again")
 

@@ -11,6 +11,8 @@ _PACKAGES = {
     "libssl": "libssl{}",
     "libpcre2-8": "libpcre2-8-{}",
     "libpng16": "libpng16-{}",
+    "libnghttp2": "libnghttp2-{}",
+    "libz": "zlib{}g",
     "libfmt": "libfmt{}",
     "libutf8proc": "libutf8proc{}",
     "libstdc++": "libstdc++{}",

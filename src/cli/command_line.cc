@@ -9,6 +9,7 @@
 #include "cli/flags/config_file.h"
 #include "cli/flags/flag_group.h"
 #include "cli/model_flags.h"
+#include "cli/repository_flags.h"
 #include "cli/server_flags.h"
 #include "engine/vllm/environment.h"
 
@@ -45,20 +46,31 @@ class Invocation {
     FlagGroup sources(flags, "Other ways to say it");
     sources.value("model", "MODEL", "In place of the first argument", {});
     sources.value("config", "FILE", "A YAML file of flags, which the command line overrides", {});
-    if (print_help_if_asked(kModelNotes)) return std::nullopt;
+    const bool is_serve = syntax_.name == "serve";
+    if (print_help_if_asked(fmt::format("{}{}", kModelNotes, is_serve ? kServeNotes : "")))
+      return std::nullopt;
 
     auto [positionals, settings] = read_arguments(words_, flags);
     for (Text model : settings.take("model")) positionals.insert(positionals.begin(), model);
     for (Text path : settings.take("config")) settings.add_defaults(read_config_file(path, flags));
     const Words model_in_file = settings.take("model");
     if (positionals.empty()) positionals = model_in_file;
+    if (!positionals.empty() && positionals[0].empty()) fail_input("MODEL is empty");
+    if (flags.find("model-repository") != nullptr) {
+      if (!is_serve) refuse_to_plan_a_repository(settings);
+      if (is_serve || !positionals.empty()) check_flags_are_of_use(settings, !positionals.empty());
+    }
+    if (positionals.empty() && is_serve) {
+      settings.apply();
+      return Words();
+    }
     if (positionals.empty()) {
       fail_input(
           "MODEL is required: a hub id or a folder, before any flag that takes several values\n"
           "  see `plimsoll {} --help`",
           syntax_.name);
     }
-    if (syntax_.name == "serve" && positionals.size() > 1) fail_with_several_models(positionals);
+    if (is_serve && positionals.size() > 1) fail_with_several_models(positionals);
     check_count(positionals, most_positionals);
     options.engine.model = positionals[0];
     settings.apply();
@@ -73,6 +85,16 @@ class Invocation {
       "\nMODEL is a hub id, such as Qwen/Qwen3-0.6B, or a folder. Each switch has a --no- form.\n"
       "vLLM's other flags get a notice that they have no effect, or are refused: see "
       "docs/vllm.md.\n";
+  static constexpr std::string_view kServeNotes =
+      "So are those of tritonserver. MODEL may be left out with --model-repository.\n";
+
+  static void refuse_to_plan_a_repository(const Settings& settings) {
+    if (!has_repository_flag(settings)) return;
+    fail_input(
+        "`plimsoll plan` takes no model repository: pipelines have no weights, and a tight limit "
+        "only means fewer images at once\n"
+        "  `plimsoll serve` gives the figures if its limit is too low for one full batch");
+  }
 
   bool print_help_if_asked(std::string_view notes) const {
     if (!asks_for_help(words_)) return false;
@@ -104,8 +126,10 @@ class Invocation {
 std::optional<Command> parse_serve(Invocation& call) {
   ServeOptions options;
   add_server_flags(call.flags, options, true);
+  add_repository_flags(call.flags, options, true);
   if (!call.read_with_model(options.model, 1)) return std::nullopt;
   read_api_key_variable(options.server);
+  complete_repository_options(options);
   return options;
 }
 
@@ -134,6 +158,7 @@ std::optional<Command> parse_plan(Invocation& call) {
   flags.toggle("json", "Print JSON", options.json);
   ServeOptions only_checked;
   add_server_flags(call.flags, only_checked, false);
+  add_repository_flags(call.flags, only_checked, false);
   if (!call.read_with_model(options.model, 1)) return std::nullopt;
   return options;
 }
@@ -173,7 +198,8 @@ std::optional<Command> parse_stop(Invocation& call) {
 }
 
 constexpr std::array<CommandSyntax, 6> kCommands = {{
-    {"serve", "MODEL ", "Serve a model over the OpenAI API", parse_serve},
+    {"serve", "[MODEL] ", "Serve a model over the OpenAI API, or image pipelines as Triton does",
+     parse_serve},
     {"run", "MODEL [PROMPT] ", "Chat in the terminal, or answer one prompt", parse_run},
     {"plan", "MODEL ", "Say what a model needs and whether it fits, without its weights",
      parse_plan},
@@ -188,13 +214,14 @@ void print_help() {
     rows += fmt::format("  {:<8}{}\n", command.name, command.summary);
   }
   fmt::print(
-      "Plimsoll runs language models within a memory limit.\n"
+      "Plimsoll runs language models and image pipelines within a memory limit.\n"
       "Usage: plimsoll COMMAND [FLAGS], or plimsoll --version\n\n"
       "Commands:\n{}\n"
       "Examples:\n"
       "  plimsoll run HuggingFaceTB/SmolLM2-135M-Instruct\n"
       "  plimsoll plan Qwen/Qwen2.5-7B-Instruct --gpu H100 --memory-limit 17GiB\n"
-      "  plimsoll serve Qwen/Qwen2.5-7B-Instruct --memory-limit 17GiB\n\n"
+      "  plimsoll serve Qwen/Qwen2.5-7B-Instruct --memory-limit 17GiB\n"
+      "  plimsoll serve --model-repository models --memory-limit 1GiB\n\n"
       "`plimsoll COMMAND --help` lists a command's flags.\n",
       rows);
 }

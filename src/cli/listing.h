@@ -25,6 +25,12 @@ inline std::optional<std::string> address_of(const EngineListing& listing) {
   return port ? std::optional(std::to_string(*port)) : std::nullopt;
 }
 
+// A server lists its language model and its model repository apart.
+inline bool is_one_server(const Neighbour& one, const Neighbour& other) {
+  return one.listing.pid == other.listing.pid && !one.listing.url.empty() &&
+         one.listing.url == other.listing.url;
+}
+
 inline bool is_answering(const Neighbour& neighbour) {
   return neighbour.listing.state != kNotAnswering;
 }

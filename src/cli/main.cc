@@ -1,4 +1,5 @@
 #include <exception>
+#include <filesystem>
 #include <new>
 #include <utility>
 
@@ -11,7 +12,12 @@ int main(int argc, char** argv) {
   using namespace plimsoll;
   configure_heap();
   try {
-    std::optional<Command> command = parse_command_line({argv + 1, argv + argc});
+    std::vector<std::string> arguments(argv + 1, argv + argc);
+    // A link of that name takes Triton's place in a script or an image.
+    if (std::filesystem::path(argv[0]).filename() == "tritonserver") {
+      arguments.insert(arguments.begin(), "serve");
+    }
+    std::optional<Command> command = parse_command_line(arguments);
     if (!command) return 0;
     return std::visit([](auto& options) { return execute(std::move(options)); }, *command);
   } catch (const std::bad_alloc&) {

@@ -8,7 +8,9 @@
 
 #include "engine/engine_options.h"
 #include "engine/runtime_options.h"
-#include "server/server.h"
+#include "server/grpc/grpc_options.h"
+#include "server/repository/repository_options.h"
+#include "server/server_options.h"
 
 namespace plimsoll {
 
@@ -17,11 +19,39 @@ struct ModelOptions {
   EngineOptions engine;
 };
 
+// A repository's ports as they were typed. The endpoints follow from these and from --host and
+// --port.
+struct PortChoices {
+  std::optional<std::string> http_host;
+  bool allows_grpc = true;
+  std::optional<std::string> grpc_host;
+  std::optional<int> grpc_port;
+  bool allows_metrics = true;
+  std::optional<std::string> metrics_host;
+  std::optional<int> metrics_port;
+};
+
 struct ServeOptions {
+  bool has_model() const { return !model.engine.model.empty(); }
+  bool has_repository() const { return !repository.folders.empty(); }
+  // Its folders as they were typed.
+  std::string repository_name() const {
+    std::string name;
+    for (const auto& folder : repository.folders)
+      name += (name.empty() ? "" : ",") + folder.string();
+    return name;
+  }
+
   ModelOptions model;
   ServerOptions server;
   std::vector<std::string> served_names;  // by default, MODEL as it was typed
   double shutdown_timeout_seconds = 30;
+
+  RepositoryOptions repository;
+  PortChoices ports;
+  TritonMetricsOptions triton_metrics;
+  grpc::GrpcOptions grpc;
+  std::optional<Endpoint> grpc_endpoint;
 };
 
 struct RunOptions {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "base/byte_size.h"
 #include "base/json.h"
@@ -93,7 +94,13 @@ void print_engines(const std::vector<Neighbour>& engines, const std::vector<GpuU
   if (engines.empty()) return fmt::print("No engine of yours is running.\n");
   std::vector<Row> rows = {
       {"PID", "MODEL", "PORT", "STATE", "DEVICE", "GPU MEMORY", "HOST MEMORY"}};
-  for (const Neighbour& engine : engines) rows.push_back(engine_row(engine, gpus));
+  for (size_t at = 0; at < engines.size(); ++at) {
+    Row& row = rows.emplace_back(engine_row(engines[at], gpus));
+    if (at == 0 || !is_one_server(engines[at - 1], engines[at])) continue;
+    for (std::string& memory : std::span(row).last(2)) {
+      if (memory != "-") memory = "as above";
+    }
+  }
   std::array<size_t, kColumnCount> widths{};
   for (const Row& row : rows) {
     for (size_t at = 0; at < kColumnCount; ++at) widths[at] = std::max(widths[at], row[at].size());

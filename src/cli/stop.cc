@@ -76,6 +76,7 @@ Engines choose(const Engines& engines, const StopOptions& options) {
   Engines others;
   for (const Neighbour& engine : engines) {
     if (options.target && !is_named(engine.listing, *options.target)) continue;
+    if (!chosen.empty() && is_one_server(chosen.back(), engine)) continue;
     (engine.can_be_stopped || !is_answering(engine) ? chosen : others).push_back(engine);
   }
   if (options.all && (!options.target || !chosen.empty())) {

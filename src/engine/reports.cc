@@ -103,25 +103,30 @@ std::string model_info_json(const Engine& engine) {
                       {"named_tokens", engine.named_tokens()}}}});
 }
 
-std::string memory_json(const Runtime& runtime, const Engine& engine) {
+Json memory_report(const Runtime& runtime, const Engine* engine) {
+  Json report = {{"pools", Json::array()}};
   // First, so that the pools are no older than the step that is reported.
-  const EngineState state = engine.state();
-  const EngineStats stats = engine.stats();
-  Json pools = Json::array();
-  for (const PoolReport& pool : runtime.pools()) pools.push_back(to_json(pool));
-  return dump_json({{"pools", pools},
-                    {"engine",
-                     {{"state", engine_state_name(state)},
-                      {"running_sequences", stats.running_sequences},
-                      {"waiting_sequences", stats.waiting_sequences},
-                      {"live_cache_bytes", stats.live_cache_bytes},
-                      {"steps", stats.steps},
-                      {"prompt_tokens", stats.prompt_tokens},
-                      {"cached_prompt_tokens", stats.cached_prompt_tokens},
-                      {"generated_tokens", stats.generated_tokens},
-                      {"decoded_images", stats.decoded_images},
-                      {"encoded_image_tokens", stats.encoded_image_tokens},
-                      {"preemptions", stats.preemptions}}}});
+  if (engine != nullptr) {
+    const EngineState state = engine->state();
+    const EngineStats stats = engine->stats();
+    report["engine"] = {{"state", engine_state_name(state)},
+                        {"running_sequences", stats.running_sequences},
+                        {"waiting_sequences", stats.waiting_sequences},
+                        {"live_cache_bytes", stats.live_cache_bytes},
+                        {"steps", stats.steps},
+                        {"prompt_tokens", stats.prompt_tokens},
+                        {"cached_prompt_tokens", stats.cached_prompt_tokens},
+                        {"generated_tokens", stats.generated_tokens},
+                        {"decoded_images", stats.decoded_images},
+                        {"encoded_image_tokens", stats.encoded_image_tokens},
+                        {"preemptions", stats.preemptions}};
+  }
+  for (const PoolReport& pool : runtime.pools()) report["pools"].push_back(to_json(pool));
+  return report;
+}
+
+std::string memory_json(const Runtime& runtime, const Engine& engine) {
+  return dump_json(memory_report(runtime, &engine));
 }
 
 }  // namespace plimsoll

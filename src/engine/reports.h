@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "base/json_fwd.h"
 #include "engine/engine.h"
 
 namespace plimsoll {
@@ -15,5 +16,7 @@ std::string model_info_json(const Engine& engine);
 
 // Each pool's ledger beside what is measured from outside, and what the engine is doing.
 std::string memory_json(const Runtime& runtime, const Engine& engine);
+// The same; without an engine, only the pools.
+Json memory_report(const Runtime& runtime, const Engine* engine);
 
 }  // namespace plimsoll

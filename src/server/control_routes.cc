@@ -108,21 +108,34 @@ Unfinished unfinished_of(std::string_view mode) {
 
 }  // namespace
 
-std::unique_ptr<http::Reply> answer_sleep(Engine& engine, const http::Request& request) {
+std::unique_ptr<http::Reply> answer_sleep(const Tenants& tenants, const http::Request& request) {
   Arguments arguments =
       read_query(request, {{"level", {"0", "1", "2"}}, {"mode", {"abort", "wait", "keep"}}});
   const Unfinished unfinished = unfinished_of(arguments["mode"]);
-  return std::make_unique<FutureReply>(arguments["level"] == "0" ? engine.pause(unfinished)
-                                                                 : engine.sleep(unfinished));
+  Engine* const engine = tenants.engine;
+  PipelineService* const pipelines = tenants.pipelines();
+  if (arguments["level"] == "0") {
+    if (engine == nullptr) refuse_without_engine("Sleep at level 0");
+    return std::make_unique<FutureReply>(engine->pause(unfinished));
+  }
+  if (pipelines == nullptr) return std::make_unique<FutureReply>(engine->sleep(unfinished));
+  if (engine == nullptr) return std::make_unique<FutureReply>(pipelines->sleep());
+  // Both begin now, so that a client that leaves has not stopped half of it.
+  const auto rest = std::make_shared<std::future<void>>(pipelines->sleep());
+  return std::make_unique<FutureReply>(engine->sleep(unfinished), "",
+                                       [rest] { return std::move(*rest); });
 }
 
 // Any tag wakes all of it, so waking in stages works too.
-std::unique_ptr<http::Reply> answer_wake_up(Engine& engine, const http::Request& request) {
+std::unique_ptr<http::Reply> answer_wake_up(const Tenants& tenants, const http::Request& request) {
   read_query(request, {{"tags", {"weights", "kv_cache", "scheduling"}}});
-  return std::make_unique<FutureReply>(engine.wake_up());
+  if (PipelineService* const pipelines = tenants.pipelines()) pipelines->wake_up();
+  if (tenants.engine == nullptr) return http::whole_reply({}, "");
+  return std::make_unique<FutureReply>(tenants.engine->wake_up());
 }
 
-std::unique_ptr<http::Reply> answer_pause(Engine& engine, const http::Request& request) {
+std::unique_ptr<http::Reply> answer_pause(const Tenants& tenants, const http::Request& request) {
+  Engine& engine = *tenants.engine;
   Arguments arguments = read_query(request, {{"mode", {"abort", "wait", "keep"}},
                                              {"wait_for_inflight_requests", booleans()},
                                              {"clear_cache", booleans()}});
@@ -136,22 +149,17 @@ std::unique_ptr<http::Reply> answer_pause(Engine& engine, const http::Request& r
                                        R"({"status":"paused"})", std::move(clear_cache));
 }
 
-std::unique_ptr<http::Reply> answer_resume(Engine& engine, const http::Request& request) {
+std::unique_ptr<http::Reply> answer_resume(const Tenants& tenants, const http::Request& request) {
   read_query(request, {});
-  return std::make_unique<FutureReply>(engine.wake_up(), R"({"status":"resumed"})");
+  return std::make_unique<FutureReply>(tenants.engine->wake_up(), R"({"status":"resumed"})");
 }
 
 // vLLM's switches change nothing: running requests never stand in the way, and no cache is
 // external.
-std::unique_ptr<http::Reply> answer_reset_prefix_cache(Engine& engine,
+std::unique_ptr<http::Reply> answer_reset_prefix_cache(const Tenants& tenants,
                                                        const http::Request& request) {
   read_query(request, {{"reset_running_requests", booleans()}, {"reset_external", booleans()}});
-  return std::make_unique<FutureReply>(engine.reset_prefix_cache());
-}
-
-bool is_sleeping(const Engine& engine) {
-  const EngineState state = engine.state();
-  return state == EngineState::kAsleep || state == EngineState::kPaused;
+  return std::make_unique<FutureReply>(tenants.engine->reset_prefix_cache());
 }
 
 }  // namespace plimsoll

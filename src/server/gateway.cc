@@ -119,18 +119,25 @@ Gateway::Gateway(const ServerOptions& options, Router& router, HttpMetrics& metr
 
 void Gateway::check_head(const http::Request& request) {
   if (!keys_.has_keys()) return;
-  // With a body, these two would let anyone take memory.
-  const bool is_open = route_path(request) == "/health" || is_preflight(request);
+  const std::string_view path = route_path(request);
+  // With a body, these would let anyone take memory.
+  const bool is_open = path == "/health" || path == "/v2/health/live" ||
+                       path == "/v2/health/ready" || is_preflight(request);
   if ((is_open && !request.has_body) || keys_.carries_key(request)) return;
   throw http::Refusal(kUnauthorized, "Unauthorized");
 }
 
+const http::BodyRule* Gateway::body_rule(const http::Request& request) {
+  return router_.body_rule(route_path(request));
+}
+
 std::unique_ptr<http::Reply> Gateway::answer(http::Request request, http::Waker wake) {
   auto watched = std::make_unique<WatchedReply>(*this, request);
+  const std::string path(route_path(request));
   try {
     watched->reply = pass_on(std::move(request), std::move(wake));
   } catch (const std::exception& error) {
-    watched->reply = ApiError::from(error).reply();
+    watched->reply = Router::error_reply(path, ApiError::from(error));
   }
   return watched;
 }
@@ -142,7 +149,7 @@ std::unique_ptr<http::Reply> Gateway::refuse(const http::Request& request,
       refusal.status() == kUnauthorized
           ? http::whole_reply({kUnauthorized, kJsonContentType, {{"WWW-Authenticate", "Bearer"}}},
                               R"({"error":"Unauthorized"})")
-          : ApiError(refusal.status(), refusal.what()).reply();
+          : Router::error_reply(route_path(request), ApiError(refusal.status(), refusal.what()));
   return watched;
 }
 

@@ -18,6 +18,7 @@ class Gateway final : public http::Handler {
   Gateway(const ServerOptions& options, Router& router, HttpMetrics& metrics);
 
   void check_head(const http::Request& request) override;
+  const http::BodyRule* body_rule(const http::Request& request) override;
   std::unique_ptr<http::Reply> answer(http::Request request, http::Waker wake) override;
   std::unique_ptr<http::Reply> refuse(const http::Request& request,
                                       const http::Refusal& refusal) override;

@@ -8,14 +8,13 @@
 
 #include "base/byte_size.h"
 #include "device/batch.h"
-#include "server/control_routes.h"
 
 namespace plimsoll {
 namespace {
 
-int64_t page_bytes_bound(std::string_view labels) {
-  constexpr int64_t kLabelledLines = 450;
-  return 128 * kKiB + kLabelledLines * std::ssize(labels);
+std::string engine_labels(const Tenants& tenants) {
+  if (tenants.engine == nullptr) return "";
+  return R"(engine="0",)" + metric_label("model_name", tenants.model_names.front());
 }
 
 // Writes families whose samples all carry the engine's labels.
@@ -189,10 +188,18 @@ double cache_usage(const EngineStats& stats, const Plan& plan) {
 
 class MetricsPage::PageReply final : public http::Reply {
  public:
-  explicit PageReply(MetricsPage& page)
+  PageReply(MetricsPage& page, int64_t bytes)
       : page_(page), has_standing_charge_(!page.is_standing_charge_taken_.exchange(true)) {
-    const int64_t bytes = page.standing_charge_.bytes();
-    if (!has_standing_charge_) charge_ = page.engine_.charge_request(bytes, "the metrics");
+    // Models that were loaded since the start make the page longer.
+    const int64_t lacking_bytes =
+        bytes - (has_standing_charge_ ? page.standing_charge_.bytes() : 0);
+    if (lacking_bytes <= 0) return;
+    try {
+      charge_ = page.tenants_.charge_request(lacking_bytes, "the metrics");
+    } catch (const Error&) {
+      if (has_standing_charge_) page_.is_standing_charge_taken_ = false;
+      throw;
+    }
   }
 
   ~PageReply() override {
@@ -213,25 +220,36 @@ class MetricsPage::PageReply final : public http::Reply {
   Reservation charge_;
 };
 
-MetricsPage::MetricsPage(const Runtime& runtime, const Engine& engine, const HttpMetrics& http,
-                         std::string_view model_name)
-    : runtime_(runtime),
-      engine_(engine),
+MetricsPage::MetricsPage(const Tenants& tenants, const HttpMetrics& http,
+                         const std::optional<TritonMetricsOptions>& triton_options)
+    : tenants_(tenants),
       http_(http),
-      labels_(R"(engine="0",)" + metric_label("model_name", model_name)),
-      standing_charge_(engine.charge_request(page_bytes_bound(labels_), "the metrics")) {}
+      labels_(engine_labels(tenants)),
+      triton_(triton_options ? std::make_unique<TritonMetrics>(tenants.runtime, *tenants.repository,
+                                                               *triton_options)
+                             : nullptr),
+      standing_charge_(tenants.charge_request(bytes_bound(), "the metrics")) {}
+
+int64_t MetricsPage::bytes_bound() const {
+  constexpr int64_t kLabelledLines = 450;
+  return 128 * kKiB + kLabelledLines * std::ssize(labels_) + (triton_ ? triton_->bytes_bound() : 0);
+}
 
 std::unique_ptr<http::Reply> MetricsPage::reply() {
-  auto reply = std::make_unique<PageReply>(*this);
-  reply->body.reserve(standing_charge_.bytes());
+  const int64_t bytes = bytes_bound();
+  auto reply = std::make_unique<PageReply>(*this, bytes);
+  reply->body.reserve(bytes);
+  if (triton_) triton_->append_to(reply->body);
   PrometheusText text(reply->body);
-  EngineSeries series(text, labels_);
-  const EngineStats stats = engine_.stats();
-  write_gauges(series, engine_, stats);
-  write_counters(series, stats);
-  write_histograms(series, stats.requests, engine_.plan().max_model_len);
-  write_old_names(series, stats, engine_.plan());
-  write_memory(text, runtime_.pools());
+  if (const Engine* const engine = tenants_.engine) {
+    EngineSeries series(text, labels_);
+    const EngineStats stats = engine->stats();
+    write_gauges(series, *engine, stats);
+    write_counters(series, stats);
+    write_histograms(series, stats.requests, engine->plan().max_model_len);
+    write_old_names(series, stats, engine->plan());
+  }
+  write_memory(text, tenants_.runtime.pools());
   text.begin("counter", "process_cpu_seconds_total", "Processor time of all threads.");
   text.sample("", static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
   http_.write(text);

@@ -4,9 +4,10 @@
 #include <memory>
 #include <string>
 
-#include "engine/engine.h"
 #include "server/http/message.h"
 #include "server/http_metrics.h"
+#include "server/kserve/triton_metrics.h"
+#include "server/tenants.h"
 
 namespace plimsoll {
 
@@ -17,18 +18,20 @@ double cache_usage(const EngineStats& stats, const Plan& plan);
 class MetricsPage {
  public:
   // It must outlive its replies.
-  MetricsPage(const Runtime& runtime, const Engine& engine, const HttpMetrics& http,
-              std::string_view model_name);
+  MetricsPage(const Tenants& tenants, const HttpMetrics& http,
+              const std::optional<TritonMetricsOptions>& triton_options);
 
   std::unique_ptr<http::Reply> reply();
 
  private:
   class PageReply;
 
-  const Runtime& runtime_;
-  const Engine& engine_;
+  int64_t bytes_bound() const;
+
+  const Tenants& tenants_;
   const HttpMetrics& http_;
   const std::string labels_;
+  const std::unique_ptr<TritonMetrics> triton_;
   // For one scrape at a time, since metrics matter most when the memory is full.
   const Reservation standing_charge_;
   std::atomic<bool> is_standing_charge_taken_ = false;

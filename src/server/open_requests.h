@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <utility>
 
 #include "server/http/message.h"
 
@@ -14,11 +15,18 @@ class OpenRequests {
   // The reply of `make_reply`, counted until it is destroyed. Throws once draining has begun.
   template <typename MakeReply>
   std::unique_ptr<http::Reply> admit(MakeReply make_reply) {
-    // Counted first, so that whoever starts draining and then sees 0 has missed none.
-    auto counted = std::make_unique<CountedReply>(count_);
-    check_not_draining();
+    auto counted = std::make_unique<CountedReply>(enter());
     counted->reply = make_reply();
     return counted;
+  }
+
+  // Counts a request for as long as the result lasts. Throws once draining has begun.
+  std::shared_ptr<void> enter() {
+    // Counted first, so that whoever starts draining and then sees 0 has missed none.
+    ++count_;
+    std::shared_ptr<void> entry(this, [](OpenRequests* owner) { --owner->count_; });
+    check_not_draining();
+    return entry;
   }
 
   void start_draining() { is_draining_ = true; }
@@ -33,8 +41,7 @@ class OpenRequests {
  private:
   class CountedReply final : public http::Reply {
    public:
-    explicit CountedReply(std::atomic<int>& count) : count_(count) { ++count_; }
-    ~CountedReply() override { --count_; }
+    explicit CountedReply(std::shared_ptr<void> entry) : entry_(std::move(entry)) {}
 
     std::optional<http::ReplyHead> head() override { return reply->head(); }
     http::Piece pull() override { return reply->pull(); }
@@ -44,7 +51,7 @@ class OpenRequests {
     std::unique_ptr<http::Reply> reply;
 
    private:
-    std::atomic<int>& count_;
+    std::shared_ptr<void> entry_;
   };
 
   std::atomic<int> count_ = 0;

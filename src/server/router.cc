@@ -31,42 +31,55 @@ std::unique_ptr<http::Reply> refuse_method(const Route& route) {
 
 }  // namespace
 
-Router::Router(Runtime& runtime, Engine& engine, std::vector<std::string> model_names,
-               const ServerOptions& options, const HttpMetrics& http_metrics)
-    : model_{engine, std::move(model_names), options.api},
-      metrics_(runtime, engine, http_metrics, model_.names.front()),
-      workers_(runtime.workers()) {
+Router::Router(const Tenants& tenants, const ServerOptions& options,
+               const HttpMetrics& http_metrics)
+    : tenants_(tenants),
+      metrics_(tenants, http_metrics, options.triton_metrics),
+      workers_(tenants.runtime.workers()) {
+  if (tenants.engine != nullptr) model_.emplace(*tenants.engine, tenants.model_names, options.api);
+  add_engine_routes();
+  for (Route& route : routes_) route.needs_engine = true;
+  add_server_routes();
+  if (tenants.repository != nullptr) add_repository_routes(options.kserve);
+}
+
+void Router::add_engine_routes() {
   add_on_worker("/v1/chat/completions", Api::kChat);
   add_on_worker("/v1/completions", Api::kCompletions);
   add_on_worker("/tokenize", Api::kTokenize);
   add_on_worker("/detokenize", Api::kDetokenize);
 
-  add_control("/sleep", answer_sleep);
-  add_control("/wake_up", answer_wake_up);
   add_control("/pause", answer_pause);
   add_control("/resume", answer_resume);
   add_control("/reset_prefix_cache", answer_reset_prefix_cache);
 
+  const Engine* const engine = tenants_.engine;
   const int64_t created = std::time(nullptr);
   add_report("/v1/models",
-             [=, this, &engine] { return models_json(model_.names, engine.plan(), created); });
-  routes_.push_back({.methods = {"GET"},
-                     .path = fmt::format("{}{{model}}", kModelFolder),
-                     .answer = [=, this, &engine](const auto& request, const auto&) {
-                       const std::string name =
-                           http::percent_decoded(request.path.substr(kModelFolder.size()));
-                       return json_reply(model_json(model_.names, name, engine.plan(), created));
-                     }});
-  add_report("/model_info", [info = model_info_json(engine)] { return info; });
-  add_report("/is_sleeping",
-             [&engine] { return fmt::format(R"({{"is_sleeping":{}}})", is_sleeping(engine)); });
+             [=, this] { return models_json(tenants_.model_names, engine->plan(), created); });
+  routes_.push_back(
+      {.methods = {"GET"},
+       .path = fmt::format("{}{{model}}", kModelFolder),
+       .answer = [=, this](const auto& request, const auto&) {
+         const std::string name = http::percent_decoded(request.path.substr(kModelFolder.size()));
+         return json_reply(model_json(tenants_.model_names, name, engine->plan(), created));
+       }});
+  add_report("/model_info",
+             [info = engine != nullptr ? model_info_json(*engine) : ""] { return info; });
   add_report("/is_paused",
-             [&engine] { return fmt::format(R"({{"is_paused":{}}})", is_sleeping(engine)); });
+             [engine] { return fmt::format(R"({{"is_paused":{}}})", is_sleeping(*engine)); });
+}
+
+void Router::add_server_routes() {
+  add_control("/sleep", answer_sleep);
+  add_control("/wake_up", answer_wake_up);
+  add_report("/is_sleeping",
+             [this] { return fmt::format(R"({{"is_sleeping":{}}})", tenants_.is_sleeping()); });
 
   add_probe({"GET"}, "/health", [this] { return answer_health(); });
   add_probe({"GET", "POST"}, "/ping", [this] { return answer_health(); });
   add_probe({"GET"}, "/metrics", [this] { return metrics_.reply(); });
-  add_probe({"GET"}, "/memory", [&] { return json_reply(memory_json(runtime, engine)); });
+  add_probe({"GET"}, "/memory", [this] { return json_reply(tenants_.memory_json()); });
   add_probe({"GET"}, "/version",
             [] { return json_reply(R"({"version":")" PLIMSOLL_VERSION R"("})"); });
   add_probe({"GET"}, "/load", [this] {
@@ -74,7 +87,28 @@ Router::Router(Runtime& runtime, Engine& engine, std::vector<std::string> model_
   });
 }
 
+void Router::add_repository_routes(const KserveOptions& options) {
+  kserve_.emplace(tenants_.runtime, *tenants_.repository, options);
+  for (const KserveRoute& route : KserveRoutes::all()) {
+    kserve_routes_.push_back({.methods = route.method.empty()
+                                             ? std::vector<std::string>{"GET", "POST"}
+                                             : std::vector{std::string(route.method)},
+                              .path = std::string(route.label),
+                              .is_probe = route.is_probe,
+                              .is_work = route.is_work,
+                              .changes_state = route.changes_state});
+  }
+  const auto charge = [pipelines = tenants_.pipelines()](int64_t bytes, std::string_view what) {
+    return pipelines->charge_request(bytes, what);
+  };
+  kserve_body_rule_ = {options.max_body_bytes, charge, "--http-max-input-size"};
+}
+
 const Route* Router::find(std::string_view path) const {
+  if (kserve_ && KserveRoutes::owns(path)) {
+    const KserveRoute* const known = KserveRoutes::find(path);
+    return known == nullptr ? nullptr : &kserve_routes_[known - KserveRoutes::all().data()];
+  }
   const auto route = std::ranges::find_if(routes_, [&](const Route& candidate) {
     const std::string_view pattern = candidate.path;
     if (!pattern.ends_with('}')) return path == pattern;
@@ -85,21 +119,37 @@ const Route* Router::find(std::string_view path) const {
 
 Router::ReplyPointer Router::answer(http::Request request, http::Waker wake) {
   const Route* const route = find(request.path);
+  if (kserve_ && KserveRoutes::owns(request.path)) {
+    const auto make_reply = [&] { return kserve_->answer(std::move(request), std::move(wake)); };
+    return route != nullptr && route->is_work ? open_requests_.admit(make_reply) : make_reply();
+  }
   if (route == nullptr) refuse_path(request.path);
+  if (route->needs_engine && tenants_.engine == nullptr) refuse_without_engine(request.path);
   const std::string method = request.method == "HEAD" ? "GET" : request.method;
   if (std::ranges::count(route->methods, method) == 0) return refuse_method(*route);
   const auto make_reply = [&] { return route->answer(std::move(request), std::move(wake)); };
   return route->is_work ? open_requests_.admit(make_reply) : make_reply();
 }
 
+Router::ReplyPointer Router::error_reply(std::string_view path, const ApiError& error) {
+  const bool is_kserve = KserveRoutes::owns(path) && !why_absent(path);
+  return is_kserve ? KserveRoutes::error_reply(error) : error.reply();
+}
+
+const http::BodyRule* Router::body_rule(std::string_view path) const {
+  return kserve_ && KserveRoutes::owns(path) ? &kserve_body_rule_ : nullptr;
+}
+
 void Router::start_draining() {
   open_requests_.start_draining();
-  model_.engine.finish_held_requests();  // nobody can wake it any more
+  if (tenants_.repository != nullptr) tenants_.repository->start_draining();
+  // Nobody can wake it any more.
+  if (tenants_.engine != nullptr) tenants_.engine->finish_held_requests();
 }
 
 void Router::add_on_worker(std::string path, Api api) {
   const auto make_reply = [this, api](http::Request request, const http::Waker& wake) {
-    return answer_model_request(api, model_, fetches_, std::move(request), wake);
+    return answer_model_request(api, model_.value(), fetches_, std::move(request), wake);
   };
   routes_.push_back({.methods = {"POST"},
                      .path = std::move(path),
@@ -109,13 +159,13 @@ void Router::add_on_worker(std::string path, Api api) {
                      }});
 }
 
-void Router::add_control(std::string path, ReplyPointer (*control)(Engine&, const http::Request&)) {
+void Router::add_control(std::string path, Control control) {
   routes_.push_back({.methods = {"POST"},
                      .path = std::move(path),
                      .is_work = true,
                      .changes_state = true,
                      .answer = [this, control](const auto& request, const auto&) {
-                       return control(model_.engine, request);
+                       return control(tenants_, request);
                      }});
 }
 
@@ -139,7 +189,7 @@ void Router::add_probe(std::vector<std::string> methods, std::string path,
 
 Router::ReplyPointer Router::answer_health() const {
   open_requests_.check_not_draining();
-  const std::optional<std::string> problem = model_.engine.health_problem();
+  const std::optional<std::string> problem = tenants_.health_problem();
   return problem ? ApiError(503, *problem).reply() : http::whole_reply({}, "");
 }
 
@@ -148,11 +198,16 @@ void Router::refuse_path(std::string_view path) const {
   if (const std::optional<std::string_view> reason = why_absent(path)) {
     throw ApiError(404, fmt::format("Plimsoll lacks vLLM's route {:.100}: {}", path, *reason));
   }
-  std::string message = fmt::format("there is no route {:.100}; the routes are", path);
-  for (const Route& route : routes_) {
-    message += fmt::format("{} {}", &route == routes_.data() ? "" : ",", route.path);
+  if (KserveRoutes::owns(path)) {
+    throw ApiError(404, "no model repository is served; start the server with --model-repository");
   }
-  throw ApiError(404, message);
+  std::vector<std::string_view> paths;
+  for (const Route& route : routes_) {
+    if (!route.needs_engine || tenants_.engine != nullptr) paths.push_back(route.path);
+  }
+  if (kserve_) paths.emplace_back("and those under /v2");
+  throw ApiError(404, fmt::format("there is no route {:.100}; the routes are {}", path,
+                                  fmt::join(paths, ", ")));
 }
 
 }  // namespace plimsoll

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "server/api_error.h"
 #include "server/fetch_queue.h"
 #include "server/metrics_page.h"
 #include "server/model_routes.h"
@@ -20,19 +21,24 @@ struct Route {
   bool is_probe = false;  // monitors call it all day, so it is neither counted nor logged
   bool is_work = false;   // it is refused while the server drains, and waited for
   bool changes_state = false;
+  bool needs_engine = false;
   std::function<std::unique_ptr<http::Reply>(http::Request, http::Waker)> answer;
 };
 
 // The table of routes. Who may call them is the Gateway's matter.
 class Router {
  public:
-  Router(Runtime& runtime, Engine& engine, std::vector<std::string> model_names,
-         const ServerOptions& options, const HttpMetrics& http_metrics);
+  // `tenants` and `http_metrics` must outlive it.
+  Router(const Tenants& tenants, const ServerOptions& options, const HttpMetrics& http_metrics);
 
   // Null if there is none.
   const Route* find(std::string_view path) const;
   // Throws what the client should be told.
   std::unique_ptr<http::Reply> answer(http::Request request, http::Waker wake);
+  // In the shape that the path's clients read.
+  static std::unique_ptr<http::Reply> error_reply(std::string_view path, const ApiError& error);
+  // Null for the server's own.
+  const http::BodyRule* body_rule(std::string_view path) const;
 
   void start_draining();
   int open_request_count() const { return open_requests_.count(); }
@@ -40,20 +46,29 @@ class Router {
  private:
   using ReplyPointer = std::unique_ptr<http::Reply>;
 
+  using Control = ReplyPointer (*)(const Tenants&, const http::Request&);
+
+  void add_engine_routes();
+  void add_server_routes();
+  void add_repository_routes(const KserveOptions& options);
   void add_on_worker(std::string path, Api api);
-  void add_control(std::string path, ReplyPointer (*control)(Engine&, const http::Request&));
+  void add_control(std::string path, Control control);
   void add_report(std::string path, std::function<std::string()> make_json);
   void add_probe(std::vector<std::string> methods, std::string path,
                  std::function<ReplyPointer()> probe);
   ReplyPointer answer_health() const;
   [[noreturn]] void refuse_path(std::string_view path) const;
 
-  const ServedModel model_;
+  const Tenants& tenants_;
+  std::optional<ServedModel> model_;
   MetricsPage metrics_;
   OpenRequests open_requests_;
   FetchQueue fetches_;
   WorkerQueue workers_;
   std::vector<Route> routes_;
+  std::optional<KserveRoutes> kserve_;
+  std::vector<Route> kserve_routes_;  // it answers them itself
+  http::BodyRule kserve_body_rule_;
 };
 
 }  // namespace plimsoll

@@ -33,27 +33,49 @@ void log_period(const EngineStats& before, const EngineStats& now, double second
       format_byte_size(memory.charged_bytes), format_byte_size(memory.limit_bytes));
 }
 
-void log_until(const std::stop_token& stop, const Runtime& runtime, const Engine& engine) {
+void log_period(const PipelineServiceStats& before, const PipelineServiceStats& now, double seconds,
+                const LedgerReport& memory) {
+  const auto on_gpu = static_cast<double>(now.gpu_samples - before.gpu_samples);
+  const auto on_cpu = static_cast<double>(now.cpu_samples - before.cpu_samples);
+  if (on_gpu + on_cpu == 0 && now.running_calls + now.waiting_calls == 0) return;
+  log_info(
+      "Pipelines {:.1f} samples/s, {:.0f}% on the GPU; {} running, {} waiting; memory {} of {}",
+      (on_gpu + on_cpu) / seconds, 100 * on_gpu / std::max(on_gpu + on_cpu, 1.0), now.running_calls,
+      now.waiting_calls, format_byte_size(memory.charged_bytes),
+      format_byte_size(memory.limit_bytes));
+}
+
+struct Figures {
+  explicit Figures(const Tenants& tenants) {
+    if (tenants.engine != nullptr) engine = tenants.engine->stats();
+    if (tenants.repository != nullptr) pipelines = tenants.pipelines()->stats();
+  }
+
+  Clock::time_point time = Clock::now();
+  EngineStats engine;
+  PipelineServiceStats pipelines;
+};
+
+void log_until(const std::stop_token& stop, const Tenants& tenants) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any alarm;
-  EngineStats before = engine.stats();
-  Clock::time_point start = Clock::now();
+  Figures before(tenants);
   while (!alarm.wait_for(lock, stop, kPeriod, [&] { return stop.stop_requested(); })) {
-    const EngineStats now = engine.stats();
-    const Clock::time_point end = Clock::now();
-    if (now.steps > before.steps || now.running_sequences + now.waiting_sequences > 0) {
-      log_period(before, now, std::chrono::duration<double>(end - start).count(), engine.plan(),
-                 runtime.device_ledger().report());
+    const Figures now(tenants);
+    const double seconds = std::chrono::duration<double>(now.time - before.time).count();
+    const LedgerReport memory = tenants.runtime.device_ledger().report();
+    if (now.engine.steps > before.engine.steps ||
+        now.engine.running_sequences + now.engine.waiting_sequences > 0) {
+      log_period(before.engine, now.engine, seconds, tenants.engine->plan(), memory);
     }
+    log_period(before.pipelines, now.pipelines, seconds, memory);
     before = now;
-    start = end;
   }
 }
 
 }  // namespace
 
-StatsLog::StatsLog(const Runtime& runtime, const Engine& engine)
-    : thread_(log_until, std::cref(runtime), std::cref(engine)) {}
+StatsLog::StatsLog(const Tenants& tenants) : thread_(log_until, std::cref(tenants)) {}
 
 }  // namespace plimsoll

@@ -2,14 +2,14 @@
 
 #include <thread>
 
-#include "engine/engine.h"
+#include "server/tenants.h"
 
 namespace plimsoll {
 
-// Logs the engine's throughput every ten seconds, unless nothing has happened in them.
+// Logs each tenant's throughput every ten seconds, unless nothing has happened in them.
 class StatsLog {
  public:
-  StatsLog(const Runtime& runtime, const Engine& engine);
+  explicit StatsLog(const Tenants& tenants);
 
  private:
   std::jthread thread_;

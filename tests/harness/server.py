@@ -66,6 +66,9 @@ class Server:
         self.process = process
         self.pid = process.pid
         self.url = None
+        # Those of a model repository: "127.0.0.1:8001", "http://127.0.0.1:8002/metrics".
+        self.grpc_address = None
+        self.metrics_url = None
         self._log_path = log_path
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -77,6 +80,11 @@ class Server:
     @property
     def port(self):
         return int(self.url.rpartition(":")[2])
+
+    @property
+    def http_address(self):
+        """As `tritonclient` wants it."""
+        return self.url.removeprefix("http://")
 
     def request(self, path, body=None):
         """GET, or POST when there is a body. Returns the JSON of a successful reply."""
@@ -94,7 +102,9 @@ class Server:
         return self.request("/memory")
 
     def state(self):
-        return self.memory()["engine"]["state"]
+        """The engine's, or without one the pipelines'."""
+        memory = self.memory()
+        return memory.get("engine", memory.get("pipelines"))["state"]
 
     def sequences(self):
         engine = self.memory()["engine"]
@@ -109,9 +119,11 @@ class Server:
     def wait_until_serving(self):
         def announcement():
             assert self.process.poll() is None, f"it ended with status {self.process.returncode}"
-            return re.search(r"^Serving .* at ((?:http://|unix:)\S+)\n", self.log, re.MULTILINE)
+            return re.search(r"^Serving .* at ((?:http|grpc|unix):\S+)\n", self.log, re.MULTILINE)
 
         self.url = wait_until(announcement, 300, lambda: "the server is not serving")[1]
+        others = dict(re.findall(r"^  (gRPC|Metrics): (\S+)$", self.log, re.MULTILINE))
+        self.grpc_address, self.metrics_url = others.get("gRPC"), others.get("Metrics")
 
     def stop(self, signal_number=signal.SIGTERM):
         """Returns the exit status."""
@@ -121,10 +133,14 @@ class Server:
 
 @contextlib.contextmanager
 def start(bin_dir, model, *flags, env=None):
-    """`plimsoll serve` on a free port, from the moment that its process exists."""
+    """`plimsoll serve` on a free port, from the moment that its process exists.
+
+    `model` is None for a model repository alone.
+    """
+    models = [] if model is None else [model]
     with tempfile.NamedTemporaryFile(prefix="plimsoll-", suffix=".log") as log:
         process = subprocess.Popen(
-            command_line(bin_dir, "serve", model, "--port", 0, *flags),
+            command_line(bin_dir, "serve", *models, "--port", 0, *flags),
             env=os.environ | (env or {}),
             stdin=subprocess.DEVNULL,
             stdout=log,

@@ -15,7 +15,8 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).resolve().parents[2]
 # Their sonames are the same on Debian 12 and 13 and on Ubuntu 24.04.
 STABLE_LIBRARIES = re.compile(
-    r"lib(c|m|gcc_s|stdc\+\+|curl|crypto|pcre2-8|png16|cuda|cublasLt)\.so\.\d+|ld-linux.*"
+    r"lib(c|m|gcc_s|stdc\+\+|curl|crypto|pcre2-8|png16|nghttp2|z|cuda|cublasLt)\.so\.\d+"
+    r"|ld-linux.*"
 )
 
 

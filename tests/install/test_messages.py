@@ -111,7 +111,7 @@ def test_a_build_names_every_missing_package_at_once(tmp_path):
     assert result.returncode != 0
     packages = (
         "libcurl4-openssl-dev libfmt-dev libpcre2-dev libutf8proc-dev libyaml-dev "
-        "libjpeg-dev libpng-dev libwebp-dev"
+        "libjpeg-dev libpng-dev libwebp-dev libnghttp2-dev"
     )
     assert f"sudo apt-get install {packages}\n" in result.stderr
     assert result.stderr.count("CMake Error") == 1

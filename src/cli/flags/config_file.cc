@@ -31,10 +31,10 @@ Words values_of(const YamlEntry& entry, const FlagMatch& match) {
   }
   if (shape == ValueShape::kOptional && value.is_boolean()) return {};
   if (value.is_object()) fail_input("it takes a plain value, not a mapping");
-  if (shape != ValueShape::kList && entry.words.size() > 1) {
+  if (shape == ValueShape::kList || match.flag->adds_up) return entry.words;
+  if (entry.words.size() > 1) {
     fail_input("it takes one value, not a list of {}", entry.words.size());
   }
-  if (shape == ValueShape::kList) return entry.words;
   // YAML lets a number be written 32_768.
   const bool is_grouped = value.is_number() && entry.words[0].find('_') != std::string::npos;
   return is_grouped && match.flag->kind != "NAME" ? Words{dump_json(value)} : entry.words;

@@ -17,16 +17,31 @@ using Text = const std::string&;
 // Adds flags to a command, under one heading of its help. Their targets must outlive the FlagSet.
 class FlagGroup {
  public:
-  FlagGroup(FlagSet& flags, std::string heading) : flags_(flags), heading_(std::move(heading)) {}
+  FlagGroup(FlagSet& flags, std::string heading, FlagUse use = FlagUse::kModel)
+      : flags_(flags), heading_(std::move(heading)), use_(use) {}
 
   void words(Text name, ValueShape shape, Text kind, Text help,
-             std::function<void(const Words&)> read) {
-    flags_.add({name, shape, kind, help, heading_, std::move(read)});
+             std::function<void(const Words&)> read, bool adds_up = false) {
+    flags_.add({name, shape, kind, help, heading_, std::move(read), use_, adds_up});
   }
 
   void value(Text name, Text kind, Text help, std::function<void(Text)> read) {
     words(name, kind == "JSON" ? ValueShape::kJson : ValueShape::kOne, kind, help,
           [read = std::move(read)](const Words& values) { read(values[0]); });
+  }
+
+  // A flag with one value, which is read each time that it is given.
+  void each(Text name, Text kind, Text help, std::function<void(Text)> read) {
+    const auto read_all = [read = std::move(read)](const Words& values) {
+      for (Text text : values) read(text);
+    };
+    words(name, ValueShape::kOne, kind, help, read_all, true);
+  }
+
+  // As Triton spells a switch: with a value.
+  void boolean(Text name, Text help, bool& target) {
+    value(name, "BOOL", fmt::format("{} (default: {})", help, target),
+          [&target](Text text) { target = parse_switch(text); });
   }
 
   // --name gives `target` the value `setting`, and --no-name the other.
@@ -72,6 +87,7 @@ class FlagGroup {
  private:
   FlagSet& flags_;
   std::string heading_;
+  FlagUse use_;
 };
 
 }  // namespace plimsoll

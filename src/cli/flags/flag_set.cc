@@ -98,7 +98,7 @@ void Settings::add(const FlagMatch& match, Words values, std::string origin) {
     } else if (!match.keys.empty()) {
       values = {with_dotted_key(setting.values.empty() ? "{}" : setting.values[0], match.keys,
                                 values[0])};
-    } else if (match.flag->shape == ValueShape::kList) {
+    } else if (match.flag->shape == ValueShape::kList || match.flag->adds_up) {
       values.insert(values.begin(), setting.values.begin(), setting.values.end());
     }
   } catch (const Error& error) {
@@ -124,6 +124,14 @@ Words Settings::take(std::string_view name) {
   Words values = std::move(found->values);
   settings_.erase(found);
   return values;
+}
+
+std::vector<const Flag*> Settings::flags() const {
+  std::vector<const Flag*> given;
+  for (const Setting& setting : settings_) {
+    if (!is_unset(setting)) given.push_back(setting.flag);
+  }
+  return given;
 }
 
 void Settings::apply() const {

@@ -15,6 +15,8 @@ namespace plimsoll {
 
 using Words = std::vector<std::string>;
 
+enum class FlagUse { kModel, kRepository };
+
 struct Flag {
   std::string name;  // without the two dashes
   ValueShape shape = ValueShape::kOne;
@@ -22,6 +24,8 @@ struct Flag {
   std::string help;
   std::string heading;  // empty: the help leaves it out
   std::function<void(const Words&)> read;
+  FlagUse use = FlagUse::kModel;
+  bool adds_up = false;  // it takes one value, but may be repeated
 };
 
 // A flag with what was given for it.
@@ -68,6 +72,7 @@ class Settings {
   void add_defaults(const Settings& lower);
   // Removes the flag, and returns its values.
   Words take(std::string_view name);
+  std::vector<const Flag*> flags() const;
 
   // Reads them all before it throws, so that one Error names everything that has to change.
   void apply() const;

@@ -166,7 +166,7 @@ std::optional<std::string_view> receive_some(int socket, std::span<char> buffer)
 }
 
 bool send_some(int socket, std::span<std::string_view> parts) {
-  std::array<iovec, 4> vectors{};
+  std::array<iovec, 128> vectors;
   msghdr message{.msg_iov = vectors.data(), .msg_iovlen = std::min(parts.size(), vectors.size())};
   for (size_t at = 0; at < message.msg_iovlen; ++at) {
     vectors[at] = {const_cast<char*>(parts[at].data()), parts[at].size()};
