@@ -87,8 +87,8 @@ def rows(*values):
 def refused(status, message):
     with pytest.raises(InferenceServerException) as caught:
         yield
-    assert message in caught.value.message()
-    assert caught.value.status() == str(status)
+    assert message in caught.value.message(), caught.value
+    assert caught.value.status() == str(status), caught.value
 
 
 @dataclass
@@ -103,8 +103,8 @@ class RawReply:
 
     def assert_error(self, status, message):
         assert list(self.json) == ["error"]
-        assert message in self.json["error"]
-        assert self.status == status
+        assert message in self.json["error"], self.json
+        assert self.status == status, f"{self.status} {self.json}"
 
 
 class Served:

@@ -45,22 +45,24 @@ def binary_entry(size, **changes):
 )
 def test_a_damaged_image_fails_alone_in_its_batch(served, damaged):
     def send_damaged():
-        with served.connect() as client, refused(400, ""):
+        with served.connect() as client, refused(400, "image 1 of 1: "):
             client.infer("patient", files(damaged))
 
     def send(file):
         with served.connect() as client:
             return client.infer("patient", files(file)).as_numpy(OUTPUT)[0]
 
+    batches = served.statistics("patient")["execution_count"]
     with ThreadPoolExecutor(2) as pool:
         bad = pool.submit(send_damaged)
         good = pool.submit(send, GOOD)
         bad.result()
         assert_preprocessed(good.result(), GOOD)
+    assert served.statistics("patient")["execution_count"] == batches + 1
 
 
 def test_the_error_names_the_damaged_image_of_a_request(served):
-    with refused(400, "Image 2: "):
+    with refused(400, "image 2 of 3: the JPEG file is truncated"):
         served.client.infer("dali", files(GOOD, GOOD[:1500], GOOD))
 
 
@@ -159,6 +161,6 @@ def test_json_tensors_stay_within_the_limit(bin_dir, tmp_path):
     write_repository(tmp_path, "add", pipeline=adder(-(10**9)), config=adder_config())
     with serve_repository(bin_dir, tmp_path, "--memory-limit", limit) as served:
         assert served.call(INFER, zeros(10**6)).json["outputs"][0]["data"] == [-(10**9)] * 10**6
-        served.call(INFER, zeros(30 * 10**6)).assert_error(400, "an input's data")
+        served.call(INFER, zeros(10**7)).assert_error(400, "an input's data")
         assert served.added("add") == -(10**9)
         assert status_bytes(served.server.pid, "VmHWM") <= limit

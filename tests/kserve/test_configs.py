@@ -68,14 +68,17 @@ def test_a_bad_config_is_named_with_its_line(served, write_model, config, line, 
 def test_an_unsupported_operator_is_named_with_its_line(served, write_model):
     pipeline = source('x = fn.external_source(name="x")', "return fn.water(x)")
     model = write_model(adder_config(), pipeline)
-    with refused(400, "dali.py:7"):
+    with refused(400, "dali.py, line 7: fn.water"):
         served.client.load_model(model)
     with refused(503, "water"):
         served.client.infer(model, rows([1]))
 
 
 def test_a_missing_config_is_made_from_the_pipeline(served, load_model):
-    model = load_model("", pipeline_source(SIDE))
+    with refused(400, f'"{INPUT}" needs dims here, or ndim in its external_source'):
+        load_model("", pipeline_source(SIDE))
+    declared = pipeline_source(SIDE).replace('device="cpu"', "ndim=1, dtype=types.UINT8")
+    model = load_model("", declared)
     config = served.client.get_model_config(model)
     (given,), (made,) = config["input"], config["output"]
     assert (config["name"], config["backend"], config["max_batch_size"]) == (model, "dali", 8)
@@ -176,7 +179,7 @@ def test_a_warm_up_runs_but_is_not_counted(served, write_model):
         served.client.load_model(model)
     (served.folder / model / "warmup").mkdir()
     (served.folder / model / "warmup" / "a").write_bytes(file[::-1])
-    with refused(400, '"photo" failed: Image '):
+    with refused(400, '"photo" failed: image 1 of 2'):
         served.client.load_model(model)
     (served.folder / model / "warmup" / "a").write_bytes(file)
     served.client.load_model(model)

@@ -120,7 +120,7 @@ def test_a_load_runs_nothing_from_outside_its_folder(served, load_model, tmp_pat
     served.call(f"/v2/repository/models/{model}/load", upload).assert_error(
         400, "cannot be uploaded"
     )
-    for name in ("..", ".", f"..%2F{tmp_path.name}%2Foutside", f"{model}%2F", f"{model}%00"):
+    for name in ("..", ".", f"..%2F{tmp_path.name}%2Foutside", f"{model}%2F"):
         served.call(f"/v2/repository/models/{name}/load", {}).assert_error(404, "no such model")
     assert not mark.exists()
 

@@ -94,7 +94,7 @@ def test_a_timeout_that_the_config_does_not_allow_is_logged(served, load_model):
 
 def test_a_damaged_image_is_the_backend_s_failure(served):
     before = served.metric(FAILURES, model="dali", reason="BACKEND")
-    with refused(400, "Image"):
+    with refused(400, "image 1 of 1"):
         served.client.infer("dali", files(b"not a picture"))
     assert served.metric(FAILURES, model="dali", reason="BACKEND") == before + 1
 

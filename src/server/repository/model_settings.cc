@@ -144,7 +144,8 @@ class Settler {
     }
     if (entry.dims().empty()) {
       if (!known.rank || (!completes_ && *known.rank > 0)) {
-        place.at("name").refuse("\"{:.100}\" needs dims", entry.name());
+        place.at("name").refuse("\"{:.100}\" needs dims{}", entry.name(),
+                                completes_ ? " here, or ndim in its external_source" : "");
       }
       entry.mutable_dims()->Resize(*known.rank + (dims_count_samples_ ? 1 : 0), -1);
     }
@@ -155,10 +156,11 @@ class Settler {
     return port;
   }
 
-  static ElementType read_type(const std::string& name, inference::DataType written,
-                               const PipelinePort& known, const ConfigPlace& place) {
+  ElementType read_type(const std::string& name, inference::DataType written,
+                        const PipelinePort& known, const ConfigPlace& place) const {
     if (written == inference::TYPE_INVALID) {
-      place.at("name").refuse("\"{:.100}\" needs a data_type", name);
+      place.at("name").refuse("\"{:.100}\" needs a data_type{}", name,
+                              completes_ ? " here, or dtype in its external_source" : "");
     }
     const std::string& spelling = inference::DataType_Name(written);
     const std::optional<ElementType> type =
