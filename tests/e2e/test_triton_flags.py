@@ -104,6 +104,7 @@ def test_flags_and_commands_that_need_the_other_kind_of_model(bin_dir, models):
     assert "--grpc-port is only for a model repository" in refusal(
         bin_dir, "serve", "model", "--grpc-port=0"
     )
+    assert "--load-format" in refusal(bin_dir, "serve", "model", "--load", "dummy")
     assert "or give --model-repository" in refusal(bin_dir, "serve")
     assert "takes no model repository" in refusal(bin_dir, "plan", "--model-repository", models)
 

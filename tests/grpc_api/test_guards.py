@@ -131,6 +131,21 @@ def test_a_full_server_refuses_calls_and_stays_healthy(tight):
     assert tight.client.infer("add", rows([1])).as_numpy("y").item() == 2
 
 
+def test_calls_that_are_cut_off_in_mid_reply_leave_nothing_behind(tight):
+    array = np.arange(MIB, dtype=np.int32)[None]
+    request = framed(raw_request("add", array[:, : MIB // 2]))
+    for _ in range(60):
+        with Frames(tight.server) as frames:
+            stream = frames.open("ModelInfer")
+            frames.send(stream, request, end=True)
+            frames.wait_for(h2.events.DataReceived)
+            frames.h2.reset_stream(stream)
+            frames.wait_until_read()
+    # Had they stayed, these replies would be more than requests may have under the limit.
+    result = tight.client.infer("add", [tensor("x", array)])
+    assert np.array_equal(result.as_numpy("y"), array + 1)
+
+
 def test_a_client_that_stalls_in_a_message_loses_the_call(impatient):
     with Frames(impatient.server) as frames:
         stream = frames.open("ModelInfer")

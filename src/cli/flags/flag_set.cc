@@ -53,6 +53,13 @@ FlagMatch FlagSet::match(std::string_view typed) const {
     Words longer = spellings;
     std::erase_if(longer, [&](const std::string& one) { return !one.starts_with(name); });
     if (longer.empty()) fail_unknown(name, spellings);
+    // What is unambiguous to vLLM stays so beside Triton's flags.
+    Words of_models = longer;
+    std::erase_if(of_models, [&](const std::string& one) {
+      const Flag* const flag = find(one);
+      return (flag != nullptr ? flag : find(one.substr(kNegation.size())))->use != FlagUse::kModel;
+    });
+    if (of_models.size() == 1) longer = of_models;
     if (longer.size() > 1) fail_input("--{} could mean {}", name, list_flags(longer));
     name = longer[0];
   }

@@ -186,7 +186,7 @@ void add_server_options(Table& table) {
   table.add(kRefused, "the server speaks plain HTTP, so put a proxy that ends TLS in front of it",
             {one("ssl-keyfile"), one("ssl-certfile"), one("ssl-ca-certs"),
              one("ssl-cert-reqs", "0"), one("ssl-ciphers"), off("enable-ssl-refresh")});
-  table.add(kRefused, "the server speaks only HTTP", {off("grpc")});
+  table.add(kRefused, "a language model is served only over HTTP", {off("grpc")});
   table.add(kNoEffect, "the server has its own limits on headers, and max-body-size for bodies",
             {one("h11-max-incomplete-event-size"), one("h11-max-header-count")});
   table.add(kHarmless, "every reply has X-Request-Id", {on("enable-request-id-headers")});
