@@ -29,17 +29,9 @@ Fit fit_on(const Machine& machine, const Surroundings& around, std::shared_ptr<c
                     [&] { return machine.host_limit_note(); }});
 }
 
-struct ChosenConfig {
-  Config config;
-  std::optional<std::string_view> text_only_reason;
-};
-
-ChosenConfig config_for(const ModelSource& source, const Machine& machine,
-                        const EngineOptions& options) {
+Config config_for(const ModelSource& source, const EngineOptions& options) {
   const Config config = source.config();
-  const std::optional<std::string_view> reason =
-      reason_for_no_tower(config, !machine.sizing->traits().is_host, options.images);
-  return {reason ? config.with_flag(kTextOnlyFlag, true) : config, reason};
+  return options.images.wants_tower() ? config : config.with_flag(kTextOnlyFlag, true);
 }
 
 bool try_promise(Claim& claim, int64_t bytes) {
@@ -90,10 +82,11 @@ struct Engine::Parts {
     StageTimer timer;
     const std::unique_ptr<ModelSource> source = ModelSource::open(options.model, options.source);
     const std::filesystem::path folder = source->folder();
-    const auto [config, reason] = config_for(*source, runtime.machine(), options);
-    text_only_reason = reason;
+    const Config config = config_for(*source, options);
     has_vision_config = config.has("vision_config");
-    if (text_only_reason && has_vision_config) unread_placeholders = PlaceholderFinder(config);
+    if (has_vision_config && !options.images.wants_tower()) {
+      unread_placeholders = PlaceholderFinder(config);
+    }
     model = make_model(config);
     make_plan();
     timer.finished("planning");
@@ -163,8 +156,9 @@ struct Engine::Parts {
 
   [[noreturn]] void refuse_image(std::string_view place) const {
     fail_input("{}: {} reads only text{}", image_name(0, place), options.model,
-               text_only_reason ? fmt::format(", since {}", *text_only_reason)
-                                : "; serve a vision model, such as Qwen/Qwen2.5-VL-7B-Instruct");
+               !options.images.wants_tower()
+                   ? ", since it was started with --language-model-only or with no images allowed"
+                   : "; serve a vision model, such as Qwen/Qwen2.5-VL-7B-Instruct");
   }
 
   void check_could_be_charged(int64_t bytes, std::string_view what) const {
@@ -242,7 +236,6 @@ struct Engine::Parts {
   Claim named_images_claim;
   std::shared_ptr<const Model> model;  // before fitting
   bool has_vision_config = false;
-  std::optional<std::string_view> text_only_reason;
   PlaceholderFinder unread_placeholders;
   Fit fit;
   std::optional<ModelText> text;
@@ -444,8 +437,8 @@ HardwareLimits Engine::measure_hardware() {
 Plan plan_model(const RuntimeOptions& runtime, const EngineOptions& options,
                 const std::optional<std::string>& gpu_name) {
   const Machine machine = Machine::for_planning(runtime, gpu_name);
-  const std::shared_ptr<const Model> model = make_model(
-      config_for(*ModelSource::open(options.model, options.source), machine, options).config);
+  const std::shared_ptr<const Model> model =
+      make_model(config_for(*ModelSource::open(options.model, options.source), options));
   Plan plan =
       fit_on(machine, machine.surroundings(model->spec().vocabulary_size), model, options).plan;
   plan.assumptions = machine.assumptions;

@@ -1,23 +1,11 @@
 #include "engine/text_only.h"
 
 #include <algorithm>
-#include <string>
+#include <optional>
+#include <string_view>
 #include <utility>
 
 namespace plimsoll {
-
-std::optional<std::string_view> reason_for_no_tower(const Config& config, bool is_on_gpu,
-                                                    const ImageSettings& images) {
-  if (!images.wants_tower()) {
-    return "it was started with --language-model-only or with no images allowed";
-  }
-  // Qwen3.5 is often served for its text alone, which must not rest on untried kernels.
-  if (is_on_gpu && !images.most_images &&
-      config.get_or<std::string>("model_type", "") == "qwen3_5") {
-    return "on a GPU its vision tower is loaded only with --limit-mm-per-prompt '{\"image\": N}'";
-  }
-  return std::nullopt;
-}
 
 PlaceholderFinder::PlaceholderFinder(const Config& config) {
   const std::optional<int64_t> opening = config.find<int64_t>("vision_start_token_id");

@@ -10,7 +10,6 @@ from tests.harness.checkpoints import edited_copy
 from tests.harness.devices import CUDA, lack_gpu
 from tests.harness.images import (
     FAMILIES,
-    WITH_TOWER,
     ask,
     ask_all,
     chat,
@@ -49,7 +48,7 @@ def converse(bin_dir, model, device, *flags):
             *parts, "What now?", logit_bias=without_placeholders(model), **sampling, **fields
         )
 
-    flags = (*device.flags, *WITH_TOWER, "--max-model-len", 4096, *flags)
+    flags = (*device.flags, "--max-model-len", 4096, *flags)
     with serve(bin_dir, model, *flags, env=device.env) as server:
         replies = ask_all(server, [body(album, prompt_logprobs=0) for album in albums[:-1]])
         replies.append(ask(server, body(albums[-1])))

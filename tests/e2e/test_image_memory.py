@@ -5,7 +5,7 @@ import pytest
 from tests.harness.devices import CPU, CUDA
 from tests.harness.fitting import complete_distinct, held_to
 from tests.harness.image_soak import photographs, soak
-from tests.harness.images import FAMILIES, QWEN25, WITH_TOWER, ask, ask_all, chat, file_of, picture
+from tests.harness.images import FAMILIES, QWEN25, ask, ask_all, chat, file_of, picture
 from tests.harness.server import plan, serve, status_bytes, wait_until
 from tests.harness.watcher import watch
 
@@ -105,19 +105,12 @@ def test_7b_serves_64_callers_for_five_minutes_within_both_limits(bin_dir, full_
         assert host_peak_bytes <= 3 * GIB
 
 
-def test_qwen35_has_its_tower_on_a_gpu_only_if_asked(bin_dir, tiny_checkpoint):
-    model = tiny_checkpoint(FAMILIES["qwen3.5"])
-    assert plan(bin_dir, model, *CPU.flags)["max_image_tokens"] > 0
-    assert not plan(bin_dir, model, "--gpu", "H100")["max_image_tokens"]
-    assert plan(bin_dir, model, "--gpu", "H100", *WITH_TOWER)["max_image_tokens"] > 0
-
-
 @pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize("limit_gib", [14.5, 7.5])
 def test_qwen35_9b_serves_with_its_tower_on_a_small_card(bin_dir, full_checkpoint, limit_gib):
     model, limit_bytes = full_checkpoint(FAMILIES["qwen3.5"]), int(limit_gib * GIB)
-    flags = (*WITH_TOWER, "--max-model-len", 8192, "--memory-limit", limit_bytes)
+    flags = ("--max-model-len", 8192, "--memory-limit", limit_bytes)
     with held_to(limit_bytes, bin_dir, model, CUDA, *flags) as server:
         complete_distinct(server, model, 32, (100, 7900), (64, 256))
         bodies = [chat(file, max_tokens=64) for file in photographs(16, most_pixels=12_000_000)]

@@ -20,8 +20,6 @@ FAMILIES = {
     "qwen3.5": "Qwen3.5-9B",
     "smolvlm": "SmolVLM-256M-Instruct",
 }
-# Qwen3.5 needs this on a GPU.
-WITH_TOWER = ("--limit-mm-per-prompt", '{"image": 100}')
 
 
 def picture(width, height, seed=0):
