@@ -4,7 +4,7 @@ Failures are the classes of `plimsoll.errors`. Every wait releases the GIL and o
 here refers to the `LLM`, which closes its backend when it is dropped.
 """
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, Literal, NamedTuple, Protocol
 
 from .errors import PlimsollError
@@ -128,9 +128,12 @@ class Backend(Encoder, Protocol):
     def check_images(self, count: int) -> None:
         """May refuse so many images before any work is spent on them."""
 
-    def open_image(self, file_or_url: bytes | str, earlier_bytes: int) -> Sized:
-        """For a Request's Image. Its length is the bytes that it holds, as the request's earlier
-        images hold `earlier_bytes`."""
+    def open_image(
+        self, read: Callable[[], bytes | str], least_bytes: int, earlier_bytes: int
+    ) -> Sized:
+        """The file or URL that `read` gives, for one submission. Its length is the bytes that it
+        holds, as the request's earlier images hold `earlier_bytes`. OverloadedError means that
+        there is no room for it now."""
 
     def open_session(self) -> Session: ...
 

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from ._backend import Backend, Chat, Session, Update
 from ._calls import RETRY_SECONDS, Call
 from ._collector import Collector
+from ._images import retry_seconds, with_open_images
 from ._progress import Progress
 from ._prompts import Prompt, checked_params, make_request
 from .errors import AsleepError, DoesNotFitError, InvalidInputError, OverloadedError
@@ -64,6 +65,7 @@ class _Batch:
         self._in_flight: dict[int, Collector] = {}
         self._sequences_in_flight = 0
         self._retry_at = 0.0
+        self._refusals = 0  # in a row
         self._outputs: list[Any] = []
 
     def run(self, session: Session, progress: Progress) -> list[RequestOutput]:
@@ -88,7 +90,7 @@ class _Batch:
                 index, collector = self._unsent[0]
                 self._submit(session, index, collector)
             except OverloadedError:
-                self._retry_at = time.monotonic() + RETRY_SECONDS
+                self._pause_after_refusal()
                 return
             except AsleepError:
                 if not self._call.keeps_place:
@@ -96,6 +98,14 @@ class _Batch:
                 self._met_sleep = True
                 return
             self._unsent.popleft()
+            self._refusals = 0
+
+    def _pause_after_refusal(self) -> None:
+        seconds = RETRY_SECONDS
+        if self._unsent:
+            seconds = retry_seconds(self._unsent[0][1].request, self._refusals)
+        self._retry_at = time.monotonic() + seconds
+        self._refusals += 1
 
     def _prepare_next(self) -> bool:
         if self._next_item is None:
@@ -115,7 +125,7 @@ class _Batch:
 
     def _submit(self, session: Session, index: int, collector: Collector) -> None:
         try:
-            session.submit(index, collector.request)
+            session.submit(index, with_open_images(self._backend, collector.request))
         except (InvalidInputError, DoesNotFitError) as error:
             _name_prompt(error, index)
             raise

@@ -1,13 +1,16 @@
 """The images that callers give, in a prompt's dict or in a message's parts."""
 
+import functools
 import json
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from . import _pixels
-from ._backend import Backend, Image
+from ._backend import Backend, Image, Request
+from ._calls import RETRY_SECONDS
 from ._keywords import describe_unknown, warn
 from .errors import DoesNotFitError, InvalidInputError, UnsupportedError
 
@@ -15,6 +18,7 @@ PART_TYPES = ("image_url", "image_pil", "image", "input_image")
 _SOURCE_KEYS = ("image_url", "image_pil", "image", "url")
 _PIXEL_LIMITS = ("min_pixels", "max_pixels")
 _PART_KEYS = (*_SOURCE_KEYS, *_PIXEL_LIMITS, "type", "uuid", "detail")
+_MOST_DOUBLINGS = 5
 
 
 def _options_json(*layers: Any) -> str:
@@ -112,21 +116,38 @@ def _file_or_url(source: Any, should_compress: bool) -> bytes | str:
     )
 
 
-def open_images(backend: Backend, images: Sequence[Image]) -> tuple[Image, ...]:
-    """With sources in the backend's own form. This is where the time and the memory are spent."""
-    if images:
-        backend.check_images(len(images))
+def _least_bytes(source: Any) -> int:
+    """What its file takes at least, so that nothing is encoded or read while there is no room."""
+    if isinstance(source, os.PathLike):
+        return os.path.getsize(source) if os.path.isfile(source) else 0
+    if _pixels.is_pil_image(source):
+        return int(source.width * source.height * (2 if source.mode.startswith("I") else 3))
+    return int(math.prod(source.shape)) if _pixels.is_array(source) else 0
+
+
+def with_open_images(backend: Backend, request: Request) -> Request:
+    """With sources in the backend's own form. This is where the time and the memory are spent.
+
+    The result is for one attempt to submit. Callers that kept their files while they waited could
+    fill the memory that each of them waits for.
+    """
     opened = []
     held_bytes = 0
-    for number, image in enumerate(images, start=1):
+    for number, image in enumerate(request.images, start=1):
         if image.source is None:
             opened.append(image)
             continue
+        read = functools.partial(_file_or_url, image.source, backend.is_remote())
         try:
-            source = backend.open_image(_file_or_url(image.source, backend.is_remote()), held_bytes)
+            source = backend.open_image(read, _least_bytes(image.source), held_bytes)
         except (InvalidInputError, DoesNotFitError) as error:
             error.args = (f"image {number}: {error}",)
             raise
         held_bytes += len(source)
         opened.append(image._replace(source=source))
-    return tuple(opened)
+    return request._replace(images=tuple(opened))
+
+
+def retry_seconds(request: Request, refusals: int) -> float:
+    """Each attempt reads the images again, perhaps from someone else's server."""
+    return RETRY_SECONDS * (1 << min(refusals, _MOST_DOUBLINGS) if request.images else 1)

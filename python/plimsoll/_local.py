@@ -3,7 +3,7 @@
 import json
 import select
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -244,8 +244,10 @@ class LocalBackend:
     def check_images(self, count: int) -> None:
         self._engine.check_images(count)
 
-    def open_image(self, file_or_url: bytes | str, earlier_bytes: int) -> "_native.OpenImage":
-        return self._engine.open_image(file_or_url, earlier_bytes)
+    def open_image(
+        self, read: Callable[[], bytes | str], least_bytes: int, earlier_bytes: int
+    ) -> "_native.OpenImage":
+        return self._engine.open_image(read, least_bytes, earlier_bytes)
 
     def open_session(self) -> LocalSession:
         return LocalSession(self._engine, self._settings.get("reasoning_parser"))

@@ -194,8 +194,9 @@ def checked_params(params: Any) -> SamplingParams:
 def make_request(
     backend: Backend, source: Prompt | Chat, params: SamplingParams, max_model_len: int
 ) -> tuple[str | None, Request]:
-    """The prompt's text, where it is known, and its request."""
-    images = _images.open_images(backend, source.images)
+    """The prompt's text, where it is known, and its request, whose images are not yet open."""
+    if source.images:
+        backend.check_images(len(source.images))
     if isinstance(source, Chat):
         chat = backend.encode_chat(source)
         text: str | None = chat.text
@@ -211,4 +212,4 @@ def make_request(
         # As in vLLM, the reply ends with the context, and its finish_reason says so.
         request = request._replace(params=params._checked_copy())
         request.params.max_tokens = None
-    return text, request._replace(images=images)
+    return text, request._replace(images=source.images)

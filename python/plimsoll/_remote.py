@@ -1,6 +1,7 @@
 """The backend of `LLM.connect()`: a running server, through its HTTP API."""
 
 import base64
+from collections.abc import Callable
 from typing import Any
 
 from ._backend import Chat, EncodedChat, SleepMode
@@ -43,7 +44,10 @@ class RemoteBackend:
     def check_images(self, count: int) -> None:
         """The server does, when it has the request."""
 
-    def open_image(self, file_or_url: bytes | str, earlier_bytes: int) -> str:
+    def open_image(
+        self, read: Callable[[], bytes | str], least_bytes: int, earlier_bytes: int
+    ) -> str:
+        file_or_url = read()
         if isinstance(file_or_url, str):
             return file_or_url
         return "data:;base64," + base64.b64encode(file_or_url).decode()

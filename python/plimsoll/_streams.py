@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, Iterator
 from ._backend import Failure, Request
 from ._calls import RETRY_SECONDS, Calls
 from ._collector import Collector
+from ._images import retry_seconds, with_open_images
 from ._local import LocalBackend
 from ._prompts import Prompt, make_request
 from .errors import AsleepError, InvalidInputError, OverloadedError
@@ -78,9 +79,9 @@ class _Dispatcher:
             stream.changed.clear()
             await stream.changed.wait()
 
-    async def wait_for_room(self) -> None:
+    async def wait_for_room(self, most_seconds: float) -> None:
         self._has_room.clear()
-        timer = self.loop.call_later(RETRY_SECONDS, self._has_room.set)
+        timer = self.loop.call_later(most_seconds, self._has_room.set)
         try:
             await self._has_room.wait()
         finally:
@@ -179,18 +180,19 @@ class Streams:
         prepared = None
         with self.calls.begin() as call, dispatcher.in_line(stream):
             await dispatcher.wait_for_turn(stream)
-            while not stream.is_aborted:
+            for refusals in itertools.takewhile(lambda _: not stream.is_aborted, itertools.count()):
                 try:
                     prepared = prepared or await self._prepare(prompt, params)
-                    if not stream.is_aborted:
-                        dispatcher.session.submit(stream.key, prepared[1])
+                    await self._submit(stream, prepared[1])
                     break
                 except OverloadedError:
                     pass
                 except AsleepError:
                     if not call.keeps_place:
                         raise
-                await dispatcher.wait_for_room()
+                await dispatcher.wait_for_room(
+                    retry_seconds(prepared[1], refusals) if prepared else RETRY_SECONDS
+                )
         # One that was aborted in line has not been tokenized.
         text, request = prepared or (prompt.text, Request(prompt.token_ids or [], params, True, ""))
         stream.collector = Collector(request_id, text, request)
@@ -198,9 +200,15 @@ class Streams:
 
     async def _prepare(self, prompt: Prompt, params: SamplingParams) -> tuple[str | None, Request]:
         arguments = self._backend, prompt, params, self._max_model_len
-        if len(prompt.text or "") <= _MOST_INLINE_CHARACTERS and not prompt.images:
+        if len(prompt.text or "") <= _MOST_INLINE_CHARACTERS:
             return make_request(*arguments)
         return await asyncio.to_thread(make_request, *arguments)
+
+    async def _submit(self, stream: _Stream, request: Request) -> None:
+        if request.images and not stream.is_aborted:
+            request = await asyncio.to_thread(with_open_images, self._backend, request)
+        if not stream.is_aborted:
+            stream.dispatcher.session.submit(stream.key, request)
 
 
 def _output(collector: Collector, kind: RequestOutputKind) -> RequestOutput:

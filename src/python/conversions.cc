@@ -104,7 +104,9 @@ std::vector<ImageInput> images_from(nb::handle request) {
   std::vector<ImageInput> images;
   for (const nb::handle image : request.attr("images")) {
     const nb::object source = image.attr("source");
-    images.push_back({.file = source.is_none() ? nullptr : nb::cast<const OpenImage&>(source).file,
+    OpenImage opened;
+    if (!source.is_none()) opened = std::move(nb::cast<OpenImage&>(source));
+    images.push_back({.file = std::move(opened.file),
                       .id = std::string(text_from_python(image.attr("id"))),
                       .options = read_mm_processor_kwargs(
                           parse_json(text_from_python(image.attr("options_json")), kName), kName)});

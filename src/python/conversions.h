@@ -21,6 +21,7 @@ nb::str text_to_python(std::string_view text);
 std::string_view text_from_python(nb::handle text);
 
 struct OpenImage {
+  Reservation charge;  // until a request takes the file, and is charged for it
   std::shared_ptr<const ImageFile> file;
 };
 

@@ -147,26 +147,37 @@ nb::object submit(Channel& channel, const HostedEngine& hosted, int64_t key, nb:
   return nb::make_tuple(generation.prompt(), describe_scaling(generation.images()));
 }
 
-// `earlier_bytes` is what the request's images before this one hold.
-OpenImage open_image(const HostedEngine& hosted, nb::handle source, int64_t earlier_bytes) {
-  const auto check = [&](const Engine& engine, int64_t bytes) {
+// `earlier_bytes` is what the request's images before this one hold. `read` gives a file or a URL,
+// and is called once there is room for `least_bytes`.
+OpenImage open_image(const HostedEngine& hosted, nb::handle read, int64_t least_bytes,
+                     int64_t earlier_bytes) {
+  OpenImage image;
+  const auto charge = [&](const Engine& engine, int64_t bytes) {
     engine.check_could_be_charged(earlier_bytes + bytes,
                                   earlier_bytes > 0 ? "its file and those before it" : "its file");
+    engine.grow_request_charge(image.charge, bytes, "an image's file");
   };
+  with_engine(hosted, [&](Engine& engine) {
+    image.charge = engine.charge_request(0, "an image's file");
+    charge(engine, least_bytes);
+  });
+  const nb::object source = read();
   if (nb::isinstance<nb::bytes>(source)) {
     const auto bytes = nb::borrow<nb::bytes>(source);
     const std::string_view view(bytes.c_str(), bytes.size());
-    return {with_engine(hosted, [&](Engine& engine) {
-      check(engine, std::ssize(view));
+    image.file = with_engine(hosted, [&](Engine& engine) {
+      charge(engine, std::ssize(view));
       return open_image_file(std::string(view));
-    })};
+    });
+    return image;
   }
   const std::string_view url = text_from_python(source);
-  return {with_engine(hosted, [&](Engine& engine) {
+  image.file = with_engine(hosted, [&](Engine& engine) {
     return open_image_file(read_image_url(
-        url, engine.image_sources(), [&](int64_t bytes) { check(engine, bytes); },
+        url, engine.image_sources(), [&](int64_t bytes) { charge(engine, bytes); },
         [&] { return hosted.is_closed(); }));
-  })};
+  });
+  return image;
 }
 
 std::string memory(const HostedEngine& hosted) {
@@ -192,7 +203,7 @@ void bind_engine(nb::module_& module) {
       .value("wait", Unfinished::kWait)
       .value("keep", Unfinished::kKeep);
   nb::class_<OpenImage>(module, "OpenImage").def("__len__", [](const OpenImage& self) {
-    return self.file->bytes.size();
+    return self.charge.bytes();
   });
   nb::class_<Pending>(module, "Pending").def("wait", &Pending::wait, WithoutGil());
   nb::class_<HostedEngine>(module, "Engine")

@@ -17,9 +17,11 @@ def check_soak(result, seconds):
     """Sets the last fifth of the time against the second."""
     early = result.resident_bytes_between(0.2 * seconds, 0.4 * seconds)
     late = result.resident_bytes_between(0.8 * seconds, seconds)
+    rates = [result.image_tokens_a_second(n * seconds / 5, (n + 1) * seconds / 5) for n in range(5)]
     print(
-        f"\n{result.statuses[200]} answers, {result.image_tokens / result.seconds:,.0f} image "
-        f"tokens a second; resident {early / MIB:,.1f} MiB, then {late / MIB:,.1f} MiB"
+        f"\n{result.statuses[200]} answers; image tokens a second, by fifths: "
+        f"{[round(rate) for rate in rates]}; "
+        f"resident {early / MIB:,.1f} MiB, then {late / MIB:,.1f} MiB"
     )
     assert result.errors == set()
     return late / early
@@ -54,6 +56,8 @@ def test_hundreds_of_images_in_one_request_take_no_more_than_a_few(
         *device.flags,
         "--max-model-len",
         8192,
+        "--max-num-batched-tokens",  # so that both prompts fill a step, which sizes its scratch
+        512,
         "--mm-processor-kwargs",
         '{"max_pixels": 12544}',
     )

@@ -38,9 +38,12 @@ def variant(file, number):
 class Soak:
     statuses: Counter = field(default_factory=Counter)
     errors: set = field(default_factory=set)
-    image_tokens: int = 0
-    seconds: float = 0
+    image_tokens: list = field(default_factory=list)  # (seconds from the start, tokens)
     resident: list = field(default_factory=list)  # (seconds from the start, bytes)
+
+    def image_tokens_a_second(self, start_seconds, end_seconds):
+        tokens = sum(count for at, count in self.image_tokens if start_seconds <= at < end_seconds)
+        return tokens / (end_seconds - start_seconds)
 
     def resident_bytes_between(self, start_seconds, end_seconds):
         return statistics.mean(
@@ -69,7 +72,7 @@ def soak(server, files, callers, seconds, output_tokens):
             )
             result.statuses[reply.status] += 1
             if reply.status == 200:
-                result.image_tokens += reply.image_tokens
+                result.image_tokens.append((elapsed(), reply.image_tokens))
             else:
                 result.errors.add(reply.body["error"]["message"])
 
@@ -83,5 +86,4 @@ def soak(server, files, callers, seconds, output_tokens):
             await asyncio.gather(sample(), *(call(session) for _ in range(callers)))
 
     asyncio.run(gather())
-    result.seconds = elapsed()
     return result

@@ -3,13 +3,14 @@
 import asyncio
 import base64
 import io
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
-from plimsoll import LLM, AsyncEngineArgs, AsyncLLM, SamplingParams
+from plimsoll import LLM, AsyncEngineArgs, AsyncLLM, SamplingParams, _pixels
 from plimsoll.errors import DoesNotFitError, InvalidInputError, PlimsollWarning, UnsupportedError
 
 from tests.harness.images import QWEN25, file_of, picture
@@ -197,6 +198,31 @@ def test_a_batch_whose_files_fill_the_memory_of_requests_gets_through(cramped):
     options = {"max_pixels": 1000 * 28 * 28}
     outputs = cramped.generate(prompts, GREEDY, use_tqdm=False, mm_processor_kwargs=options)
     assert [len(output.outputs[0].token_ids) for output in outputs] == [4] * 12
+
+
+def test_threads_that_wait_for_room_hold_no_files(cramped, monkeypatch):
+    """Each file is 8.6 MiB, and all of them together are more than the limit."""
+    make_file, uncharged = _pixels.file_of_array, []
+
+    def watched(array, should_compress):
+        charged_bytes = cramped._backend.memory()["pools"][0]["accounts"]["requests"]
+        uncharged.append(charged_bytes < array.nbytes)
+        return make_file(array, should_compress)
+
+    def resident_mib():
+        return int(Path("/proc/self/statm").read_text().split()[1]) // 256
+
+    monkeypatch.setattr(_pixels, "file_of_array", watched)
+    small = {"mm_processor_kwargs": {"max_pixels": 12544}}
+    arrays = large_arrays(48)
+    before_mib = most_mib = resident_mib()
+    with ThreadPoolExecutor(len(arrays)) as threads:
+        answers = [threads.submit(about, cramped, one, **small) for one in arrays]
+        while wait(answers, timeout=0.005).not_done:
+            most_mib = max(most_mib, resident_mib())
+    assert [len(answer.result()[1]) for answer in answers] == [4] * len(arrays)
+    assert not any(uncharged)
+    assert most_mib - before_mib < 300
 
 
 def test_files_that_can_never_fit_together_are_refused_before_all_are_read(cramped):
