@@ -17,12 +17,16 @@ plimsoll_fetch(PLIMSOLL_FLASHINFER_DIR WHEEL flashinfer-python==0.6.18
 plimsoll_fetch(PLIMSOLL_NVML_DIR WHEEL nvidia-nvml-dev==13.0.87
   082871368275cf6620fc900f55d8eaf2563b263a38a00a5168e9650bce963ba1
   nvidia/cu13/include)
+plimsoll_fetch(PLIMSOLL_NVJPEG_DIR WHEEL nvidia-nvjpeg==13.0.1.86
+  f658a05c48702219b3db52e194c2ea1ff0ccd3fbf2b75127b4a573074cc22fd5
+  nvidia/cu13/include)
 
 file(GLOB cuda_sources CONFIGURE_DEPENDS src/device/cuda/*.cc src/device/cuda/*.cu)
 add_library(plimsoll_cuda MODULE ${cuda_sources})
 target_link_libraries(plimsoll_cuda PRIVATE
   plimsoll_device CUDA::cudart_static CUDA::cuda_driver CUDA::cublasLt)
-target_include_directories(plimsoll_cuda SYSTEM PRIVATE ${PLIMSOLL_NVML_DIR}/nvidia/cu13/include)
+target_include_directories(plimsoll_cuda SYSTEM PRIVATE
+  ${PLIMSOLL_NVML_DIR}/nvidia/cu13/include ${PLIMSOLL_NVJPEG_DIR}/nvidia/cu13/include)
 target_link_options(plimsoll_cuda PRIVATE LINKER:--no-undefined LINKER:--as-needed)
 # A kernel that needs a stack makes the context grow.
 target_compile_options(plimsoll_cuda PRIVATE
@@ -33,7 +37,7 @@ set(library_folders ${CUDAToolkit_LIBRARY_DIR})
 if(SKBUILD)
   # NVIDIA's wheel comes first, so that PyTorch and the plug-in agree on one cuBLAS.
   if(CUDAToolkit_VERSION_MAJOR EQUAL 12)
-    list(PREPEND library_folders $ORIGIN/../../nvidia/cublas/lib)
+    list(PREPEND library_folders $ORIGIN/../../nvidia/cublas/lib $ORIGIN/../../nvidia/nvjpeg/lib)
   else()
     list(PREPEND library_folders $ORIGIN/../../nvidia/cu${CUDAToolkit_VERSION_MAJOR}/lib)
   endif()

@@ -1,4 +1,4 @@
-"""Gives the distribution's `cuda` extra: the cuBLAS of the toolkit that builds the plug-in.
+"""Gives the distribution's `cuda` extra: cuBLAS and nvJPEG, of the plug-in's toolkit.
 
 The build back end calls these hooks; see `tool.dynamic-metadata` in pyproject.toml.
 """
@@ -23,8 +23,8 @@ def cuda_requirements() -> list[str]:
         raise SystemExit(f"{nvcc} is not NVIDIA's compiler: set NVCC to the path of nvcc")
     major = int(release[1])
     # Any minor version, since PyTorch pins its own and the two share the environment.
-    name = "nvidia-cublas-cu12" if major == 12 else "nvidia-cublas"
-    return [f"{name}>={major},<{major + 1}"]
+    suffix = "-cu12" if major == 12 else ""
+    return [f"nvidia-{name}{suffix}>={major},<{major + 1}" for name in ("cublas", "nvjpeg")]
 
 
 def dynamic_metadata(settings: object, project: object) -> Mapping[str, object]:

@@ -26,7 +26,9 @@ LoadedRepository::LoadedRepository(Runtime& runtime, const ServeOptions& options
       service_(runtime, service_options(options.model.engine)),
       presence_({[this] { return listing(); }, [&runtime] { runtime.ask_to_give_back(); },
                  [&interrupts] { interrupts.request_stop(); }}) {
-  repository_.emplace(service_, options.repository);
+  RepositoryOptions repository = options.repository;
+  repository.has_gpu = runtime.machine().gpu != nullptr;
+  repository_.emplace(service_, std::move(repository));
   is_loaded_ = true;
 }
 

@@ -1,6 +1,7 @@
 #include "device/cuda/cuda_device.h"
 
 #include "base/error.h"
+#include "device/cuda/cuda_pictures.h"
 #include "device/cuda/cuda_stream.h"
 #include "device/cuda/kernels.h"
 #include "device/gpu_layout.h"
@@ -181,6 +182,9 @@ class CudaDevice final : public Device {
   }
   std::unique_ptr<Stream> open_stream(const StreamSpec& spec, std::byte* storage) override {
     return open_cuda_stream(*context_, spec, storage, sizing_->traits().steps_in_flight);
+  }
+  std::unique_ptr<PictureDecoder> open_picture_decoder() override {
+    return open_cuda_picture_decoder(*context_);
   }
 
  private:

@@ -1,21 +1,13 @@
 #include "device/cuda/nvml.h"
 
-#include <dlfcn.h>
 #include <nvml.h>
 
 #include <array>
 #include <cctype>
 
+#include "device/cuda/find_function.h"
+
 namespace plimsoll::gpu {
-namespace {
-
-template <typename Function>
-bool find_function(void* library, const char* name, Function*& function) {
-  function = reinterpret_cast<Function*>(::dlsym(library, name));
-  return function != nullptr;
-}
-
-}  // namespace
 
 std::string canonical_bus_id(std::string id) {
   constexpr size_t kLength = std::string_view("0000:1b:00.0").size();

@@ -1,0 +1,140 @@
+"""A pipeline's memory follows its limit and not its traffic, and comes back."""
+
+import contextlib
+import io
+
+import pytest
+
+from bench.pipeline_load import Client, RefusedError, photograph, send, write_files
+from tests.harness.repository import STDDEV, config_text, write_repository
+from tests.harness.server import GIB, MIB, plimsoll, serve, status_bytes, wait_until
+from tests.harness.watcher import held_bytes, watch
+
+LEVEL = 1 / 255 / min(STDDEV)
+TRITON_FLAGS = (
+    "--allow-metrics=1",
+    "--log-verbose=0",
+    *("--metrics-config", "summary_latencies=true"),
+    "--pinned-memory-pool-byte-size=1073741824",
+    "--cuda-memory-pool-byte-size=0:1073741824",
+)
+
+
+@pytest.fixture(scope="module")
+def small_files(tmp_path_factory):
+    return write_files(tmp_path_factory.mktemp("jpegs"), 40, most_height=720)
+
+
+@pytest.fixture(scope="module")
+def full_files(bin_dir):
+    return write_files(bin_dir.parent / "jpegs", 300)
+
+
+def serving(bin_dir, folder, device, *flags, watcher=None):
+    flags = ("--model-repository", folder, "--device", device, *flags)
+    return serve(bin_dir, None, *flags, watcher=watcher)
+
+
+def wait_for_bytes(server, device, most_bytes, seconds):
+    wait_until(
+        lambda: held_bytes(device, server.pid) <= most_bytes,
+        seconds,
+        lambda: f"it holds {held_bytes(device, server.pid)} bytes: {server.memory()}",
+    )
+
+
+def run_round(server, device, paths, requests, clients, seed):
+    """Gives its peak."""
+    with watch(device) as watcher:
+        watcher.follow(server.pid)
+        load = send(server.port, paths, requests, clients, seed)
+        peak_bytes = watcher.usage().peak_bytes
+    print(
+        f"\n{load.images:,} images at {load.images_a_second:,.0f} a second; peak "
+        f"{peak_bytes / MIB:,.0f} MiB, VmHWM {status_bytes(server.pid, 'VmHWM') / MIB:,.0f} MiB; "
+        f"{server.memory()['pipelines']}"
+    )
+    # Either device may get a file, and they round differently.
+    assert load.largest_change <= (0 if device == "cpu" else 2.01 * LEVEL)
+    return peak_bytes
+
+
+def test_two_rounds_on_the_cpu_keep_to_the_limit_and_all_comes_back(bin_dir, tmp_path, small_files):
+    limit_bytes = 200 * MIB
+    flags = ("--memory-limit", limit_bytes, "--idle-release", 1, *TRITON_FLAGS)
+    with serving(bin_dir, write_repository(tmp_path), "cpu", *flags) as server:
+        idle_bytes = held_bytes("cpu", server.pid)
+        first, second = (run_round(server, "cpu", small_files, 120, 6, seed) for seed in (0, 1))
+        assert second <= first + 8 * MIB
+        assert status_bytes(server.pid, "VmHWM") <= limit_bytes
+        wait_for_bytes(server, "cpu", idle_bytes + 6 * MIB, 10)
+
+
+def test_unloading_gives_everything_back(bin_dir, tmp_path, small_files):
+    flags = ("--model-control-mode=explicit", "--load-model=dali")
+    with serving(bin_dir, write_repository(tmp_path), "cpu", *flags) as server:
+        idle_bytes = held_bytes("cpu", server.pid)
+        with contextlib.closing(Client(server.port)) as client:
+            client.infer([path.read_bytes() for path in small_files[-8:]])
+        assert held_bytes("cpu", server.pid) > idle_bytes + 24 * MIB
+        server.request("/v2/repository/models/dali/unload", {})
+        assert held_bytes("cpu", server.pid) < idle_bytes + 6 * MIB
+
+
+def test_an_image_that_can_never_fit_is_refused_with_the_figures(bin_dir, tmp_path, small_files):
+    file = io.BytesIO()
+    photograph(64, 64, 0).resize((8000, 6000)).save(file, "JPEG", progressive=True, quality=20)
+    with (
+        serving(bin_dir, write_repository(tmp_path), "cpu", "--memory-limit", "200MiB") as server,
+        contextlib.closing(Client(server.port)) as client,
+    ):
+        good = small_files[0].read_bytes()
+        with pytest.raises(RefusedError, match=r"image 2 of 2: decoding it would take 1\d\d"):
+            client.infer([good, file.getvalue()])
+        assert client.infer([good])[0].shape == (1, 3, 512, 512)
+
+
+def test_a_limit_with_no_room_for_one_batch_stops_the_load(bin_dir, tmp_path):
+    write_repository(tmp_path, side=2048, config=config_text(side=2048))
+    flags = ("--model-repository", tmp_path, "--port", 0, "--device", "cpu")
+    result = plimsoll(bin_dir, "serve", *flags, "--memory-limit", "200MiB")
+    assert result.returncode == 1
+    assert "386 MiB of it for the outputs of one batch" in result.stderr
+
+
+@pytest.mark.gpu
+def test_a_tight_limit_means_fewer_images_at_once(bin_dir, tmp_path, full_files):
+    limit_bytes = 540 * MIB
+    flags = ("--memory-limit", limit_bytes, "--host-memory-limit", "1GiB", "--sleep-after", 1)
+    with (
+        watch("cuda") as watcher,
+        serving(bin_dir, write_repository(tmp_path), "cuda", *flags, watcher=watcher) as server,
+    ):
+        for seed in range(2):
+            before = server.memory()["pipelines"]["gpu_samples"]
+            run_round(server, "cuda", full_files, 600, 8, seed)
+            assert server.memory()["pipelines"]["gpu_samples"] > before + 500
+            wait_for_bytes(server, "cuda", 0, 10)
+        assert watcher.usage().peak_bytes <= limit_bytes
+        assert status_bytes(server.pid, "VmHWM") <= GIB
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_limited", [True, False], ids=["1GiB", "no_limit"])
+def test_two_rounds_of_20000_requests_on_the_gpu(bin_dir, tmp_path, full_files, is_limited):
+    own_flags = ("--memory-limit", "1GiB", "--idle-release", 2, "--sleep-after", 6)
+    flags = (*TRITON_FLAGS, *(own_flags if is_limited else ()))
+    with (
+        watch("cuda") as watcher,
+        serving(bin_dir, write_repository(tmp_path), "cuda", *flags, watcher=watcher) as server,
+    ):
+        first, second = (run_round(server, "cuda", full_files, 20_000, 16, n) for n in (0, 1))
+        assert second <= first
+        wait_for_bytes(server, "cuda", 350 * MIB, 4 if is_limited else 70)
+        idle_bytes, host_bytes = held_bytes("cuda", server.pid), held_bytes("cpu", server.pid)
+        print(f"idle: {idle_bytes / MIB:,.0f} MiB, and {host_bytes / MIB:,.0f} MiB resident")
+        assert idle_bytes > 0
+        if is_limited:
+            assert watcher.usage().peak_bytes <= GIB
+            wait_for_bytes(server, "cuda", 0, 10)
