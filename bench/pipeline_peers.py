@@ -53,17 +53,17 @@ class Echo(socketserver.StreamRequestHandler):
 
     def handle(self) -> None:
         sample_bytes = 3 * SIDE * SIDE * 4
-        space = memoryview(bytearray(b"\1" * BATCH_FILES * sample_bytes))
+        inputs, outputs = (memoryview(bytearray(b"\1" * BATCH_FILES * sample_bytes)) for _ in "io")
         while head := b"".join(iter(lambda: self.rfile.readline().lstrip(), b"")):
             text_bytes, body_bytes = map(int, re.findall(rb"Content-Length: (\d+)", head))
             count = json.loads(self.rfile.read(text_bytes))["inputs"][0]["shape"][0]
-            self.rfile.readinto(space[: body_bytes - text_bytes])
+            self.rfile.readinto(inputs[: body_bytes - text_bytes])
             text = json.dumps({"outputs": [{"datatype": "FP32", "shape": [count, 3, SIDE, SIDE]}]})
             self.request.sendall(
                 f"HTTP/1.1 200 OK\r\nInference-Header-Content-Length: {len(text)}\r\n"
                 f"Content-Length: {len(text) + count * sample_bytes}\r\n\r\n{text}".encode()
             )
-            self.request.sendall(space[: count * sample_bytes])
+            self.request.sendall(outputs[: count * sample_bytes])
 
 
 def main(peer: str, source_file: str, threads: str, images: str, *paths: str) -> None:
