@@ -19,7 +19,7 @@ PROCESSES = multiprocessing.get_context("spawn")
 
 
 def photograph(width: int, height: int, seed: int) -> Image.Image:
-    """Patches of colour under grain, which at quality 85 takes 1.6 bits a pixel, as photographs do."""
+    """Patches of colour under grain. At quality 85 it takes 1.6 bits a pixel, like a photograph."""
     random = np.random.default_rng(seed)
     colours = random.integers(256, size=(height // 24 + 2, width // 24 + 2, 3), dtype=np.uint8)
     smooth = Image.fromarray(colours).resize((width, height), Image.Resampling.BICUBIC)
@@ -47,7 +47,7 @@ class RefusedError(Exception):
 
 
 class Client:
-    """KServe's binary form on one connection, with no copies, so that the server is what is timed."""
+    """KServe's binary form on one connection, with no copies, so that the server is timed."""
 
     def __init__(self, port: int) -> None:
         self._socket = socket.create_connection(("127.0.0.1", port))

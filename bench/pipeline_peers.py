@@ -1,39 +1,54 @@
-"""What an image pipeline is set against. Run as a program, it prints a peer's images a second."""
+"""What an image pipeline is set against. Run as a program, it prints peers' images a second."""
 
 import json
 import re
 import socketserver
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 SIDE = 512
 BATCH_FILES = 8
+MIXED = range(1, BATCH_FILES + 1)
 Step = Callable[[list[Any]], object]
 
 
-def torchvision_step(_source: str, _threads: int) -> Step:
-    """Decodes and resizes on the GPU, and leaves the result there."""
+class Peer(NamedTuple):
+    title: str
+    step: Step
+    batch_sizes: Sequence[int]
+
+
+def torchvision_peers(_source: str, _threads: int) -> list[Peer]:
     import torch
     from torchvision.io import ImageReadMode, decode_jpeg
     from torchvision.transforms.v2.functional import resize
 
-    def step(files: list[Any]) -> None:
+    def resized(files: list[Any]) -> Any:
         tensors = [torch.from_numpy(file) for file in files]
         pictures = decode_jpeg(tensors, ImageReadMode.RGB, device="cuda")
-        torch.stack([resize(picture, [SIDE, SIDE], antialias=True) for picture in pictures])
+        batch = torch.stack([resize(one, [SIDE, SIDE], antialias=True) for one in pictures])
         torch.cuda.synchronize()
+        return batch
 
-    return step
+    def delivered(files: list[Any]) -> Any:
+        return ((resized(files).float() - 114) / 58).cpu()
+
+    return [
+        Peer("torchvision, the same batches and the same floats on the host", delivered, MIXED),
+        Peer("torchvision, one at a time, bytes left on the GPU", resized, [1]),
+        Peer("torchvision, the same batches, bytes left on the GPU", resized, MIXED),
+        Peer("torchvision, batches of 8, bytes left on the GPU", resized, [BATCH_FILES]),
+    ]
 
 
-def dali_step(source: str, threads: int) -> Step:
-    """The same dali.py with every operator on the CPU, with no server before it."""
+def dali_peers(source: str, threads: int) -> list[Peer]:
+    """The same dali.py with every operator on the CPU."""
     scope: dict[str, Any] = {"__name__": "model"}
     exec(source.replace('device="mixed"', 'device="cpu"'), scope)
     pipeline = scope["preprocess"](device_id=None, num_threads=threads, prefetch_queue_depth=1)
@@ -43,7 +58,7 @@ def dali_step(source: str, threads: int) -> Step:
         pipeline.feed_input("DALI_INPUT", files)
         pipeline.run()
 
-    return step
+    return [Peer("DALI on the CPU, batches of 8", step, [BATCH_FILES])]
 
 
 class Echo(socketserver.StreamRequestHandler):
@@ -66,17 +81,20 @@ class Echo(socketserver.StreamRequestHandler):
             self.request.sendall(outputs[: count * sample_bytes])
 
 
-def main(peer: str, source_file: str, threads: str, images: str, *paths: str) -> None:
-    make_step = {"torchvision": torchvision_step, "dali": dali_step}[peer]
-    step = make_step(Path(source_file).read_text(), int(threads))
+def main(name: str, source_file: str, threads: str, least_images: str, *paths: str) -> None:
+    make_peers = {"torchvision": torchvision_peers, "dali": dali_peers}[name]
     files, random = [np.fromfile(path, np.uint8) for path in paths], Random(0)
-    for _ in range(3):
-        step(files[-BATCH_FILES:])
-    batches = max(int(images) // BATCH_FILES, 1)
-    started = time.monotonic()
-    for _ in range(batches):
-        step(random.choices(files, k=BATCH_FILES))
-    print(batches * BATCH_FILES / (time.monotonic() - started))
+    rates = {}
+    for peer in make_peers(Path(source_file).read_text(), int(threads)):
+        for _ in range(3):
+            peer.step(files[-BATCH_FILES:])
+        images, started = 0, time.monotonic()
+        while images < int(least_images):
+            batch = random.choices(files, k=random.choice(peer.batch_sizes))
+            peer.step(batch)
+            images += len(batch)
+        rates[peer.title] = images / (time.monotonic() - started)
+    print(json.dumps(rates))
 
 
 if __name__ == "__main__":

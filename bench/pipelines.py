@@ -6,6 +6,7 @@ The peer is torchvision on a GPU, and DALI's CPU operators on the CPU. Neither g
 """
 
 import argparse
+import json
 import os
 import socketserver
 import subprocess
@@ -36,13 +37,15 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     return parser.parse_known_args()
 
 
-def measure_peer(arguments: argparse.Namespace, source: Path, paths: list[Path]) -> float:
+def measure_peers(
+    arguments: argparse.Namespace, source: Path, paths: list[Path]
+) -> dict[str, float]:
     is_dali = arguments.device == "cpu"
-    images = min(arguments.requests * 4, 1600)
+    images = min(arguments.requests * 4, 1000)
     words = ["dali" if is_dali else "torchvision", source, arguments.threads, images, *paths]
     environment = os.environ | ({"PYTHONPATH": str(dali.install())} if is_dali else {})
     command = [sys.executable, "-W", "ignore", pipeline_peers.__file__, *map(str, words)]
-    return float(subprocess.check_output(command, env=environment, text=True))
+    return dict(json.loads(subprocess.check_output(command, env=environment)))
 
 
 def measure_loopback(arguments: argparse.Namespace, paths: list[Path]) -> float:
@@ -66,20 +69,20 @@ def main() -> None:
             for requests in (arguments.requests // 10, arguments.requests):  # the first warms up
                 load = pipeline_load.send(ours.port, paths, requests, arguments.clients)
             counts = ours.memory()["pipelines"]
-        theirs = measure_peer(arguments, Path(folder, repository.MODEL, "1", "dali.py"), paths)
+        theirs = measure_peers(arguments, Path(folder, repository.MODEL, "1", "dali.py"), paths)
     limit = measure_loopback(arguments, paths)
 
     mean_megabytes = sum(path.stat().st_size for path in paths) / len(paths) / 1e6
     gpu_share = counts["gpu_samples"] / (counts["gpu_samples"] + counts["cpu_samples"])
     print(
-        f"Images a second, from {arguments.clients} clients with {len(paths)} files of "
+        f"{arguments.clients} clients send {len(paths)} files of "
         f"{mean_megabytes:.2f} MB on average; {arguments.threads} threads, and {gpu_share:.0%} "
         "decoded on the GPU.\n"
     )
-    peer = "DALI on the CPU" if arguments.device == "cpu" else "torchvision"
-    print(f"| Plimsoll | {peer} | Ratio | Loopback's limit |\n| --: | --: | --: | --: |")
-    rate = load.images_a_second
-    print(f"| {rate:,.0f} | {theirs:,.0f} | {rate / theirs:.2f} | {limit:,.0f} |")
+    rates = {"Plimsoll, over HTTP": load.images_a_second, **theirs, "Loopback's limit": limit}
+    print("| | Images a second | Plimsoll's ratio |\n|---|--:|--:|")
+    for title, rate in rates.items():
+        print(f"| {title} | {rate:,.0f} | {load.images_a_second / rate:.2f} |")
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ plimsoll_test(neighbours plimsoll_neighbours)
 plimsoll_test(engine plimsoll_engine)
 plimsoll_test(http plimsoll_http)
 plimsoll_test(server plimsoll_server)
+plimsoll_test(pipelines plimsoll_pipelines)
 plimsoll_test(kserve plimsoll_repository)
 
 plimsoll_program(cpu_products bench/cpu_products plimsoll_cpu)

@@ -2,7 +2,6 @@
 
 // A GPU's hardware JPEG decoder, and the passes that follow it.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -15,21 +14,20 @@ namespace plimsoll {
 
 // What one slot of a decoder takes for a picture.
 struct SlotNeed {
-  // Foreign bytes on the device. The driver keeps the largest of each until the decoder ends.
-  int64_t surface_bytes = 0;
+  // The driver keeps a surface as wide as the widest picture so far and as tall as the tallest, and
+  // a buffer for the longest file. Both are foreign bytes on the device.
+  int surface_width = 0;
+  int surface_height = 0;
+  int surface_pixel_bits = 0;
   int64_t file_bytes = 0;
   int64_t scratch_bytes = 0;  // on the device, from the caller
   int64_t staging_bytes = 0;  // pinned, from the caller
 
   bool operator==(const SlotNeed&) const = default;
 
-  int64_t foreign_bytes() const { return surface_bytes + file_bytes; }
+  int64_t foreign_bytes() const;
   int64_t device_bytes() const { return foreign_bytes() + scratch_bytes; }
-  SlotNeed covering(const SlotNeed& other) const {
-    return {std::max(surface_bytes, other.surface_bytes), std::max(file_bytes, other.file_bytes),
-            std::max(scratch_bytes, other.scratch_bytes),
-            std::max(staging_bytes, other.staging_bytes)};
-  }
+  SlotNeed covering(const SlotNeed& other) const;
 };
 
 // Nothing for a file that is left to the CPU. `file` has no padding.

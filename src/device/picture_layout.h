@@ -14,7 +14,6 @@ struct PictureLayout {
   int64_t verdict_offset_bytes;  // also where the copied part ends
   std::array<int64_t, BaselineJpeg::kMostPlanes> plane_offsets_bytes{};
   std::array<int, BaselineJpeg::kMostPlanes> row_bytes{};
-  int64_t surface_pixels;
   SlotNeed need;
 };
 

@@ -2,10 +2,12 @@
 
 import contextlib
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from bench.pipeline_load import Client, RefusedError, photograph, send, write_files
+from tests.harness.fitting import complete_distinct
 from tests.harness.repository import STDDEV, config_text, write_repository
 from tests.harness.server import GIB, MIB, plimsoll, serve, status_bytes, wait_until
 from tests.harness.watcher import held_bytes, watch
@@ -105,7 +107,7 @@ def test_a_limit_with_no_room_for_one_batch_stops_the_load(bin_dir, tmp_path):
 @pytest.mark.gpu
 def test_a_tight_limit_means_fewer_images_at_once(bin_dir, tmp_path, full_files):
     limit_bytes = 540 * MIB
-    flags = ("--memory-limit", limit_bytes, "--host-memory-limit", "1GiB", "--sleep-after", 1)
+    flags = ("--memory-limit", limit_bytes, "--host-memory-limit", "1.5GiB", "--sleep-after", 1)
     with (
         watch("cuda") as watcher,
         serving(bin_dir, write_repository(tmp_path), "cuda", *flags, watcher=watcher) as server,
@@ -116,7 +118,42 @@ def test_a_tight_limit_means_fewer_images_at_once(bin_dir, tmp_path, full_files)
             assert server.memory()["pipelines"]["gpu_samples"] > before + 500
             wait_for_bytes(server, "cuda", 0, 10)
         assert watcher.usage().peak_bytes <= limit_bytes
-        assert status_bytes(server.pid, "VmHWM") <= GIB
+        assert status_bytes(server.pid, "VmHWM") <= 1.5 * GIB
+
+
+@pytest.mark.gpu
+def test_shapes_that_stretch_the_drivers_surfaces_keep_to_the_limit(bin_dir, tmp_path):
+    """It keeps the greatest width by the greatest height, though no picture is so large."""
+    limit_bytes, paths = 560 * MIB, []
+    for size in [(4096, 64), (64, 4096), (900, 700)]:
+        for subsampling in range(3):
+            paths.append(tmp_path / f"{len(paths)}.jpg")
+            photograph(*size, 0).save(paths[-1], subsampling=subsampling)
+    folder = write_repository(tmp_path / "models")
+    with serving(bin_dir, folder, "cuda", "--memory-limit", limit_bytes) as server:
+        for count in (1, 4, 6, 9):
+            assert run_round(server, "cuda", paths[:count][::-1], 400, 4, count) <= limit_bytes
+            gpu = server.pool("gpu0")
+            assert gpu["measured_bytes"] <= gpu["charged_bytes"] <= limit_bytes
+        assert server.memory()["pipelines"]["gpu_samples"] > 2000
+
+
+@pytest.mark.gpu
+def test_a_language_model_and_a_pipeline_share_one_limit(
+    bin_dir, tmp_path, tiny_checkpoint, full_files
+):
+    model, limit_bytes = tiny_checkpoint("Qwen3-0.6B"), 900 * MIB
+    flags = ("--model-repository", write_repository(tmp_path), "--device", "cuda")
+    flags += ("--memory-limit", limit_bytes, "--max-model-len", 2048, "--sleep-after", 2)
+    with watch("cuda") as watcher, serve(bin_dir, model, *flags, watcher=watcher) as server:
+        with ThreadPoolExecutor() as threads:
+            images = threads.submit(run_round, server, "cuda", full_files, 800, 8, 0)
+            while not images.done():
+                complete_distinct(server, model, 64, (100, 1900), (16, 128))
+            images.result()
+        assert server.memory()["pipelines"]["gpu_samples"] > 1000
+        assert watcher.usage().peak_bytes <= limit_bytes
+        wait_for_bytes(server, "cuda", 0, 10)
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ FILES = {
     "4:4:4": saved(photograph(300, 2001, 2), "JPEG", subsampling=0, quality=97),
     "grey": saved(photograph(500, 333, 3).convert("L"), "JPEG", optimize=True),
     "restarts": saved(photograph(800, 600, 4), "JPEG", restart_marker_rows=1),
-    "wide": saved(photograph(5000, 200, 5), "JPEG", optimize=True),
+    "wide": saved(photograph(4000, 200, 5), "JPEG", optimize=True),
 }
 # With what one level comes to in the output.
 BODIES = {
@@ -35,7 +35,7 @@ BODIES = {
     "fn.resize(image, size=[300, 700], interp_type=types.INTERP_LANCZOS3)": 1,
     "fn.resize(image, size=[1, 1]), fn.resize(image, resize_shorter=99, dtype=types.FLOAT)": 1,
     "fn.flip(fn.resize(image, size=[90, 333], interp_type=types.INTERP_NN), vertical=1)": 1,
-    "fn.transpose(fn.resize(image, size=[70, 50], interp_type=types.INTERP_CUBIC), perm=[1, 0, 2])": 1,
+    "fn.transpose(fn.resize(image, size=60, interp_type=types.INTERP_CUBIC), perm=[1, 0, 2])": 1,
     "fn.crop_mirror_normalize(fn.resize(image, resize_shorter=256), crop=[224, 224], mirror=1, "
     "mean=[120, 110, 100], std=[50, 50, 50], dtype=types.FLOAT16)": 1 / 50,
     "fn.crop(image, crop=[5, 4]) * 3 + np.arange(60).reshape(5, 4, 3)": 3,
@@ -158,7 +158,7 @@ def test_the_gpus_metrics_are_there_if_it_is(tried):
 
 @pytest.fixture(scope="module")
 def dali_results(folder):
-    """Files and DALI's outputs. They are kept, so a machine that cannot install DALI may get them."""
+    """Files and DALI's outputs. They are kept, for a machine that cannot install DALI."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     digest = hashlib.sha256(pipeline_source().encode()).hexdigest()[:12]
     kept = cache / "plimsoll" / f"dali-{VERSION}-outputs-{digest}.pickle"

@@ -102,14 +102,12 @@ class CudaPictureDecoder final : public PictureDecoder {
   // all of them at once keeps memory from creeping up for as long as records are being set.
   void stretch_slots(Slot slot, const SlotMemory& memory) {
     const int64_t file_bytes = std::ssize(slot.picture->file);
-    const int64_t surface_bytes = slot.layout.need.surface_bytes;
-    const int64_t pixels = int64_t{slot.jpeg.width} * slot.jpeg.height;
-    if (file_bytes <= most_file_bytes_ && pixels <= most_pixels_ &&
-        surface_bytes <= most_surface_bytes_)
+    const BaselineJpeg& jpeg = slot.jpeg;
+    if (file_bytes <= most_file_bytes_ && jpeg.width <= most_width_ && jpeg.height <= most_height_)
       return;
     most_file_bytes_ = std::max(most_file_bytes_, file_bytes);
-    most_pixels_ = std::max(most_pixels_, pixels);
-    most_surface_bytes_ = std::max(most_surface_bytes_, surface_bytes);
+    most_width_ = std::max(most_width_, jpeg.width);
+    most_height_ = std::max(most_height_, jpeg.height);
     std::vector<Slot> copies;
     for (int index = 0; index < memory.count; ++index) {
       slot.place(memory, index);
@@ -162,8 +160,8 @@ class CudaPictureDecoder final : public PictureDecoder {
   EventHandle finished_;
   HardwareJpeg hardware_;
   int64_t most_file_bytes_ = 0;
-  int64_t most_pixels_ = 0;
-  int64_t most_surface_bytes_ = 0;
+  int most_width_ = 0;
+  int most_height_ = 0;
 };
 
 }  // namespace

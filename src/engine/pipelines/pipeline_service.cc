@@ -15,7 +15,7 @@ constexpr int64_t kCallBytes = 2 * kKiB;
 constexpr int64_t kSampleOutputBytes = 6 * kKiB;
 constexpr int kMostSamples = 1 << 20;
 // Enough that the GPU's lanes always find a full round, and that the CPU gets to help.
-constexpr int kGpuRunningSamples = 72;
+constexpr int kGpuRunningSamples = 96;
 
 int64_t batch_bytes_of(const PipelineServing& serving) {
   const int64_t samples = std::clamp(serving.batching.max_batch_size, 1, kMostSamples);

@@ -1,6 +1,15 @@
 #include "engine/pipelines/sample_queue.h"
 
+#include <algorithm>
+
 namespace plimsoll {
+namespace {
+
+int64_t file_bytes_of(const Sample& sample) {
+  return std::ssize(sample.plan().recipe->fused()->file);
+}
+
+}  // namespace
 
 void SampleQueue::push(std::vector<Sample> samples) {
   const std::lock_guard lock(mutex_);
@@ -53,9 +62,16 @@ SampleQueue::GpuTurn SampleQueue::take_for_gpu(int count, Call::Clock::time_poin
     return (count > 0 && !for_gpu_.empty()) || interruptions_ != interruptions;
   });
   GpuTurn turn{{}, arrivals_, overflows_};
+  if (count == 0 || for_gpu_.empty()) return turn;
+  // A round lasts as long as its largest picture, so the oldest goes with those most like it.
+  constexpr int64_t kMostCandidates = 64;
+  const int64_t oldest_bytes = file_bytes_of(for_gpu_.front());
   while (std::ssize(turn.samples) < count && !for_gpu_.empty()) {
-    turn.samples.push_back(std::move(for_gpu_.front()));
-    for_gpu_.pop_front();
+    const auto nearest = std::ranges::min_element(
+        for_gpu_.begin(), for_gpu_.begin() + std::min(std::ssize(for_gpu_), kMostCandidates), {},
+        [&](const Sample& sample) { return std::abs(file_bytes_of(sample) - oldest_bytes); });
+    turn.samples.push_back(std::move(*nearest));
+    for_gpu_.erase(nearest);
   }
   return turn;
 }
