@@ -46,17 +46,15 @@ plimsoll_library(engine engine plimsoll_vllm plimsoll_plan plimsoll_cpu plimsoll
                  plimsoll_neighbours)
 plimsoll_library(pipelines engine/pipelines plimsoll_engine plimsoll_pipeline)
 plimsoll_library(http server/http plimsoll_memory Boost::headers)
+plimsoll_library(server_common server/common plimsoll_http plimsoll_engine)
 plimsoll_proto(model_config server/repository/model_config.proto)
 plimsoll_library(repository server/repository plimsoll_pipelines plimsoll_model_config)
-plimsoll_library(kserve server/kserve plimsoll_repository plimsoll_http ZLIB::ZLIB)
-plimsoll_library(server server plimsoll_http plimsoll_engine plimsoll_kserve)
+plimsoll_library(kserve server/kserve plimsoll_repository plimsoll_server_common ZLIB::ZLIB)
+plimsoll_library(server server plimsoll_kserve)
 plimsoll_proto(grpc_service server/grpc/grpc_service.proto)
 plimsoll_library(grpc server/grpc plimsoll_server plimsoll_grpc_service PkgConfig::NGHTTP2)
 plimsoll_library(flags cli/flags plimsoll_vllm PkgConfig::YAML)
 plimsoll_program(plimsoll src/cli plimsoll_grpc plimsoll_flags)
-
-# The KServe routes write JSON, metrics and errors with the server's own tools.
-target_link_libraries(plimsoll_kserve PRIVATE plimsoll_server)
 
 include(cmake/tracer.cmake)
 include(cmake/xgrammar.cmake)

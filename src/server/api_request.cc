@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "base/json.h"
-#include "server/api_error.h"
 #include "server/call_plan.h"
 #include "server/chat_fields.h"
+#include "server/common/api_error.h"
 #include "server/fields.h"
 #include "server/format_fields.h"
 #include "server/image_fields.h"

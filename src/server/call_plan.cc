@@ -4,7 +4,7 @@
 
 #include "base/byte_size.h"
 #include "base/json.h"
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 #include "text/reply/tool_grammar.h"
 
 namespace plimsoll {

@@ -2,7 +2,7 @@
 
 #include <ctime>
 
-#include "server/json_text.h"
+#include "server/common/json_text.h"
 #include "server/written_reply.h"
 
 namespace plimsoll {

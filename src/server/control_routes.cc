@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 
 namespace plimsoll {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 
 namespace plimsoll {
 namespace {

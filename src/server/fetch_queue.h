@@ -4,7 +4,7 @@
 #include <mutex>
 #include <optional>
 
-#include "server/worker_queue.h"
+#include "server/common/worker_queue.h"
 
 namespace plimsoll {
 

@@ -8,7 +8,7 @@
 
 #include "base/json.h"
 #include "base/spelling.h"
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 
 namespace plimsoll {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "base/json_fwd.h"
 #include "base/token.h"
-#include "server/ignored_fields.h"
+#include "server/common/ignored_fields.h"
 
 namespace plimsoll {
 

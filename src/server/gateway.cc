@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/log.h"
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 #include "server/cors.h"
 #include "server/local_caller.h"
 

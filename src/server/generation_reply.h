@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 #include "server/completion_writer.h"
 #include "server/request_memory.h"
 #include "server/written_reply.h"

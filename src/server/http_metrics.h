@@ -5,7 +5,7 @@
 #include <mutex>
 #include <string_view>
 
-#include "server/prometheus_text.h"
+#include "server/common/prometheus_text.h"
 
 namespace plimsoll {
 

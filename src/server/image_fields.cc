@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "engine/image_settings.h"
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 
 namespace plimsoll {
 namespace {

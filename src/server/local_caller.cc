@@ -8,7 +8,7 @@
 #include <climits>
 #include <string>
 
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 
 namespace plimsoll {
 namespace {

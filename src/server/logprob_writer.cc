@@ -4,7 +4,7 @@
 #include <cmath>
 #include <vector>
 
-#include "server/json_text.h"
+#include "server/common/json_text.h"
 
 namespace plimsoll {
 namespace {

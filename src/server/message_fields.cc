@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 #include "base/spelling.h"
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 #include "server/image_fields.h"
 #include "server/unsupported_fields.h"
 

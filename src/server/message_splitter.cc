@@ -1,7 +1,7 @@
 #include "server/message_splitter.h"
 
 #include "base/byte_size.h"
-#include "server/json_text.h"
+#include "server/common/json_text.h"
 
 namespace plimsoll {
 namespace {

@@ -3,7 +3,7 @@
 #include <random>
 #include <utility>
 
-#include "server/json_text.h"
+#include "server/common/json_text.h"
 #include "server/written_reply.h"
 
 namespace plimsoll {

@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "engine/reasoning.h"
+#include "server/common/json_shape.h"
+#include "server/common/json_text.h"
 #include "server/generation_reply.h"
 #include "server/image_loading.h"
-#include "server/json_shape.h"
-#include "server/json_text.h"
 #include "server/prompt_encoder.h"
 #include "server/request_memory.h"
 #include "server/tokenize_reply.h"

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "server/api_request.h"
-#include "server/json_shape.h"
+#include "server/common/json_shape.h"
 #include "server/request_memory.h"
 #include "server/served_model.h"
 

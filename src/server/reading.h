@@ -9,8 +9,8 @@
 #include "engine/request.h"
 #include "server/api_options.h"
 #include "server/chat_style.h"
-#include "server/ignored_fields.h"
-#include "server/json_shape.h"
+#include "server/common/ignored_fields.h"
+#include "server/common/json_shape.h"
 
 namespace plimsoll {
 

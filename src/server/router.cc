@@ -8,7 +8,7 @@
 
 #include "engine/reports.h"
 #include "server/absent_routes.h"
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 #include "server/control_routes.h"
 #include "server/model_cards.h"
 

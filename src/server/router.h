@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "server/api_error.h"
+#include "server/common/api_error.h"
+#include "server/common/worker_queue.h"
 #include "server/fetch_queue.h"
 #include "server/metrics_page.h"
 #include "server/model_routes.h"
 #include "server/open_requests.h"
 #include "server/server.h"
-#include "server/worker_queue.h"
 
 namespace plimsoll {
 

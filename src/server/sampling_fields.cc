@@ -4,8 +4,8 @@
 #include <charconv>
 
 #include "base/json.h"
-#include "server/api_error.h"
 #include "server/api_request.h"
+#include "server/common/api_error.h"
 
 namespace plimsoll {
 namespace {

@@ -8,7 +8,7 @@
 #include "engine/engine.h"
 #include "server/api_options.h"
 #include "server/chat_style.h"
-#include "server/ignored_fields.h"
+#include "server/common/ignored_fields.h"
 
 namespace plimsoll {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/engine.h"
-#include "server/json_text.h"
+#include "server/common/json_text.h"
 #include "server/written_reply.h"
 
 namespace plimsoll {

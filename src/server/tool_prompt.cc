@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/json.h"
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 
 namespace plimsoll {
 namespace {

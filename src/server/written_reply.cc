@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/byte_size.h"
-#include "server/api_error.h"
-#include "server/json_text.h"
+#include "server/common/api_error.h"
+#include "server/common/json_text.h"
 
 namespace plimsoll {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "base/byte_size.h"
 #include "server/api_request.h"
+#include "server/common/json_text.h"
 #include "server/heap_meter.h"
-#include "server/json_text.h"
 #include "server/long_texts.h"
 #include "server/message_splitter.h"
 

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 
 namespace plimsoll {
 namespace {

@@ -6,10 +6,10 @@
 #include <list>
 #include <utility>
 
+#include "server/common/json_text.h"
 #include "server/grpc/methods.h"
 #include "server/grpc/typed_contents.h"
 #include "server/grpc/wire.h"
-#include "server/json_text.h"
 
 namespace plimsoll::grpc {
 namespace {

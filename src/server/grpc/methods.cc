@@ -7,8 +7,8 @@
 #include <array>
 #include <utility>
 
+#include "server/common/json_text.h"
 #include "server/grpc/wire.h"
-#include "server/json_text.h"
 
 namespace plimsoll::grpc {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 #include "server/grpc/methods.h"
 #include "server/kserve/compression.h"
 #include "server/local_caller.h"

@@ -4,10 +4,10 @@
 #include <string>
 #include <string_view>
 
+#include "server/common/ignored_fields.h"
 #include "server/grpc/exchange.h"
 #include "server/grpc/grpc_options.h"
 #include "server/grpc/message_reader.h"
-#include "server/ignored_fields.h"
 #include "server/key_check.h"
 #include "server/open_requests.h"
 #include "server/repository/repository.h"

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "base/log.h"
-#include "server/api_error.h"
-#include "server/json_text.h"
+#include "server/common/api_error.h"
+#include "server/common/json_text.h"
 
 namespace plimsoll::grpc {
 namespace {

@@ -9,7 +9,7 @@
 #include <memory>
 #include <vector>
 
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 
 namespace plimsoll::kserve {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "server/json_text.h"
+#include "server/common/json_text.h"
 #include "server/kserve/reports.h"
 
 namespace plimsoll::kserve {

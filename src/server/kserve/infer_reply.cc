@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/api_error.h"
-#include "server/json_text.h"
+#include "server/common/api_error.h"
+#include "server/common/json_text.h"
 #include "server/kserve/json_tensor.h"
 #include "server/kserve/reports.h"
 

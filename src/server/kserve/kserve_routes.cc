@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/json_text.h"
+#include "server/common/json_text.h"
+#include "server/common/worker_queue.h"
 #include "server/kserve/infer_reply.h"
 #include "server/kserve/reports.h"
 #include "server/kserve/route_table.h"
-#include "server/worker_queue.h"
 
 namespace plimsoll {
 namespace {

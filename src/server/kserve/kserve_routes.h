@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "base/byte_size.h"
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 #include "server/http/message.h"
 #include "server/repository/repository.h"
 

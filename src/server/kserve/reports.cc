@@ -1,6 +1,6 @@
 #include "server/kserve/reports.h"
 
-#include "server/json_text.h"
+#include "server/common/json_text.h"
 
 namespace plimsoll::kserve {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/byte_size.h"
 #include "base/json.h"
-#include "server/json_shape.h"
+#include "server/common/json_shape.h"
 #include "server/kserve/compression.h"
 
 namespace plimsoll::kserve {

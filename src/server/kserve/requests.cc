@@ -7,7 +7,7 @@
 
 #include "base/byte_size.h"
 #include "base/json.h"
-#include "server/ignored_fields.h"
+#include "server/common/ignored_fields.h"
 #include "server/kserve/json_tensor.h"
 #include "server/repository/signature.h"
 

@@ -6,7 +6,7 @@
 #include "base/byte_size.h"
 #include "base/files.h"
 #include "engine/machine.h"
-#include "server/prometheus_text.h"
+#include "server/common/prometheus_text.h"
 
 namespace plimsoll {
 namespace {

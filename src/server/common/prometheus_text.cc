@@ -1,10 +1,10 @@
-#include "server/prometheus_text.h"
+#include "server/common/prometheus_text.h"
 
 #include <fmt/format.h>
 
 #include <iterator>
 
-#include "server/json_text.h"
+#include "server/common/json_text.h"
 
 namespace plimsoll {
 namespace {

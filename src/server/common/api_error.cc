@@ -1,9 +1,9 @@
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 
 #include <utility>
 
 #include "base/log.h"
-#include "server/json_text.h"
+#include "server/common/json_text.h"
 
 namespace plimsoll {
 namespace {

@@ -1,9 +1,9 @@
-#include "server/worker_queue.h"
+#include "server/common/worker_queue.h"
 
 #include <atomic>
 #include <utility>
 
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 
 namespace plimsoll {
 

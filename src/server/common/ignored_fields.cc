@@ -1,11 +1,11 @@
-#include "server/ignored_fields.h"
+#include "server/common/ignored_fields.h"
 
 #include <algorithm>
 #include <cctype>
 #include <vector>
 
 #include "base/log.h"
-#include "server/api_error.h"
+#include "server/common/api_error.h"
 
 namespace plimsoll {
 namespace {

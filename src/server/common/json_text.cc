@@ -1,4 +1,4 @@
-#include "server/json_text.h"
+#include "server/common/json_text.h"
 
 #include <algorithm>
 #include <charconv>

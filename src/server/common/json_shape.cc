@@ -1,4 +1,4 @@
-#include "server/json_shape.h"
+#include "server/common/json_shape.h"
 
 #include <algorithm>
 #include <array>
