@@ -74,11 +74,27 @@ def test_an_unsupported_operator_is_named_with_its_line(served, write_model):
         served.client.infer(model, rows([1]))
 
 
+def test_a_file_that_is_not_declared_as_bytes_stops_the_load(load_model):
+    config = config_text("", SIDE).replace("TYPE_UINT8", "TYPE_FP32")
+    with refused(400, f'config.pbtxt:4: "{INPUT}" is TYPE_FP32, but in the pipeline'):
+        load_model(config, pipeline_source(SIDE))
+
+
+def test_a_config_as_windows_saves_it(served, write_model):
+    model = write_model(adder_config())
+    path = served.folder / model / "config.pbtxt"
+    path.write_text(adder_config(), encoding="utf-16")
+    with refused(400, "save it as UTF-8"):
+        served.client.load_model(model)
+    path.write_text(adder_config(), encoding="utf-8-sig", newline="\r\n")
+    served.client.load_model(model)
+    assert served.added(model) == 1
+
+
 def test_a_missing_config_is_made_from_the_pipeline(served, load_model):
-    with refused(400, f'"{INPUT}" needs dims here, or ndim in its external_source'):
-        load_model("", pipeline_source(SIDE))
-    declared = pipeline_source(SIDE).replace('device="cpu"', "ndim=1, dtype=types.UINT8")
-    model = load_model("", declared)
+    with refused(400, '"x" needs dims here, or ndim in its external_source'):
+        load_model("", source('return fn.external_source(name="x")'))
+    model = load_model("", pipeline_source(SIDE))
     config = served.client.get_model_config(model)
     (given,), (made,) = config["input"], config["output"]
     assert (config["name"], config["backend"], config["max_batch_size"]) == (model, "dali", 8)

@@ -50,6 +50,16 @@ def test_what_is_not_supported_is_named_with_its_line(probe, body, words):
     assert words in error
 
 
+def test_python_in_utf16_is_not_taken_for_a_serialized_pipeline(probe):
+    error = probe.load_error(probe.write(source_of("image").encode("utf-16"), "dali.py"))
+    assert "dali.py contains a NUL byte; save it as UTF-8" in error
+
+
+def test_a_file_that_uses_its_pipeline_is_told_how_not_to(probe):
+    source = source_of("image") + "\npipe().serialize(filename='model.dali')\n"
+    assert "`serialize` of a pipeline is not supported" in probe.load_error(probe.write(source))
+
+
 def test_hints_about_memory_are_accepted(probe):
     probe.load("""
         image = fn.decoders.image(file, device_memory_padding=1 << 24, preallocate_width_hint=9)

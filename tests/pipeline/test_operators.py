@@ -28,7 +28,7 @@ def check(probe, cases, sample=FILE):
 
 def test_the_classic_pipeline(probe):
     loaded = probe.load(CLASSIC)
-    assert loaded["inputs"] == [["FILE", None, None]]
+    assert loaded["inputs"] == [["FILE", "UINT8", 1]]
     assert [output[1:] for output in loaded["outputs"]] == [["FP32", 3]]
     assert (loaded["batch_size"], loaded["can_use_gpu"]) == (8, True)
     (ours,) = probe.run(FILE)

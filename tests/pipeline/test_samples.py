@@ -78,7 +78,7 @@ def test_what_is_no_picture(probe):
     probe.load("image")
     assert probe.run_error(b"") == probe.run_error(bytes(500)) == "the file is empty"
     assert "TIFF" in probe.run_error(saved(picture(), "TIFF"))
-    assert "must come as UINT8" in probe.run_error({"FILE": np.float32([1])})
+    assert "is FP32, and the pipeline declares UINT8" in probe.run_error({"FILE": np.float32([1])})
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])

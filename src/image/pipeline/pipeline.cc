@@ -165,7 +165,13 @@ class LoadedPipeline final : public Pipeline {
     Operator operation = known.make(call);
     call.refuse_unread();
     if (operation.input) inputs_.push_back({node.name, operation.type, operation.rank});
-    if (operation.decoded_input) can_use_gpu_ |= call.text("device") == "mixed";
+    if (operation.decoded_input) {
+      can_use_gpu_ |= call.text("device") == "mixed";
+      // So a config need not say what a file is, and one that says otherwise stops the load.
+      PipelinePort& files = inputs_[*operation.decoded_input];
+      files.type = ElementType::kUint8;
+      files.rank = files.rank.value_or(1);
+    }
     const std::vector<int> read = nodes_read_by(node);
     const auto is_constant = [&](int index) { return operators_[index].constant.has_value(); };
     if (operation.apply && !operation.input && std::ranges::all_of(read, is_constant)) {
@@ -302,6 +308,9 @@ std::shared_ptr<const Pipeline> Pipeline::load(const std::filesystem::path& file
   if (text.empty()) fail_input("{} is empty", path);
   // A serialized pipeline starts with a backspace and has zeros, and Python may have neither.
   const bool is_python = text[0] != '\b' && text.find('\0') == std::string::npos;
+  if (!is_python && text[0] != '\b' && file.extension() == ".py") {
+    fail_input("{} contains a NUL byte; save it as UTF-8", path);
+  }
   if (is_python) text = dali::trace_python(file, options.python_time_limit);
   dali::Graph graph;
   try {

@@ -23,9 +23,6 @@ struct Decoder {
 
   Value operator()(const Sample& sample) const {
     const TensorView& tensor = sample.inputs[input];
-    if (tensor.shape.type != ElementType::kUint8) {
-      fail_input("a file must come as UINT8, not as {}", element_type_name(tensor.shape.type));
-    }
     const std::string_view trimmed = without_zero_padding(tensor.bytes);
     const bool is_jpeg =
         image::sniff_format(trimmed.empty() ? trimmed : tensor.bytes) == ImageFormat::kJpeg;

@@ -193,6 +193,14 @@ class Pipeline:
         self.outputs = [as_node(output) for output in listed]
         self.settings = settings
 
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise PipelineError(
+            f"`{name}` of a pipeline is not supported, since the file is read without DALI; "
+            'move the call under `if __name__ == "__main__":`'
+        )
+
 
 def pipeline_def(function: Any = None, **settings: Any) -> Any:
     for name in settings.keys() - PIPELINE_SETTINGS:

@@ -67,6 +67,10 @@ ConfigFile::ConfigFile(const std::filesystem::path& model_folder,
 }
 
 void ConfigFile::parse_text() {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text_.starts_with(kByteOrderMark)) text_.erase(0, kByteOrderMark.size());
+  if (text_.find('\0') != std::string::npos)
+    top().refuse("it contains a NUL byte; save it as UTF-8");
   FirstError error;
   protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
