@@ -47,20 +47,15 @@ class Invocation {
     sources.value("model", "MODEL", "In place of the first argument", {});
     sources.value("config", "FILE", "A YAML file of flags, which the command line overrides", {});
     const bool is_serve = syntax_.name == "serve";
-    if (print_help_if_asked(fmt::format("{}{}", kModelNotes, is_serve ? kServeNotes : "")))
+    const bool takes_repository = flags.find("model-repository") != nullptr;
+    if (print_help_if_asked(
+            fmt::format("{}{}", kModelNotes, takes_repository ? kRepositoryNotes : "")))
       return std::nullopt;
 
-    auto [positionals, settings] = read_arguments(words_, flags);
-    for (Text model : settings.take("model")) positionals.insert(positionals.begin(), model);
-    for (Text path : settings.take("config")) settings.add_defaults(read_config_file(path, flags));
-    const Words model_in_file = settings.take("model");
-    if (positionals.empty()) positionals = model_in_file;
+    auto [positionals, settings] = read_with_config_file();
     if (!positionals.empty() && positionals[0].empty()) fail_input("MODEL is empty");
-    if (flags.find("model-repository") != nullptr) {
-      if (!is_serve) refuse_to_plan_a_repository(settings);
-      if (is_serve || !positionals.empty()) check_flags_are_of_use(settings, !positionals.empty());
-    }
-    if (positionals.empty() && is_serve) {
+    if (takes_repository) check_flags_are_of_use(settings, !positionals.empty(), syntax_.name);
+    if (positionals.empty() && takes_repository) {
       settings.apply();
       return Words();
     }
@@ -85,15 +80,26 @@ class Invocation {
       "\nMODEL is a hub id, such as Qwen/Qwen3-0.6B, or a folder. Each switch has a --no- form.\n"
       "vLLM's other flags get a notice that they have no effect, or are refused: see "
       "docs/vllm.md.\n";
-  static constexpr std::string_view kServeNotes =
+  static constexpr std::string_view kRepositoryNotes =
       "So are those of tritonserver. MODEL may be left out with --model-repository.\n";
 
-  static void refuse_to_plan_a_repository(const Settings& settings) {
-    if (!has_repository_flag(settings)) return;
-    fail_input(
-        "`plimsoll plan` takes no model repository: pipelines have no weights, and a tight limit "
-        "only means fewer images at once\n"
-        "  `plimsoll serve` gives the figures if its limit is too low for one full batch");
+  // MODEL, however it was given, is the first positional.
+  Arguments read_with_config_file() {
+    Arguments arguments = read_arguments(words_, flags);
+    const Words paths = arguments.settings.take("config");
+    const auto entries = paths.empty() ? std::vector<YamlEntry>() : read_yaml_file(paths[0]);
+    if (has_repository_flag(arguments.settings) || has_key(entries, "model-repository") ||
+        has_key(entries, "model-store")) {
+      flags.expect_repository();
+      arguments = read_arguments(words_, flags);
+      arguments.settings.take("config");
+    }
+    auto& [positionals, settings] = arguments;
+    for (Text model : settings.take("model")) positionals.insert(positionals.begin(), model);
+    for (Text path : paths) settings.add_defaults(read_config_file(path, entries, flags));
+    const Words model_in_file = settings.take("model");
+    if (positionals.empty()) positionals = model_in_file;
+    return arguments;
   }
 
   bool print_help_if_asked(std::string_view notes) const {
@@ -156,10 +162,19 @@ std::optional<Command> parse_plan(Invocation& call) {
   flags.text("gpu", "NAME", "Plan for this card, such as H100, which need not be here",
              options.gpu_name);
   flags.toggle("json", "Print JSON", options.json);
-  ServeOptions only_checked;
-  add_server_flags(call.flags, only_checked, false);
-  add_repository_flags(call.flags, only_checked, false);
-  if (!call.read_with_model(options.model, 1)) return std::nullopt;
+  ServeOptions serve;
+  add_server_flags(call.flags, serve, false);
+  add_repository_flags(call.flags, serve, false);
+  if (!call.read_with_model(serve.model, 1)) return std::nullopt;
+  complete_repository_options(serve);
+  if (serve.has_model() && serve.has_repository()) {
+    fail_input(
+        "`plimsoll plan` takes MODEL or --model-repository, not both\n"
+        "  plan the repository first: it says how much of the limit it takes from a language "
+        "model");
+  }
+  options.model = serve.model;
+  options.repository = serve.repository;
   return options;
 }
 
@@ -201,8 +216,7 @@ constexpr std::array<CommandSyntax, 6> kCommands = {{
     {"serve", "[MODEL] ", "Serve a model over the OpenAI API, or image pipelines as Triton does",
      parse_serve},
     {"run", "MODEL [PROMPT] ", "Chat in the terminal, or answer one prompt", parse_run},
-    {"plan", "MODEL ", "Say what a model needs and whether it fits, without its weights",
-     parse_plan},
+    {"plan", "[MODEL] ", "Say what a model or a repository needs, and whether it fits", parse_plan},
     {"bench", "MODEL ", "Measure a model's speed beside the hardware's limits", parse_bench},
     {"ps", "", "List your engines, and who else holds each GPU", parse_ps},
     {"stop", "[MODEL|PORT] ", "Let a server finish its open requests, then end it", parse_stop},

@@ -65,6 +65,7 @@ struct RunOptions {
 
 struct PlanOptions {
   ModelOptions model;
+  RepositoryOptions repository;  // in place of a language model
   std::optional<std::string> gpu_name;
   bool json = false;
 };

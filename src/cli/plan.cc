@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "engine/reports.h"
+#include "server/repository/repository_plan.h"
 
 namespace plimsoll {
 namespace {
@@ -69,6 +70,49 @@ void print_table(const Plan& plan) {
   print_sentences("Warnings", plan.warnings);
 }
 
+void print_table(const RepositoryPlan& plan) {
+  const auto print = [](std::string_view name, int64_t bytes) {
+    fmt::print("  {:<16}{:>12}\n", name, format_byte_size(bytes));
+  };
+  fmt::print("The model repository {}\n\nOn the host\n", plan.fits ? "fits" : "does not fit");
+  print("program", plan.program_bytes);
+  print("pipelines", plan.pipelines_bytes);
+  print("floor", plan.floor_bytes());
+  print("limit", plan.limit_bytes);
+  if (plan.gpu) {
+    fmt::print("\nOn {}, which pipelines can do without\n", plan.gpu->name);
+    print("to open it", plan.gpu->opening_bytes);
+    print("limit", plan.gpu->limit_bytes);
+  }
+  fmt::print(
+      "\nThe floor is what one full batch needs. More room means more images at once.\n"
+      "A language model beside the pipelines has at least {} less of the host's memory.\n",
+      format_byte_size(plan.pipelines_bytes));
+  std::vector<std::string> versions;
+  versions.reserve(plan.versions.size());
+  for (const PlannedVersion& version : plan.versions) {
+    versions.push_back(fmt::format("{}, version {}: {} alone; {}", version.name, version.number,
+                                   format_byte_size(version.floor_bytes),
+                                   version.can_use_gpu ? "can use a GPU" : "only on the CPU"));
+  }
+  print_sentences("Models", versions);
+  print_sentences("Assumptions", plan.assumptions);
+  print_sentences("Warnings", plan.warnings);
+}
+
+// Returns the exit status.
+int report(const auto& plan, bool as_json) {
+  if (as_json) {
+    fmt::print("{}\n", plan_json(plan));
+  } else {
+    print_table(plan);
+  }
+  if (plan.fits) return 0;
+  std::fflush(stdout);
+  log_error("{}", plan.refusal);
+  return 1;
+}
+
 }  // namespace
 
 int execute(PlanOptions options) {
@@ -79,16 +123,10 @@ int execute(PlanOptions options) {
     }
     runtime.device = DeviceChoice::kCuda;
   }
-  const Plan plan = plan_model(runtime, options.model.engine, options.gpu_name);
-  if (options.json) {
-    fmt::print("{}\n", plan_json(plan));
-  } else {
-    print_table(plan);
+  if (!options.repository.folders.empty()) {
+    return report(plan_repository(runtime, options.repository, options.gpu_name), options.json);
   }
-  if (plan.fits) return 0;
-  std::fflush(stdout);
-  log_error("{}", plan.refusal);
-  return 1;
+  return report(plan_model(runtime, options.model.engine, options.gpu_name), options.json);
 }
 
 }  // namespace plimsoll

@@ -18,7 +18,7 @@ constexpr int kUsualMetricsPort = 8002;
 constexpr int kMostIoThreads = 256;
 constexpr int64_t kLargestInputBytes = 2 * kGiB - 1;  // protobuf's, and Triton's
 
-// Those of a language model that apply to a repository too.
+// Those of a language model, and of its plan, that apply to a repository too.
 constexpr auto kSharedFlags = std::to_array<std::string_view>({"host",
                                                                "port",
                                                                "uds",
@@ -41,7 +41,9 @@ constexpr auto kSharedFlags = std::to_array<std::string_view>({"host",
                                                                "idle-release",
                                                                "sleep-after",
                                                                "stall-timeout",
-                                                               "max-image-pixels"});
+                                                               "max-image-pixels",
+                                                               "gpu",
+                                                               "json"});
 
 ModelControl parse_control_mode(Text text) {
   if (text == "none") return ModelControl::kNone;
@@ -203,12 +205,13 @@ bool has_repository_flag(const Settings& settings) {
   });
 }
 
-void check_flags_are_of_use(const Settings& settings, bool has_model) {
+void check_flags_are_of_use(const Settings& settings, bool has_model, std::string_view command) {
   const bool has_repository = has_repository_flag(settings);
   if (!has_model && !has_repository) {
     fail_input(
         "MODEL is required: a hub id or a folder, before any flag that takes several values\n"
-        "  or give --model-repository, for image pipelines; see `plimsoll serve --help`");
+        "  or give --model-repository, for image pipelines; see `plimsoll {} --help`",
+        command);
   }
   Words idle;
   for (const Flag* flag : settings.flags()) {

@@ -12,7 +12,7 @@ void add_repository_flags(FlagSet& flags, ServeOptions& options, bool is_listed)
 bool has_repository_flag(const Settings& settings);
 
 // Throws an Error that names the flags for which nothing is served.
-void check_flags_are_of_use(const Settings& settings, bool has_model);
+void check_flags_are_of_use(const Settings& settings, bool has_model, std::string_view command);
 
 // Once all flags are read: fills in what follows from several of them.
 void complete_repository_options(ServeOptions& options);

@@ -106,7 +106,25 @@ def test_flags_and_commands_that_need_the_other_kind_of_model(bin_dir, models):
     )
     assert "--load-format" in refusal(bin_dir, "serve", "model", "--load", "dummy")
     assert "or give --model-repository" in refusal(bin_dir, "serve")
-    assert "takes no model repository" in refusal(bin_dir, "plan", "--model-repository", models)
+    assert "MODEL or --model-repository, not both" in refusal(
+        bin_dir, "plan", "model", "--model-repository", models
+    )
+
+
+@pytest.mark.parametrize("command", ["serve", "plan"])
+def test_without_a_repository_abbreviations_win_over_tritons_names(bin_dir, command, tmp_path):
+    assert "--idle-release: 'soon'" in refusal(bin_dir, command, "model", "--id", "soon")
+    assert "--port: 'x'" in refusal(bin_dir, command, "--log-error", "model", "--port=x")
+    (tmp_path / "flags.yaml").write_text("id: soon")
+    assert "'soon'" in refusal(bin_dir, command, "model", "--config", tmp_path / "flags.yaml")
+
+
+def test_with_a_repository_tritons_names_win(bin_dir, models):
+    flags = ["--id", "mine", "--log-error", "false", "--model-repository", models]
+    result = plimsoll(bin_dir, "plan", *flags)
+    assert result.returncode == 0, result.stderr
+    assert "--id has no effect" in result.stderr
+    assert "--log-error has no effect" in result.stderr
 
 
 @pytest.mark.parametrize("flag", ["--grpc-port", "--metrics-port"])

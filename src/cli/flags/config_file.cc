@@ -1,10 +1,10 @@
 #include "cli/flags/config_file.h"
 
+#include <algorithm>
 #include <map>
 
 #include "base/error.h"
 #include "base/log.h"
-#include "cli/flags/yaml.h"
 
 namespace plimsoll {
 namespace {
@@ -42,10 +42,19 @@ Words values_of(const YamlEntry& entry, const FlagMatch& match) {
 
 }  // namespace
 
-Settings read_config_file(const std::string& path, const FlagSet& flags) {
+bool has_key(const std::vector<YamlEntry>& entries, std::string_view name) {
+  return std::ranges::any_of(entries, [&](const YamlEntry& entry) {
+    std::string key = entry.key.substr(entry.key.starts_with("--") ? 2 : 0);
+    std::ranges::replace(key, '_', '-');
+    return key == name;
+  });
+}
+
+Settings read_config_file(const std::string& path, const std::vector<YamlEntry>& entries,
+                          const FlagSet& flags) {
   Settings settings;
   std::map<std::pair<const Flag*, std::string>, size_t> lines_by_key;
-  for (const YamlEntry& entry : read_yaml_file(path)) {
+  for (const YamlEntry& entry : entries) {
     std::string origin = fmt::format("{}, line {}: {}", path, entry.line, entry.key);
     FlagMatch match;
     Words values;

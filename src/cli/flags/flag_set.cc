@@ -21,6 +21,11 @@ std::string list_flags(const Words& names) {
   return names.size() > kMostListed ? text + " and more" : text;
 }
 
+Words starting_with(std::string_view start, Words names) {
+  std::erase_if(names, [&](const std::string& name) { return !name.starts_with(start); });
+  return names;
+}
+
 // vLLM reads the word None as no value.
 bool is_unset(const Setting& setting) {
   const Flag& flag = *setting.flag;
@@ -39,27 +44,30 @@ const Flag* FlagSet::find(std::string_view name) const {
   return flag == flags_.end() ? nullptr : &*flag;
 }
 
+Words FlagSet::spellings_of(std::optional<FlagUse> use) const {
+  Words spellings;
+  for (const Flag& flag : flags_) {
+    if (use && flag.use != *use) continue;
+    spellings.push_back(flag.name);
+    if (flag.shape == ValueShape::kSwitch) spellings.push_back(std::string(kNegation) + flag.name);
+  }
+  return spellings;
+}
+
 FlagMatch FlagSet::match(std::string_view typed) const {
   const size_t dot = typed.find('.');
   std::string name(typed.substr(0, dot));
   std::ranges::replace(name, '_', '-');
 
-  Words spellings;
-  for (const Flag& flag : flags_) {
-    spellings.push_back(flag.name);
-    if (flag.shape == ValueShape::kSwitch) spellings.push_back(std::string(kNegation) + flag.name);
-  }
-  if (std::ranges::count(spellings, name) == 0) {
-    Words longer = spellings;
-    std::erase_if(longer, [&](const std::string& one) { return !one.starts_with(name); });
+  const Words spellings = spellings_of(std::nullopt);
+  const bool is_whole = std::ranges::count(spellings, name) > 0;
+  const Words of_models = starting_with(name, spellings_of(FlagUse::kModel));
+  // What is unambiguous to vLLM stays so beside Triton's flags.
+  if (of_models.size() == 1 && !(is_whole && expects_repository_)) {
+    name = of_models[0];
+  } else if (!is_whole) {
+    const Words longer = starting_with(name, spellings);
     if (longer.empty()) fail_unknown(name, spellings);
-    // What is unambiguous to vLLM stays so beside Triton's flags.
-    Words of_models = longer;
-    std::erase_if(of_models, [&](const std::string& one) {
-      const Flag* const flag = find(one);
-      return (flag != nullptr ? flag : find(one.substr(kNegation.size())))->use != FlagUse::kModel;
-    });
-    if (of_models.size() == 1) longer = of_models;
     if (longer.size() > 1) fail_input("--{} could mean {}", name, list_flags(longer));
     name = longer[0];
   }

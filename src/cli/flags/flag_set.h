@@ -5,6 +5,7 @@
 
 #include <deque>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -53,14 +54,19 @@ class FlagSet {
   const Flag* find(std::string_view name) const;
   // `typed` has no dashes in front. Throws an Error, with a suggestion, unless it means one flag.
   FlagMatch match(std::string_view typed) const;
+  // Until then, a name of Triton's that also abbreviates a language model's flag stands for the
+  // latter, as --id does for --idle-release.
+  void expect_repository() { expects_repository_ = true; }
 
   std::string help() const;
 
  private:
+  Words spellings_of(std::optional<FlagUse> use) const;
   [[noreturn]] void fail_unknown(const std::string& name, const Words& spellings) const;
 
   std::string command_;
   std::deque<Flag> flags_;
+  bool expects_repository_ = false;
 };
 
 // What one source says, be it the command line or a file. A flag's last value wins, but lists and

@@ -39,6 +39,16 @@ ModelFolders find_models(const std::vector<fs::path>& repositories) {
   return models;
 }
 
+const fs::path& folder_of(const ModelFolders& models, const std::string& name) {
+  const auto found = models.find(name);
+  if (found == models.end()) fail_input("the repository has no such model");
+  const std::vector<fs::path>& folders = found->second;
+  if (folders.size() > 1) {
+    fail_input("it is in both {} and {}", folders[0].string(), folders[1].string());
+  }
+  return folders.front();
+}
+
 std::optional<int64_t> parse_version(std::string_view text) {
   int64_t version = -1;
   std::from_chars(text.data(), text.data() + text.size(), version);

@@ -19,6 +19,9 @@ using ModelFolders = std::map<std::string, std::vector<std::filesystem::path>>;
 // Throws for a repository that cannot be read.
 ModelFolders find_models(const std::vector<std::filesystem::path>& repositories);
 
+// Throws for a model that is in no repository, or in several.
+const std::filesystem::path& folder_of(const ModelFolders& models, const std::string& name);
+
 // A number with no sign and no leading zero.
 std::optional<int64_t> parse_version(std::string_view text);
 

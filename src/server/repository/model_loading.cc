@@ -117,13 +117,17 @@ void warm_up_all(PipelineService& service, const fs::path& folder, const ConfigF
   version.forget_calls();
 }
 
-}  // namespace
+struct ReadVersion {
+  int64_t number = 0;
+  std::shared_ptr<const Pipeline> pipeline;
+  ModelSettings settings;
+  PipelineServing serving;
+};
 
-ModelVersions load_model(PipelineService& service, const RepositoryOptions& options,
-                         const fs::path& folder, const std::optional<std::string>& config_json,
-                         const std::stop_token& stop) {
+// One at a time, so that each can be charged before the next is read.
+void read_versions(const RepositoryOptions& options, const fs::path& folder, const ConfigFile& file,
+                   const std::function<void(ReadVersion)>& take) {
   const std::string name = folder.filename();
-  const ConfigFile file(folder, config_json);
   check_support(file, name);
   Placement placement = place_model(file, options.has_gpu);
   std::vector<int64_t> present = find_versions(folder);
@@ -131,26 +135,48 @@ ModelVersions load_model(PipelineService& service, const RepositoryOptions& opti
     fail_input("{} has no version folder; a repository holds MODEL/1/{} or MODEL/1/{}",
                folder.string(), kSourceName, kSerializedName);
   }
-  ModelVersions versions;
   for (const int64_t number : choose_versions(file, std::move(present))) {
     std::shared_ptr<const Pipeline> pipeline = Pipeline::load(
         find_pipeline_file(folder / std::to_string(number), file.config().default_model_filename()),
         options.pipeline);
     ModelSettings settings = settle_model(file, name, *pipeline, options.completes_configs,
                                           options.has_gpu && placement.may_use_gpu);
-    std::unique_ptr<ServedPipeline> served = service.add(
-        std::move(pipeline), {.name = name,
-                              .batching = settings.batching,
-                              .may_use_gpu = placement.may_use_gpu,
-                              .sample_output_bytes = settings.signature.fixed_output_bytes()});
-    versions.push_back(std::make_shared<ModelVersion>(number, std::move(settings),
-                                                      std::move(served), options.keeps_summaries));
-    warm_up_all(service, folder, file, *versions.back(), stop);
+    PipelineServing serving{.name = name,
+                            .batching = settings.batching,
+                            .may_use_gpu = placement.may_use_gpu,
+                            .sample_output_bytes = settings.signature.fixed_output_bytes()};
+    take({number, std::move(pipeline), std::move(settings), std::move(serving)});
   }
   if (const std::vector<std::string> idle = idle_fields(file); !idle.empty()) {
     placement.notices.push_back(fmt::format("these have no effect: {}", fmt::join(idle, ", ")));
   }
   for (const std::string& notice : placement.notices) log_info("model '{}': {}", name, notice);
+}
+
+}  // namespace
+
+std::vector<VersionNeeds> measure_model(const RepositoryOptions& options, const fs::path& folder) {
+  std::vector<VersionNeeds> needs;
+  read_versions(options, folder, ConfigFile(folder, std::nullopt), [&](const ReadVersion& read) {
+    needs.push_back({read.number, read.pipeline->held_bytes(),
+                     PipelineService::floor_bytes(read.serving),
+                     read.serving.may_use_gpu && read.pipeline->can_use_gpu()});
+  });
+  return needs;
+}
+
+ModelVersions load_model(PipelineService& service, const RepositoryOptions& options,
+                         const fs::path& folder, const std::optional<std::string>& config_json,
+                         const std::stop_token& stop) {
+  const ConfigFile file(folder, config_json);
+  ModelVersions versions;
+  read_versions(options, folder, file, [&](ReadVersion read) {
+    std::unique_ptr<ServedPipeline> served =
+        service.add(std::move(read.pipeline), std::move(read.serving));
+    versions.push_back(std::make_shared<ModelVersion>(read.number, std::move(read.settings),
+                                                      std::move(served), options.keeps_summaries));
+    warm_up_all(service, folder, file, *versions.back(), stop);
+  });
   return versions;
 }
 

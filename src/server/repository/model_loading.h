@@ -12,6 +12,17 @@ namespace plimsoll {
 
 using ModelVersions = std::vector<std::shared_ptr<ModelVersion>>;  // in rising order
 
+struct VersionNeeds {
+  int64_t number = 0;
+  int64_t held_bytes = 0;
+  int64_t floor_bytes = 0;  // for its calls; shared with every other pipeline
+  bool can_use_gpu = false;
+};
+
+// Reads and checks every version that the config selects, as load_model() does, but runs none.
+std::vector<VersionNeeds> measure_model(const RepositoryOptions& options,
+                                        const std::filesystem::path& folder);
+
 // Every version that the config selects, warmed up, or an Error.
 ModelVersions load_model(PipelineService& service, const RepositoryOptions& options,
                          const std::filesystem::path& folder,

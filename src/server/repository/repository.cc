@@ -78,10 +78,8 @@ class Repository::Parts {
     }
     ModelVersions versions;
     const std::optional<Error> error = error_of([&] {
-      if (folders.size() > 1) {
-        fail_input("it is in both {} and {}", folders[0].string(), folders[1].string());
-      }
-      versions = load_model(service, options, folders.front(), config_json, stop_.get_token());
+      versions =
+          load_model(service, options, folder_of(on_disk, name), config_json, stop_.get_token());
     });
     if (error) {
       table.note_failure(name, error->what());
