@@ -63,8 +63,11 @@ class Client:
     def infer(
         self, files: Sequence[bytes], model: str = "dali", name: str = "DALI_INPUT"
     ) -> list[Any]:
+        self.send(files, model, name)
+        return self.receive()
+
+    def receive(self) -> list[Any]:
         """The outputs, which last until the next call."""
-        self._send(files, model, name)
         status = int(self._reader.readline().split()[1])
         lines = iter(lambda: self._reader.readline().strip().lower(), b"")
         headers = dict(line.split(b": ", 1) for line in lines)
@@ -85,7 +88,7 @@ class Client:
             offset += outputs[-1].nbytes
         return outputs
 
-    def _send(self, files: Sequence[bytes], model: str, name: str) -> None:
+    def send(self, files: Sequence[bytes], model: str = "dali", name: str = "DALI_INPUT") -> None:
         row_bytes = max(map(len, files))
         if row_bytes > len(self._zeros):
             self._zeros = bytes(row_bytes)

@@ -29,8 +29,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     add = parser.add_argument
     add("--device", choices=["cuda", "cpu"], default="cuda")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for us and for DALI")
-    add("--clients", type=int, default=16, help="processes, with one connection each")
-    add("--requests", type=int, default=3000)
+    add("--clients", type=int, default=32, help="processes, with one connection each")
+    add("--requests", type=int, default=4000)
     add("--files", type=int, default=300, help="each of another size, from 720p to 4K")
     add("--folder", type=Path, default=build / "jpegs", help="where the files are kept or made")
     add("--bin", type=Path, default=build / "bin")

@@ -18,6 +18,7 @@ class Image(NamedTuple):
     source: Any  # as the caller gave it, or in a Request from Backend.open_image(); None: by its id
     id: str
     options_json: str  # mm_processor_kwargs
+    is_open: bool = False  # its source comes from Backend.open_image()
 
 
 class Request(NamedTuple):

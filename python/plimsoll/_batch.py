@@ -60,7 +60,7 @@ class _Batch:
         self._request_ids = request_ids
         self._window = backend.window()
         self._max_model_len: int = backend.plan()["max_model_len"]
-        self._next_item = next(items, None)
+        self._has_items = True
         self._unsent: deque[tuple[int, Collector]] = deque()
         self._in_flight: dict[int, Collector] = {}
         self._sequences_in_flight = 0
@@ -69,9 +69,11 @@ class _Batch:
         self._outputs: list[Any] = []
 
     def run(self, session: Session, progress: Progress) -> list[RequestOutput]:
-        while self._next_item or self._unsent or self._in_flight:
+        while self._has_items or self._unsent or self._in_flight:
             self._fill_window(session)
             progress.advance(0, 0)
+            if not (self._has_items or self._unsent or self._in_flight):
+                break
             for update in session.take(RETRY_SECONDS if self._retry_at else _WAIT_SECONDS):
                 self._absorb(update, progress)
         return self._outputs
@@ -108,9 +110,12 @@ class _Batch:
         self._refusals += 1
 
     def _prepare_next(self) -> bool:
-        if self._next_item is None:
+        # Not sooner: a generator may reuse the last prompt's image once it is asked for the next.
+        item = next(self._items, None)
+        if item is None:
+            self._has_items = False
             return False
-        index, source, params = self._next_item
+        index, source, params = item
         try:
             text, request = make_request(
                 self._backend, self._read(source), params, self._max_model_len
@@ -120,15 +125,16 @@ class _Batch:
             raise
         self._unsent.append((index, Collector(str(next(self._request_ids)), text, request)))
         self._outputs.append(None)
-        self._next_item = next(self._items, None)
         return True
 
     def _submit(self, session: Session, index: int, collector: Collector) -> None:
         try:
-            session.submit(index, with_open_images(self._backend, collector.request))
+            request = with_open_images(self._backend, collector.request)
+            session.submit(index, request)
         except (InvalidInputError, DoesNotFitError) as error:
             _name_prompt(error, index)
             raise
+        collector.request = request  # should it be sent again, its sources may have changed
         self._in_flight[index] = collector
         self._sequences_in_flight += collector.request.params.n
 

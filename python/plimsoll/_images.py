@@ -128,13 +128,13 @@ def _least_bytes(source: Any) -> int:
 def with_open_images(backend: Backend, request: Request) -> Request:
     """With sources in the backend's own form. This is where the time and the memory are spent.
 
-    The result is for one attempt to submit. Callers that kept their files while they waited could
+    Drop the result if the request is refused. Callers that kept their files while they waited could
     fill the memory that each of them waits for.
     """
     opened = []
     held_bytes = 0
     for number, image in enumerate(request.images, start=1):
-        if image.source is None:
+        if image.source is None or image.is_open:
             opened.append(image)
             continue
         read = functools.partial(_file_or_url, image.source, backend.is_remote())
@@ -144,7 +144,7 @@ def with_open_images(backend: Backend, request: Request) -> Request:
             error.args = (f"image {number}: {error}",)
             raise
         held_bytes += len(source)
-        opened.append(image._replace(source=source))
+        opened.append(image._replace(source=source, is_open=True))
     return request._replace(images=tuple(opened))
 
 

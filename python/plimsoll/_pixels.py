@@ -6,11 +6,14 @@ The file is a PNG. Where it is not compressed, it costs little more than a copy.
 import io
 import struct
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 from .errors import InvalidInputError
 
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by channels
+_STRIP_BYTES = 96 * 1024
+_ORIENTATION_TAG = 0x0112
 
 
 def _chunk(kind: bytes, data: bytes) -> list[bytes]:
@@ -19,19 +22,29 @@ def _chunk(kind: bytes, data: bytes) -> list[bytes]:
 
 
 def _png(
-    samples: bytes, size: tuple[int, int], channels: int, bits: int, should_compress: bool
+    read_rows: Callable[[int, int], bytes],
+    size: tuple[int, int],
+    channels: int,
+    bits: int,
+    should_compress: bool,
 ) -> bytes:
+    """A strip at a time, since only the file itself has been charged."""
     width, height = size
     if not (width and height):
         raise InvalidInputError(f"it has no pixels, being {width} x {height}")
-    view, row_bytes = memoryview(samples), len(samples) // height
-    # Each row follows a zero, which says that it is not filtered.
-    rows = b"\0".join([b"", *(view[at : at + row_bytes] for at in range(0, len(view), row_bytes))])
+    row_bytes = width * channels * bits // 8
+    strip_rows = max(_STRIP_BYTES // row_bytes, 1)
+    file, packer = io.BytesIO(), zlib.compressobj(1 if should_compress else 0)
     header = struct.pack(">IIBBBBB", width, height, bits, _COLOUR_TYPES[channels], 0, 0, 0)
-    chunks = _chunk(b"IHDR", header) + _chunk(
-        b"IDAT", zlib.compress(rows, 1 if should_compress else 0)
-    )
-    return b"".join([b"\x89PNG\r\n\x1a\n", *chunks, *_chunk(b"IEND", b"")])
+    file.writelines([b"\x89PNG\r\n\x1a\n", *_chunk(b"IHDR", header)])
+    for top in range(0, height, strip_rows):
+        strip = memoryview(read_rows(top, min(top + strip_rows, height)))
+        # Each row follows a zero, which says that it is not filtered.
+        rows = [b"", *(strip[at : at + row_bytes] for at in range(0, len(strip), row_bytes))]
+        if packed := packer.compress(b"\0".join(rows)):
+            file.writelines(_chunk(b"IDAT", packed))
+    file.writelines([*_chunk(b"IDAT", packer.flush()), *_chunk(b"IEND", b"")])
+    return file.getvalue()
 
 
 def is_pil_image(value: Any) -> bool:
@@ -48,26 +61,31 @@ def file_of_pil_image(image: Any, should_compress: bool) -> bytes:
     # Older Pillow opens a 16-bit PNG as "I".
     has_16_bits = image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PNG")
     try:
-        image = ImageOps.exif_transpose(image)
+        image.load()
+        if image.getexif().get(_ORIENTATION_TAG, 1) != 1:
+            image = ImageOps.exif_transpose(image)
     except (OSError, ValueError, SyntaxError) as error:
         raise InvalidInputError(f"Pillow cannot read it: {error}") from None
+
+    def rows_as(mode: str, raw_mode: str) -> Callable[[int, int], bytes]:
+        return lambda top, end: (
+            image.crop((0, top, image.width, end)).convert(mode).tobytes("raw", raw_mode)
+        )
+
     if has_16_bits:
-        samples = image.convert("I").tobytes("raw", "I;16B")
-        return _png(samples, image.size, channels=1, bits=16, should_compress=should_compress)
+        return _png(rows_as("I", "I;16B"), image.size, 1, 16, should_compress)
     if image.mode in ("F", "I"):
         raise InvalidInputError(
             f"it has the mode {image.mode}, whose range is unknown; convert it to RGB"
         )
     has_alpha = "transparency" in image.info or image.mode in ("LA", "La", "PA", "RGBA", "RGBa")
     mode = "RGBA" if has_alpha else "RGB"
-    if image.mode != mode:
-        image = image.convert(mode)
     if should_compress and all(image.size):
         # Pillow's filters about halve a photograph.
         file = io.BytesIO()
-        image.save(file, "PNG", compress_level=1)
+        image.convert(mode).save(file, "PNG", compress_level=1)
         return file.getvalue()
-    return _png(image.tobytes(), image.size, channels=len(mode), bits=8, should_compress=False)
+    return _png(rows_as(mode, mode), image.size, channels=len(mode), bits=8, should_compress=False)
 
 
 def file_of_array(array: Any, should_compress: bool) -> bytes:
@@ -89,5 +107,11 @@ def file_of_array(array: Any, should_compress: bool) -> bytes:
             f"its array has the shape {shape}; give (height, width), with 1 to 4 channels or none"
         )
     height, width, channels = array.shape
-    samples = array.astype(">u2") if kind == "uint16" else array
-    return _png(samples.tobytes(), (width, height), channels, 8 * array.itemsize, should_compress)
+    stored = ">u2" if kind == "uint16" else "u1"
+    return _png(
+        lambda top, end: array[top:end].astype(stored).tobytes(),
+        (width, height),
+        channels,
+        8 * array.itemsize,
+        should_compress,
+    )

@@ -31,7 +31,8 @@ void Residency::wake(const std::function<bool()>& is_cancelled) {
 void Residency::sleep() {
   runner_.reset();
   device_.reset();
-  PLIMSOLL_CHECK(claim_.try_set_floor(0));
+  // A promise holds no memory, and another tenant would fill the room that waking needs.
+  if (!runtime_.has_several_tenants()) PLIMSOLL_CHECK(claim_.try_set_floor(0));
   trim_heap();
 }
 

@@ -53,7 +53,11 @@ struct Runtime::Parts {
       return open;
     }
     const DeviceTraits& traits = machine.sizing->traits();
-    open->context_charge = device_claim.reserve(Account::kContext, traits.context_opening_bytes);
+    // With no context nobody holds anything, so its brief peak may use what sleepers are promised.
+    const bool has_room = traits.context_opening_bytes <= machine.device_limit.bytes;
+    open->context_charge =
+        device_claim.reserve(Account::kContext, has_room ? 0 : traits.context_opening_bytes);
+    open->context_charge.correct(traits.context_opening_bytes);
     const int64_t before_bytes = machine.gpu->process_bytes();
     open->device = machine.gpu->open();
     const int64_t measured_bytes = machine.gpu->process_bytes() - before_bytes;
@@ -172,6 +176,11 @@ Tenancy Runtime::add_tenant(std::function<void()> give_back) {
             const std::lock_guard leaving(parts->tenants_mutex);
             parts->tenants.erase(tenant);
           }};
+}
+
+bool Runtime::has_several_tenants() const {
+  const std::lock_guard lock(parts_->tenants_mutex);
+  return parts_->tenants.size() > 1;
 }
 
 }  // namespace plimsoll

@@ -55,6 +55,7 @@ class Runtime {
   void measure_program_around(const std::function<void()>& call, int64_t charged_bytes = 0);
   // `give_back` is called by ask_to_give_back() for as long as the Tenancy lasts.
   Tenancy add_tenant(std::function<void()> give_back);
+  bool has_several_tenants() const;
 
  private:
   struct Parts;

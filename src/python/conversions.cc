@@ -104,9 +104,9 @@ std::vector<ImageInput> images_from(nb::handle request) {
   std::vector<ImageInput> images;
   for (const nb::handle image : request.attr("images")) {
     const nb::object source = image.attr("source");
-    OpenImage opened;
-    if (!source.is_none()) opened = std::move(nb::cast<OpenImage&>(source));
-    images.push_back({.file = std::move(opened.file),
+    OpenImage* const opened = source.is_none() ? nullptr : nb::cast<OpenImage*>(source);
+    if (opened != nullptr) opened->charge = {};
+    images.push_back({.file = opened != nullptr ? opened->file : nullptr,
                       .id = std::string(text_from_python(image.attr("id"))),
                       .options = read_mm_processor_kwargs(
                           parse_json(text_from_python(image.attr("options_json")), kName), kName)});

@@ -2,14 +2,16 @@
 
 import contextlib
 import io
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from PIL import Image
 
 from bench.pipeline_load import Client, RefusedError, photograph, send, write_files
 from tests.harness.fitting import complete_distinct
 from tests.harness.repository import STDDEV, config_text, write_repository
-from tests.harness.server import GIB, MIB, plimsoll, serve, status_bytes, wait_until
+from tests.harness.server import GIB, MIB, plan, plimsoll, serve, status_bytes, wait_until
 from tests.harness.watcher import held_bytes, watch
 
 LEVEL = 1 / 255 / min(STDDEV)
@@ -96,6 +98,53 @@ def test_an_image_that_can_never_fit_is_refused_with_the_figures(bin_dir, tmp_pa
         assert client.infer([good])[0].shape == (1, 3, 512, 512)
 
 
+def test_an_image_that_waits_for_room_holds_up_no_other(bin_dir, tmp_path, small_files):
+    """The replies that nobody reads fill the room, so the large image waits until they are read."""
+    small, large = small_files[0].read_bytes(), io.BytesIO()
+    Image.new("RGB", (7500, 7500)).save(large, "JPEG", progressive=True)
+    write_repository(tmp_path)
+    write_repository(tmp_path, "tiny", side=32)
+    flags = ("--memory-limit", "280MiB", "--threads", 1)
+    with serving(bin_dir, tmp_path, "cpu", *flags) as server, contextlib.ExitStack() as stack:
+        *deaf, patient, other = (
+            stack.enter_context(contextlib.closing(Client(server.port))) for _ in range(6)
+        )
+        for client in deaf:
+            client.send([small] * 8)
+        wait_until(
+            lambda: server.pool("host")["accounts"]["requests"] >= 48 * MIB, 10, server.memory
+        )
+        patient.send([large.getvalue()], "tiny")
+        for _ in range(20):
+            assert other.infer([small], "tiny")[0].shape == (1, 3, 32, 32)
+        assert server.memory()["pipelines"]["running_calls"] >= 2, "nothing had to wait"
+        for client in deaf:
+            assert client.receive()[0].shape == (8, 3, 512, 512)
+        assert patient.receive()[0].shape == (1, 3, 32, 32)
+
+
+def test_a_sleeping_model_wakes_beside_a_busy_pipeline(
+    bin_dir, tmp_path, tiny_checkpoint, small_files
+):
+    model = tiny_checkpoint("Qwen2.5-7B-Instruct", overrides={"vocab_size": 2**16})
+    flags = ("--device", "cpu", "--max-model-len", 256, "--fit", "off")
+    limit_bytes = plan(bin_dir, model, *flags)["floor_bytes"] + 100 * MIB
+    flags += ("--model-repository", write_repository(tmp_path), "--memory-limit", limit_bytes)
+    batch = [small_files[0].read_bytes()] * 8
+    with (
+        serve(bin_dir, model, *flags, "--sleep-after", 1) as server,
+        contextlib.ExitStack() as stack,
+    ):
+        clients = [stack.enter_context(contextlib.closing(Client(server.port))) for _ in range(3)]
+        server.wait_for_state("asleep")
+        for client in clients:
+            client.send(batch)
+        wait_until(lambda: server.memory()["pipelines"]["cpu_samples"] >= 8, 10, server.memory)
+        time.sleep(0.5)  # for the other batches, if the limit lets them in
+        complete_distinct(server, model, 2, (4, 8), (2, 3))
+        assert all(client.receive() for client in clients)
+
+
 def test_a_limit_with_no_room_for_one_batch_stops_the_load(bin_dir, tmp_path):
     write_repository(tmp_path, side=2048, config=config_text(side=2048))
     flags = ("--model-repository", tmp_path, "--port", 0, "--device", "cpu")
@@ -152,8 +201,13 @@ def test_a_language_model_and_a_pipeline_share_one_limit(
                 complete_distinct(server, model, 64, (100, 1900), (16, 128))
             images.result()
         assert server.memory()["pipelines"]["gpu_samples"] > 1000
-        assert watcher.usage().peak_bytes <= limit_bytes
         wait_for_bytes(server, "cuda", 0, 10)
+        # The pipeline wakes first this time.
+        before = server.memory()["pipelines"]["gpu_samples"]
+        run_round(server, "cuda", full_files, 600, 8, 1)
+        complete_distinct(server, model, 64, (100, 1900), (16, 128))
+        assert server.memory()["pipelines"]["gpu_samples"] > before + 500
+        assert watcher.usage().peak_bytes <= limit_bytes
 
 
 @pytest.mark.slow

@@ -181,6 +181,19 @@ def test_settings_for_images(tiny_checkpoint, tmp_path):
             about(llm, PHOTO, mm_processor_kwargs={"max_pixels": 10**6})
 
 
+def test_a_generator_may_reuse_one_frame(seer):
+    pictures = [picture(280, 168, seed) for seed in range(3)]
+
+    def prompts():
+        frame = np.zeros((168, 280, 3), np.uint8)
+        for one in pictures:
+            frame[:] = np.asarray(one)
+            yield {"prompt": PROMPT, "multi_modal_data": {"image": frame}}
+
+    outputs = seer.generate(prompts(), GREEDY, use_tqdm=False)
+    assert [essence(output) for output in outputs] == [about(seer, one) for one in pictures]
+
+
 @pytest.fixture(scope="module")
 def cramped(tiny_checkpoint):
     with LLM(

@@ -9,8 +9,11 @@ CpuWorkers::CpuWorkers(int thread_count, SampleQueue& queue, PipelineMemory& mem
   for (BusyClock& clock : clocks_) {
     threads_.emplace_back([this, &clock] {
       const auto work = [&](const Sample& sample) {
-        run(sample, clock);
-        sample.finish();
+        const auto since = sample.wants_memory_since.value_or(Call::Clock::now());
+        if (try_run(sample, since, clock)) return sample.finish();
+        // The samples behind it may be what holds the memory.
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        queue_.push_for_cpu({sample.call, sample.index, sample.on_call_finished, since});
       };
       while (queue_.serve_on_cpu(work)) {
       }
@@ -28,16 +31,15 @@ double CpuWorkers::longest_busy_seconds() const {
   return seconds;
 }
 
-void CpuWorkers::run(const Sample& sample, BusyClock& clock) {
+bool CpuWorkers::try_run(const Sample& sample, Call::Clock::time_point since, BusyClock& clock) {
   Call& call = *sample.call;
-  if (call.has_ended()) return;
+  if (call.has_ended()) return true;
   const Recipe& recipe = *sample.plan().recipe;
   try {
-    const PipelineMemory::Work work = memory_.take_work(recipe.work_bytes(), recipe.heap_bytes(),
-                                                        [&] { return call.has_ended(); });
-    if (!work.buffer) return;
+    const auto work = memory_.try_take_work(recipe.work_bytes(), recipe.heap_bytes(), since);
+    if (!work) return false;
     const BusyClock::Running running(clock);
-    recipe.run({work.buffer.get(), static_cast<size_t>(recipe.work_bytes())},
+    recipe.run({work->buffer.get(), static_cast<size_t>(recipe.work_bytes())},
                sample.plan().outputs);
     ++sample_count_;
   } catch (const Error& error) {
@@ -45,6 +47,7 @@ void CpuWorkers::run(const Sample& sample, BusyClock& clock) {
   } catch (const std::exception& error) {
     call.fail_sample(sample.index, {ErrorKind::kInternal, error.what()});
   }
+  return true;
 }
 
 }  // namespace plimsoll

@@ -19,7 +19,8 @@ class CpuWorkers {
   double longest_busy_seconds() const;
 
  private:
-  void run(const Sample& sample, BusyClock& clock);
+  // False if its memory cannot be had now.
+  bool try_run(const Sample& sample, Call::Clock::time_point since, BusyClock& clock);
 
   SampleQueue& queue_;
   PipelineMemory& memory_;

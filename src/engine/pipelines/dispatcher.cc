@@ -8,6 +8,7 @@ namespace plimsoll {
 namespace {
 
 constexpr int kMostWaitingCalls = 4096;
+constexpr auto kRoomTime = std::chrono::milliseconds(1);
 constexpr auto kSweepTime = std::chrono::milliseconds(5);
 constexpr auto kTidyTime = std::chrono::milliseconds(100);
 
@@ -16,12 +17,6 @@ double seconds_since(Call::Clock::time_point time) {
 }
 
 }  // namespace
-
-struct Dispatcher::Batch {
-  int sample_count = 0;
-  int unfinished_calls = 0;
-  Clock::time_point started_at = Clock::now();
-};
 
 Dispatcher::Dispatcher(Parts parts, const PipelineServiceOptions& options)
     : parts_(parts), options_(options), thread_([this] { work(); }) {}
@@ -139,9 +134,11 @@ void Dispatcher::work() {
   while (!is_stopping_) {
     has_news_ = false;
     sweep(lock);
-    const std::optional<Clock::time_point> due = dispatch_next(lock);
+    const std::optional<Clock::time_point> due = dispatch_next();
+    admit(lock);
     tidy(lock);
-    const Clock::time_point next = Clock::now() + (waiting_calls_ > 0 ? kSweepTime : kTidyTime);
+    const auto usual_pause = waiting_calls_ > 0 ? kSweepTime : kTidyTime;
+    const Clock::time_point next = Clock::now() + (unadmitted_.empty() ? usual_pause : kRoomTime);
     changed_.wait_until(lock, std::min(next, due.value_or(next)),
                         [&] { return has_news_ || is_stopping_; });
   }
@@ -172,11 +169,12 @@ void Dispatcher::sweep(Lock& lock) {
   lock.lock();
 }
 
-std::optional<Dispatcher::Clock::time_point> Dispatcher::dispatch_next(Lock& lock) {
+std::optional<Dispatcher::Clock::time_point> Dispatcher::dispatch_next() {
   if (running_samples_ >= parts_.most_running_samples) return std::nullopt;
   std::optional<Clock::time_point> due;
   for (auto turn = queues_.begin(); turn != queues_.end(); ++turn) {
     PipelineQueue& queue = **turn;
+    if (std::ranges::count(unadmitted_, &queue, &Member::queue) > 0) continue;
     BatchChooser chooser(queue.serving.batching);
     for (const std::shared_ptr<Call>& call : queue.waiting) {
       if (!chooser.add(call->waiting())) break;
@@ -187,51 +185,74 @@ std::optional<Dispatcher::Clock::time_point> Dispatcher::dispatch_next(Lock& loc
 
     queues_.splice(queues_.end(), queues_, turn);
     const auto batch = std::make_shared<Batch>(Batch{.unfinished_calls = choice.call_count});
-    std::vector<std::list<std::shared_ptr<Call>>::iterator> places;
     for (int taken = 0; taken < choice.call_count; ++taken) {
       batch->sample_count += queue.waiting.front()->sample_count();
-      places.push_back(queue.running.insert(queue.running.end(), std::move(queue.waiting.front())));
+      queue.running.push_back(std::move(queue.waiting.front()));
+      unadmitted_.push_back({&queue, std::prev(queue.running.end()), batch});
       queue.waiting.pop_front();
     }
     waiting_calls_ -= choice.call_count;
     running_calls_ += choice.call_count;
-    running_samples_ += batch->sample_count;
-    lock.unlock();
-    for (const auto place : places) start(queue, place, batch);
-    lock.lock();
     return Clock::now();
   }
   return due;
 }
 
-void Dispatcher::start(PipelineQueue& queue, std::list<std::shared_ptr<Call>>::iterator place,
-                       const std::shared_ptr<Batch>& batch) {
-  const std::shared_ptr<Call> call = *place;
+// A queue's calls start in order, but one that lacks room holds up no other queue.
+void Dispatcher::admit(Lock& lock) {
+  if (unadmitted_.empty()) return;
+  lock.unlock();
+  std::vector<Member> left;
+  for (Member& member : unadmitted_) {
+    const bool must_wait =
+        std::ranges::count(left, member.queue, &Member::queue) > 0 && !(*member.place)->has_ended();
+    if (must_wait || !try_start(member)) left.push_back(std::move(member));
+  }
+  unadmitted_ = std::move(left);
+  lock.lock();
+}
+
+bool Dispatcher::try_start(Member& member) {
+  const std::shared_ptr<Call> call = *member.place;
   try {
     if (!call->has_ended()) {
-      call->prepare(queue.uses_gpu() && parts_.gpu.try_open());
-      const BufferPool::Buffer buffer = parts_.memory.take_reply(
-          call->output_bytes(), call->wants_gpu(), [&] { return call->has_ended(); });
-      if (buffer) call->attach_outputs(buffer);
+      if (!std::exchange(member.is_prepared, true)) {
+        call->prepare(member.queue->uses_gpu() && parts_.gpu.try_open());
+      }
+      const BufferPool::Buffer buffer = parts_.memory.try_take_reply(
+          call->output_bytes(), call->wants_gpu(), member.batch->started_at);
+      if (!buffer) return false;
+      call->attach_outputs(buffer);
     }
   } catch (const Error& error) {
     call->fail(error);
   } catch (const std::exception& error) {
     call->fail({ErrorKind::kInternal, error.what()});
   }
-  if (call->has_ended()) return complete(queue, place, *batch);
-  const auto on_finished = [this, &queue, place, batch] { complete(queue, place, *batch); };
+  if (call->has_ended()) {
+    complete(member);
+    return true;
+  }
+  member.running_samples = call->sample_count();
+  {
+    const std::lock_guard lock(mutex_);
+    running_samples_ += member.running_samples;
+    has_news_ = true;  // its queue may go on
+  }
+  const auto on_finished = [this, member] { complete(member); };
   std::vector<Sample> samples;
   samples.reserve(call->sample_count());
   for (int index = 0; index < call->sample_count(); ++index) {
     samples.push_back({call, index, on_finished});
   }
   parts_.samples.push(std::move(samples));
+  return true;
 }
 
-void Dispatcher::complete(PipelineQueue& queue, std::list<std::shared_ptr<Call>>::iterator place,
-                          Batch& batch) {
-  const std::shared_ptr<Call> call = *place;
+void Dispatcher::complete(const Member& member) {
+  PipelineQueue& queue = *member.queue;
+  Batch& batch = *member.batch;
+  const std::shared_ptr<Call> call = *member.place;
   Lock lock(mutex_);
   // Before the answer, so that statistics never lag behind what a client has seen.
   if (--batch.unfinished_calls == 0) {
@@ -242,9 +263,9 @@ void Dispatcher::complete(PipelineQueue& queue, std::list<std::shared_ptr<Call>>
   lock.unlock();
   call->answer();
   lock.lock();
-  queue.running.erase(place);
+  queue.running.erase(member.place);
   --running_calls_;
-  running_samples_ -= call->sample_count();
+  running_samples_ -= member.running_samples;
   used_at_ = Clock::now();
   has_heap_to_trim_ = has_news_ = true;
   changed_.notify_one();
@@ -275,6 +296,7 @@ void Dispatcher::tidy(Lock& lock) {
   } else if (should_open) {
     parts_.gpu.try_open();
   }
+  parts_.gpu.keep_room(needs_gpu);
   if (is_asked && is_idle) parts_.gpu.release_lanes();
   if (is_asked || should_sleep) {
     parts_.memory.release_idle_since(Clock::time_point::max());

@@ -49,16 +49,29 @@ class Dispatcher {
  private:
   using Clock = Call::Clock;
   using Lock = std::unique_lock<std::mutex>;
-  struct Batch;
+
+  struct Batch {
+    int sample_count = 0;
+    int unfinished_calls = 0;
+    Clock::time_point started_at = Clock::now();
+  };
+
+  // A call that is in a batch.
+  struct Member {
+    PipelineQueue* queue;
+    std::list<std::shared_ptr<Call>>::iterator place;
+    std::shared_ptr<Batch> batch;
+    bool is_prepared = false;
+    int running_samples = 0;
+  };
 
   void work();
   void sweep(Lock& lock);
   // Gives the time at which a batch that waits to grow is due.
-  std::optional<Clock::time_point> dispatch_next(Lock& lock);
-  void start(PipelineQueue& queue, std::list<std::shared_ptr<Call>>::iterator place,
-             const std::shared_ptr<Batch>& batch);
-  void complete(PipelineQueue& queue, std::list<std::shared_ptr<Call>>::iterator place,
-                Batch& batch);
+  std::optional<Clock::time_point> dispatch_next();
+  void admit(Lock& lock);
+  bool try_start(Member& member);
+  void complete(const Member& member);
   void tidy(Lock& lock);
   void wait_for_tidying(Lock& lock);
   bool has_calls() const { return waiting_calls_ + running_calls_ > 0; }
@@ -87,6 +100,7 @@ class Dispatcher {
   Clock::time_point used_at_ = Clock::now();
   Clock::time_point swept_at_;
   Clock::time_point tidied_at_;
+  std::vector<Member> unadmitted_;  // they have no room for outputs yet; only the thread uses it
   std::jthread thread_;
 };
 

@@ -41,7 +41,7 @@ class GpuLanes::Lane {
       : lanes_(lanes),
         ground_(lanes.ground_),
         index_(index),
-        context_charge_(ground_.device_claim.reserve(Account::kKernels, 0)) {}
+        context_charge_(ground_.context_charges[index]) {}
 
   void open() {
     if (context_charge_.bytes() == 0) {
@@ -68,7 +68,9 @@ class GpuLanes::Lane {
         const BusyClock::Running running(clock_);
         if (!turn.samples.empty()) {
           run(turn.samples);
-        } else if (open_ && is_idle()) {
+        }
+        // Samples that it cannot take do not keep it open.
+        if (open_ && is_idle(turn.samples.empty())) {
           close();
         } else if (!open_ && is_wanted && Clock::now() >= crowded_until_) {
           open_if_there_is_room();
@@ -88,9 +90,10 @@ class GpuLanes::Lane {
   double busy_seconds() const { return clock_.seconds(); }
 
  private:
-  bool is_idle() const {
-    return releases_ != lanes_.releases_ ||
-           (ground_.idle_time && Clock::now() - used_at_ >= *ground_.idle_time);
+  bool is_idle(bool has_no_work) const {
+    return (has_no_work && releases_ != lanes_.releases_) ||
+           (ground_.idle_time && Clock::now() - used_at_ >= std::max<std::chrono::duration<double>>(
+                                                                *ground_.idle_time, kLookTime));
   }
 
   void offer_slots(int count) {
@@ -110,7 +113,12 @@ class GpuLanes::Lane {
     const Claim& claim = ground_.device_claim;
     const int64_t room_bytes = claim.used_bytes() + claim.available_bytes() -
                                kLaneCount * (PictureDecoder::kDeviceBytes + kMappingBytes);
-    const int64_t slots = room_bytes / std::max<int64_t>(each.device_bytes(), 1);
+    const Claim& host = ground_.host_claim;
+    const int64_t host_bytes =
+        host.used_bytes() + host.available_bytes() -
+        (index_ + 1) * (PictureDecoder::kHostBytes + each.file_bytes + kMappingBytes);
+    const int64_t slots = std::min(room_bytes / each.device_bytes(),
+                                   host_bytes / std::max<int64_t>(each.staging_bytes, 1));
     const int width = lanes_.lanes_[0]->width_;
     return static_cast<int>(std::clamp<int64_t>(slots - int64_t{index_} * width, 0, width));
   }
@@ -132,7 +140,6 @@ class GpuLanes::Lane {
 
   // Takes the samples that it has finished out of `samples`.
   void run(std::vector<Sample>& samples) {
-    used_at_ = Clock::now();
     std::unique_lock growing(lanes_.growth_mutex_);
     std::vector<Sample*> taken;
     const SlotNeed before = open_->slots.each;
@@ -166,7 +173,9 @@ class GpuLanes::Lane {
     SlotMemory& slots = open_->slots;
     const SlotNeed each = slots.each.covering(need);
     if (each == slots.each) return true;
-    const SlotNeed largest = lanes_.largest_.covering(need);
+    SlotNeed largest = lanes_.largest_.covering(need);
+    // The room may have shrunk since pictures that have long gone.
+    if (index_ == 0 && slots.count == 0 && share_of_slots(largest) == 0) largest = need;
     const int share = share_of_slots(largest);
     // A picture that is too large even for one slot must not cost the others theirs.
     if (share == 0 && index_ == 0) return false;
@@ -176,18 +185,28 @@ class GpuLanes::Lane {
       is_over_share = true;
       return false;
     }
-    const auto try_grow = [](Reservation& charge, int64_t bytes) {
-      return charge.try_resize(std::max(bytes, charge.bytes()));
-    };
-    if (!try_grow(open_->slots_charge, count * each.foreign_bytes()) ||
-        !try_grow(open_->host_charge, PictureDecoder::kHostBytes + each.file_bytes) ||
-        open_->scratch.grow_to(count * each.scratch_bytes) != MapResult::kMapped ||
-        open_->staging.grow_to(count * each.staging_bytes) != MapResult::kMapped) {
-      return false;
-    }
+    if (!try_grow(count, each)) return false;
     slots = {count, each, open_->scratch.base(), open_->staging.base()};
     offer_slots(count);
     return true;
+  }
+
+  // All or nothing.
+  bool try_grow(int count, const SlotNeed& each) {
+    OpenLane& lane = *open_;
+    const int64_t slots_bytes = lane.slots_charge.bytes();
+    const int64_t host_bytes = lane.host_charge.bytes();
+    const int64_t scratch_bytes = lane.scratch.mapped_bytes();
+    if (lane.slots_charge.try_resize(std::max(count * each.foreign_bytes(), slots_bytes)) &&
+        lane.host_charge.try_resize(PictureDecoder::kHostBytes + each.file_bytes) &&
+        lane.scratch.grow_to(count * each.scratch_bytes) == MapResult::kMapped &&
+        lane.staging.grow_to(count * each.staging_bytes) == MapResult::kMapped) {
+      return true;
+    }
+    lane.scratch.unmap_from(scratch_bytes);
+    lane.host_charge.correct(host_bytes);
+    lane.slots_charge.correct(slots_bytes);
+    return false;
   }
 
   void decode(const std::vector<Sample*>& samples) {
@@ -200,6 +219,7 @@ class GpuLanes::Lane {
           {fused.file, sample->call->pipeline().constants(), fused.passes, plan.outputs});
     }
     if (pictures.empty()) return;
+    used_at_ = Clock::now();
     open_->decoder->run(pictures, open_->slots);
     for (size_t index = 0; index < pictures.size(); ++index) {
       if (!pictures[index].is_done) continue;
@@ -211,7 +231,7 @@ class GpuLanes::Lane {
   GpuLanes& lanes_;
   const LaneGround& ground_;
   const int index_;
-  Reservation context_charge_;
+  Reservation& context_charge_;
   std::unique_ptr<OpenLane> open_;
   std::atomic<int> width_ = 0;
   int offered_slots_ = 0;

@@ -19,6 +19,7 @@ struct LaneGround {
   SampleQueue& queue;
   std::atomic<int64_t>& sample_count;
   std::optional<std::chrono::duration<double>> idle_time;  // after which a lane closes
+  std::span<Reservation> context_charges;                  // one for each lane
 };
 
 // Threads that each feed a hardware decoder, so that one prepares a round while the other's runs.

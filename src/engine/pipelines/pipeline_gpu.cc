@@ -52,14 +52,13 @@ void PipelineGpu::open() {
          format_byte_size(machine.sizing->traits().context_opening_bytes),
          machine.device_limit.origin);
   }
+  if (device_.expired()) context_charges_ = {};
+  device_ = device;
   const LaneGround ground{device, device_claim_, host_claim_, [this] { return uncharged_bytes(); },
-                          queue_, sample_count_, idle_time_};
+                          queue_, sample_count_, idle_time_,  context_charges_};
   auto lanes = std::make_unique<GpuLanes>(ground, !has_opened_);
   memory_.set_pinning_mapper({device, &device->host_mapper()});
   has_opened_ = true;
-  // Without them it still works, with whatever room there is.
-  std::ignore = device_claim_.try_set_floor(kDeviceFloorBytes);
-  std::ignore = host_claim_.try_set_floor(kHostFloorBytes);
   const std::lock_guard lock(lanes_mutex_);
   lanes_ = std::move(lanes);
 }
@@ -73,8 +72,26 @@ void PipelineGpu::close() {
   if (!lanes) return;
   lanes.reset();
   memory_.set_pinning_mapper(nullptr);
-  // Opening the context again needs this room for a moment.
-  PLIMSOLL_CHECK(device_claim_.try_set_floor(0));
+}
+
+void PipelineGpu::keep_room(bool is_needed) {
+  if (!runtime_.machine().gpu) return;
+  if (device_.expired()) context_charges_ = {};
+  const DeviceTraits& traits = runtime_.machine().sizing->traits();
+  const bool can_open = traits.context_opening_bytes <= runtime_.machine().device_limit.bytes;
+  const bool has_hardware = retry_at_ != Call::Clock::time_point::max() && can_open;
+  for (const auto& [claim, bytes] :
+       {std::pair(&device_claim_, kDeviceFloorBytes), std::pair(&host_claim_, kHostFloorBytes)}) {
+    if (!is_needed) PLIMSOLL_CHECK(claim->try_set_floor(0));
+    const int64_t context_bytes = claim == &device_claim_ ? traits.context_bytes : 0;
+    // Without a floor it still works, with whatever room there is.
+    const bool is_possible =
+        is_needed && has_hardware && claim->ceiling_bytes() - context_bytes >= bytes;
+    if (!is_possible || claim->try_set_floor(bytes)) continue;
+    if (Call::Clock::now() - asked_at_ < kRetryTime) continue;
+    asked_at_ = Call::Clock::now();
+    runtime_.ask_to_give_back();
+  }
 }
 
 void PipelineGpu::release_lanes() {

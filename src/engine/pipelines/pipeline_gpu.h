@@ -19,6 +19,8 @@ class PipelineGpu {
   // No sample is waiting or running. The context ends with the last reply that it has pinned.
   void close();
   void release_lanes();
+  // Called now and then. While a pipeline needs the GPU, asleep too, other tenants leave it room.
+  void keep_room(bool is_needed);
 
   int64_t sample_count() const { return sample_count_; }
   double longest_busy_seconds() const;
@@ -35,6 +37,10 @@ class PipelineGpu {
   Claim host_claim_;
   std::atomic<int64_t> sample_count_ = 0;
 
+  // What decoders leave behind in a context, which another tenant may keep.
+  std::array<Reservation, GpuLanes::kLaneCount> context_charges_;
+  std::weak_ptr<Device> device_;
+  Call::Clock::time_point asked_at_;
   bool has_opened_ = false;
   bool has_warned_ = false;
   Call::Clock::time_point retry_at_;

@@ -10,8 +10,6 @@
 namespace plimsoll {
 namespace {
 
-using Clock = BufferPool::Clock;
-
 constexpr int64_t kRequestsFloorBytes = 16 * kMiB;
 constexpr int64_t kLeastRepliesBytes = 4 * kMiB;
 constexpr int64_t kWorkFloorBytes = 48 * kMiB;  // a photograph of 12 megapixels
@@ -33,6 +31,18 @@ void check_could_be_had(int64_t bytes, int64_t most_bytes, std::string_view what
        what, format_byte_size(bytes), format_byte_size(most_bytes));
 }
 
+void check_patience(BufferPool::Clock::time_point since, int64_t bytes, std::string_view what) {
+  if (BufferPool::Clock::now() - since <= kLongestWait) return;
+  fail(ErrorKind::kOverloaded,
+       "{} would take {}, and for {} s other requests have left no room; try again shortly", what,
+       format_byte_size(bytes), kLongestWait.count());
+}
+
+// Whoever frees the room may be another tenant, which cannot say so.
+void pause() {
+  std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
 }  // namespace
 
 int64_t PipelineMemory::floor_bytes(int64_t batch_bytes) {
@@ -50,23 +60,23 @@ PipelineMemory::PipelineMemory(Runtime& runtime)
       work_(make_pool(work_claim_, Account::kImages)) {
   request_claim_.set_cap(kRequestsFloorBytes + share_bytes_);
   if (!request_claim_.try_set_floor(kRequestsFloorBytes) ||
-      !work_claim_.try_set_floor(kWorkFloorBytes) || !try_promise_replies(0)) {
+      !work_claim_.try_set_floor(kWorkFloorBytes)) {
     refuse_floor("an image pipeline", 0);
   }
+  promise_replies("an image pipeline", 0);
 }
 
-bool PipelineMemory::try_promise_replies(int64_t batch_bytes) {
+void PipelineMemory::promise_replies(std::string_view who, int64_t batch_bytes) {
   const int64_t floor_bytes = replies_floor_bytes(batch_bytes);
-  if (!reply_claim_.try_set_floor(floor_bytes)) {
-    release_idle_since(Clock::time_point::max());
-    if (!reply_claim_.try_set_floor(floor_bytes)) return false;
-  }
+  const int64_t growth_bytes = floor_bytes - reply_claim_.floor_bytes();
+  const int64_t contested_bytes = standing_claim_.ceiling_bytes() - standing_claim_.used_bytes();
+  if (growth_bytes > std::max<int64_t>(contested_bytes, 0)) refuse_floor(who, batch_bytes);
+  wait_for_standing_room(growth_bytes, [&] { return reply_claim_.try_set_floor(floor_bytes); });
   reply_claim_.set_cap(std::max(floor_bytes, replies_floor_bytes(0) + share_bytes_));
-  return true;
 }
 
 void PipelineMemory::refuse_floor(std::string_view who, int64_t batch_bytes) const {
-  const int64_t left_bytes = std::max<int64_t>(standing_claim_.available_bytes(), 0) +
+  const int64_t left_bytes = standing_claim_.ceiling_bytes() - standing_claim_.used_bytes() +
                              reply_claim_.floor_bytes() + request_claim_.floor_bytes() +
                              work_claim_.floor_bytes();
   const Machine& machine = runtime_.machine();
@@ -79,15 +89,15 @@ void PipelineMemory::refuse_floor(std::string_view who, int64_t batch_bytes) con
 }
 
 Reservation PipelineMemory::charge_pipeline(int64_t bytes) {
-  if (standing_claim_.available_bytes() < bytes) release_idle_since(Clock::time_point::max());
-  std::optional<Reservation> charge = standing_claim_.try_reserve(Account::kWeights, bytes);
-  if (!charge) {
+  const int64_t left_bytes = standing_claim_.ceiling_bytes() - standing_claim_.used_bytes();
+  if (bytes > left_bytes) {
     fail(ErrorKind::kDoesNotFit, "the pipeline takes {}, but only {} is left: {}",
-         format_byte_size(bytes),
-         format_byte_size(std::max<int64_t>(standing_claim_.available_bytes(), 0)),
+         format_byte_size(bytes), format_byte_size(std::max<int64_t>(left_bytes, 0)),
          runtime_.machine().host_limit.origin);
   }
-  return std::move(*charge);
+  Reservation charge = standing_claim_.reserve(Account::kWeights, 0);
+  wait_for_standing_room(bytes, [&] { return charge.try_resize(bytes); });
+  return charge;
 }
 
 void PipelineMemory::grow_request_charge(Reservation& charge, int64_t bytes,
@@ -115,21 +125,26 @@ void PipelineMemory::set_pinning_mapper(std::shared_ptr<PageMapper> mapper) {
   if (pool) pool->release_idle_since(Clock::time_point::max());
 }
 
-BufferPool::Buffer PipelineMemory::take_reply(int64_t bytes, bool is_pinned,
-                                              const HasEnded& has_ended) {
+BufferPool::Buffer PipelineMemory::try_take_reply(int64_t bytes, bool is_pinned,
+                                                  Clock::time_point since) {
+  constexpr std::string_view kWhat = "the outputs";
   const std::shared_ptr<BufferPool> pool = is_pinned ? pinned_replies() : replies_;
   PLIMSOLL_CHECK(pool != nullptr);
+  const int64_t room_bytes = BufferPool::room_for(bytes);
+  check_could_be_had(room_bytes, reply_claim_.ceiling_bytes(), kWhat);
   BufferPool::Buffer buffer;
-  wait_for(
-      reply_claim_, BufferPool::room_for(bytes), "the outputs",
-      [&] { return (buffer = pool->try_take(bytes)) != nullptr; }, has_ended);
+  if (!try_making_room(room_bytes, [&] { return (buffer = pool->try_take(bytes)) != nullptr; })) {
+    check_patience(since, room_bytes, kWhat);
+  }
   return buffer;
 }
 
-PipelineMemory::Work PipelineMemory::take_work(int64_t work_bytes, int64_t heap_bytes,
-                                               const HasEnded& has_ended) {
-  // Small images must not keep passing a large one.
-  const std::lock_guard turn(work_turn_);
+std::optional<PipelineMemory::Work> PipelineMemory::try_take_work(int64_t work_bytes,
+                                                                  int64_t heap_bytes,
+                                                                  Clock::time_point since) {
+  constexpr std::string_view kWhat = "decoding it";
+  const int64_t room_bytes = BufferPool::room_for(work_bytes) + heap_bytes;
+  check_could_be_had(room_bytes, work_claim_.ceiling_bytes(), kWhat);
   Work work;
   const auto try_take = [&] {
     std::optional<Reservation> charge = work_claim_.try_reserve(Account::kImages, heap_bytes);
@@ -138,9 +153,15 @@ PipelineMemory::Work PipelineMemory::take_work(int64_t work_bytes, int64_t heap_
     if (work.buffer) work.heap_charge = std::move(*charge);
     return work.buffer != nullptr;
   };
-  wait_for(work_claim_, BufferPool::room_for(work_bytes) + heap_bytes, "decoding it", try_take,
-           has_ended);
-  return work;
+  // Small images must not keep passing a large one.
+  const std::lock_guard turn(work_turn_);
+  for (;; pause()) {
+    const bool is_alone = work_->used_bytes() == 0;
+    if (try_making_room(room_bytes, try_take)) return work;
+    if (is_alone) break;
+  }
+  check_patience(since, room_bytes, kWhat);
+  return std::nullopt;
 }
 
 void PipelineMemory::release_idle_since(Clock::time_point time) {
@@ -165,21 +186,17 @@ std::shared_ptr<BufferPool> PipelineMemory::pinned_replies() const {
   return pinned_replies_;
 }
 
-void PipelineMemory::wait_for(const Claim& claim, int64_t bytes, std::string_view what,
-                              const std::function<bool()>& try_take, const HasEnded& has_ended) {
-  check_could_be_had(bytes, claim.ceiling_bytes(), what);
-  const Clock::time_point deadline = Clock::now() + kLongestWait;
-  while (!try_take()) {
-    release_idle_since(Clock::time_point::max());
-    if (try_take() || has_ended()) return;
-    if (Clock::now() > deadline) {
-      fail(ErrorKind::kOverloaded,
-           "{} would take {}, and for {} s other requests have left no room; try again shortly",
-           what, format_byte_size(bytes), kLongestWait.count());
-    }
-    ask_tenants_for(bytes);
-    // Whoever frees the room may be another tenant, which cannot say so.
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+bool PipelineMemory::try_making_room(int64_t bytes, const std::function<bool()>& try_take) {
+  if (try_take()) return true;
+  release_idle_since(Clock::time_point::max());
+  if (try_take()) return true;
+  ask_tenants_for(bytes);
+  return false;
+}
+
+void PipelineMemory::wait_for_standing_room(int64_t bytes, const std::function<bool()>& try_take) {
+  for (const Clock::time_point since = Clock::now(); !try_making_room(bytes, try_take); pause()) {
+    check_patience(since, bytes, "loading it");
   }
 }
 

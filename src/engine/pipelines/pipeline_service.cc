@@ -37,7 +37,7 @@ class PipelineService::Parts {
       : options(service_options),
         thread_count(runtime.machine().cpu.thread_count),
         memory(runtime),
-        samples(std::max(thread_count / 4, 1)),
+        samples(std::max(thread_count / 2, 1)),
         gpu(runtime, memory, samples, idle_time_of(options)),
         workers(thread_count, samples, memory),
         dispatcher({memory, samples, gpu,
@@ -48,9 +48,8 @@ class PipelineService::Parts {
   void promise_replies(const PipelineServing& serving) {
     const std::lock_guard lock(promises_mutex_);
     const int64_t bytes = batch_bytes_of(serving);
-    if ((batches_bytes_.empty() || bytes > *batches_bytes_.rbegin()) &&
-        !memory.try_promise_replies(bytes)) {
-      memory.refuse_floor(fmt::format("'{}'", serving.name), bytes);
+    if (batches_bytes_.empty() || bytes > *batches_bytes_.rbegin()) {
+      memory.promise_replies(fmt::format("'{}'", serving.name), bytes);
     }
     batches_bytes_.insert(bytes);
   }
@@ -58,8 +57,7 @@ class PipelineService::Parts {
   void withdraw_promise(const PipelineServing& serving) {
     const std::lock_guard lock(promises_mutex_);
     batches_bytes_.erase(batches_bytes_.find(batch_bytes_of(serving)));
-    PLIMSOLL_CHECK(
-        memory.try_promise_replies(batches_bytes_.empty() ? 0 : *batches_bytes_.rbegin()));
+    memory.promise_replies("", batches_bytes_.empty() ? 0 : *batches_bytes_.rbegin());
   }
 
   const PipelineServiceOptions options;

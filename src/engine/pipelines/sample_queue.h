@@ -13,6 +13,7 @@ struct Sample {
   std::shared_ptr<Call> call;
   int index = 0;
   std::function<void()> on_call_finished;
+  std::optional<Call::Clock::time_point> wants_memory_since;
 
   const SamplePlan& plan() const { return call->plan(index); }
   // Once, when nothing reads its input or writes its outputs any more.
