@@ -35,7 +35,9 @@ def _write_file(path: Path, height: int) -> None:
 def write_files(folder: Path, count: int, most_height: int = 2160) -> list[Path]:
     """Evenly from a third of `most_height` up: by default from 720p to 4K."""
     folder.mkdir(parents=True, exist_ok=True)
-    heights = np.linspace(most_height // 3, most_height, count).round().astype(int).tolist()
+    heights: list[int] = (
+        np.linspace(most_height // 3, most_height, count).round().astype(int).tolist()
+    )
     paths = [folder / f"{height}.jpg" for height in heights]
     with PROCESSES.Pool() as pool:
         pool.starmap(_write_file, zip(paths, heights, strict=True), chunksize=1)
@@ -92,7 +94,11 @@ class Client:
         row_bytes = max(map(len, files))
         if row_bytes > len(self._zeros):
             self._zeros = bytes(row_bytes)
-        tensor = {"name": name, "datatype": "UINT8", "shape": [len(files), row_bytes]}
+        tensor: dict[str, Any] = {
+            "name": name,
+            "datatype": "UINT8",
+            "shape": [len(files), row_bytes],
+        }
         tensor["parameters"] = {"binary_data_size": len(files) * row_bytes}
         text = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}})
         self._socket.sendall(

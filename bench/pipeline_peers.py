@@ -61,6 +61,10 @@ def dali_peers(source: str, threads: int) -> list[Peer]:
     return [Peer("DALI on the CPU, batches of 8", step, [BATCH_FILES])]
 
 
+class EchoServer(socketserver.ThreadingTCPServer):
+    request_queue_size = 1024  # all clients connect at once
+
+
 class Echo(socketserver.StreamRequestHandler):
     """Moves the bytes that a pipeline's server does, and computes nothing."""
 
@@ -83,7 +87,8 @@ class Echo(socketserver.StreamRequestHandler):
 
 def main(name: str, source_file: str, threads: str, least_images: str, *paths: str) -> None:
     make_peers = {"torchvision": torchvision_peers, "dali": dali_peers}[name]
-    files, random = [np.fromfile(path, np.uint8) for path in paths], Random(0)
+    files: list[Any] = [np.fromfile(path, np.uint8) for path in paths]
+    random = Random(0)
     rates = {}
     for peer in make_peers(Path(source_file).read_text(), int(threads)):
         for _ in range(3):

@@ -8,7 +8,6 @@ The peer is torchvision on a GPU, and DALI's CPU operators on the CPU. Neither g
 import argparse
 import json
 import os
-import socketserver
 import subprocess
 import sys
 import tempfile
@@ -29,8 +28,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     add = parser.add_argument
     add("--device", choices=["cuda", "cpu"], default="cuda")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="for us and for DALI")
-    add("--clients", type=int, default=32, help="processes, with one connection each")
-    add("--requests", type=int, default=4000)
+    add("--clients", type=int, default=16, help="processes, with one connection each")
+    add("--requests", type=int, default=3000)
     add("--files", type=int, default=300, help="each of another size, from 720p to 4K")
     add("--folder", type=Path, default=build / "jpegs", help="where the files are kept or made")
     add("--bin", type=Path, default=build / "bin")
@@ -49,7 +48,7 @@ def measure_peers(
 
 
 def measure_loopback(arguments: argparse.Namespace, paths: list[Path]) -> float:
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), pipeline_peers.Echo) as echo:
+    with pipeline_peers.EchoServer(("127.0.0.1", 0), pipeline_peers.Echo) as echo:
         threading.Thread(target=echo.serve_forever).start()
         try:
             port = echo.server_address[1]

@@ -38,7 +38,7 @@ def _png(
     header = struct.pack(">IIBBBBB", width, height, bits, _COLOUR_TYPES[channels], 0, 0, 0)
     file.writelines([b"\x89PNG\r\n\x1a\n", *_chunk(b"IHDR", header)])
     for top in range(0, height, strip_rows):
-        strip = memoryview(read_rows(top, min(top + strip_rows, height)))
+        strip = read_rows(top, min(top + strip_rows, height))
         # Each row follows a zero, which says that it is not filtered.
         rows = [b"", *(strip[at : at + row_bytes] for at in range(0, len(strip), row_bytes))]
         if packed := packer.compress(b"\0".join(rows)):

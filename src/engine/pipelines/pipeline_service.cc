@@ -37,7 +37,7 @@ class PipelineService::Parts {
       : options(service_options),
         thread_count(runtime.machine().cpu.thread_count),
         memory(runtime),
-        samples(std::max(thread_count / 2, 1)),
+        samples(std::max(thread_count / 4, 1)),
         gpu(runtime, memory, samples, idle_time_of(options)),
         workers(thread_count, samples, memory),
         dispatcher({memory, samples, gpu,

@@ -89,8 +89,8 @@ void SampleQueue::add_gpu_slots(int count) {
 }
 
 bool SampleQueue::cpu_should_help() const {
-  // A core takes about as long over a picture as the hardware does over two rounds of them.
-  constexpr int64_t kRounds = 2;
+  // A core takes about as long over a picture as the hardware does over three rounds of them.
+  constexpr int64_t kRounds = 3;
   if (gpu_slots_ == 0) return !for_gpu_.empty();
   return std::ssize(for_gpu_) > kRounds * gpu_slots_ && helping_workers_ < most_helping_workers_;
 }
