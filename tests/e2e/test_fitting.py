@@ -35,17 +35,22 @@ def on(card, limit):
 
 @pytest.mark.parametrize("card", CARDS)
 @pytest.mark.parametrize(
-    ("limit", "quantization", "cache", "fewest_requests"),
+    ("limit", "has_tower", "quantization", "cache", "fewest_requests"),
     [
-        ("14.375GiB", "int8", "bfloat16", 12),  # what is planned with when 14.5 GiB are free
-        ("7.5GiB", "int4", "bfloat16", 4),
-        ("4GiB", "int4", "fp8_e4m3", 1),
+        ("14.375GiB", False, "int8", "bfloat16", 12),  # what is planned with when 14.5 GiB are free
+        ("14.375GiB", True, "int8", "bfloat16", 11),
+        ("7.5GiB", False, "int4", "bfloat16", 4),
+        ("7.5GiB", True, "int4", "bfloat16", 4),
+        ("4GiB", False, "int4", "fp8_e4m3", 1),
+        ("4GiB", True, "int4", "fp8_e4m3", 1),
     ],
 )
 def test_qwen35_9b_fits_small_cards(
-    bin_dir, qwen35, card, limit, quantization, cache, fewest_requests
+    bin_dir, qwen35, card, limit, has_tower, quantization, cache, fewest_requests
 ):
-    planned = plan(bin_dir, qwen35, *on(card, limit), *USERS_FLAGS)
+    text_only = () if has_tower else ("--language-model-only",)
+    planned = plan(bin_dir, qwen35, *on(card, limit), *USERS_FLAGS, *text_only)
+    assert bool(planned["max_image_tokens"]) == has_tower
     assert (planned["quantization"], planned["kv_cache_dtype"]) == (quantization, cache)
     assert planned["max_model_len"] == 8192
     assert planned["floor_bytes"] <= planned["peak_bytes"] <= planned["limit_bytes"]
@@ -82,7 +87,7 @@ def test_the_table_sets_the_alternatives_side_by_side(bin_dir, qwen35):
     ("limit", "fit", "lines"),
     [
         ("200MiB", "auto", ["200 MiB", "too little even with", "layers in host", "--device cpu"]),
-        ("14GiB", "off", ["14 GiB", "it needs 17.", "--fit auto would make it fit, with 8-bit"]),
+        ("14GiB", "off", ["14 GiB", "it needs 18.", "--fit auto would make it fit, with 8-bit"]),
     ],
 )
 def test_a_refusal_has_the_figures_and_the_next_step(bin_dir, qwen35, limit, fit, lines):
