@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "device/operations.h"
@@ -40,13 +41,22 @@ class Stream {
   // Waits for the oldest launched step, and gives one result for each of its picks. At most
   // DeviceTraits::steps_in_flight steps are launched and not yet waited for.
   virtual void wait(std::vector<PickResult>& results) = 0;
+  // Whether wait() would return at once.
+  virtual bool has_finished_step() { return true; }
 
   virtual void run(const EmbedOp& op) = 0;
   virtual void run(const LinearOp& op, std::byte* workspace) = 0;
+  virtual void run(const ExpertsOp& op, std::byte* workspace) = 0;
   virtual void run(const AttentionOp& op, std::byte* workspace) = 0;
   virtual void run(const DeltaOp& op, std::byte* workspace) = 0;
   virtual void run(const GatherOp& op) = 0;
   virtual void run(const PickOp& op, std::byte* workspace) = 0;
+
+  // On a device that has joined its replica's others.
+  virtual void run(const SumOp& op) = 0;
+  virtual void run(const JoinColumnsOp& op, std::byte* workspace) = 0;
+  virtual void run(const SendOp& op) = 0;
+  virtual void run(const ReceiveOp& op) = 0;
 
   // Queues operations that need no batch, ahead of the next step. That step's end is theirs too.
   // `is_warm_up` has what their kernels take measured.
@@ -132,6 +142,12 @@ class Device {
   virtual std::unique_ptr<Stream> open_stream(const StreamSpec& spec, std::byte* storage) = 0;
   // Throws kNotFound, with a reason that can follow "since", where there is no such hardware.
   virtual std::unique_ptr<PictureDecoder> open_picture_decoder();
+
+  // On a replica's first rank: the bytes by which all of its ranks find each other.
+  virtual std::string open_meeting(const Split& split);
+  // Returns once all have joined, and each kind of collective has run in `scratch`, so that what
+  // libraries take lazily is taken. Streams that are opened later can run them.
+  virtual void join(const Shard& shard, const std::string& meeting, std::span<std::byte> scratch);
 };
 
 }  // namespace plimsoll

@@ -76,11 +76,11 @@ PluginEntry find_entry(const char* name) {
 
 }  // namespace
 
-GpuSearch find_gpu() {
+GpuSearch find_gpu(int index) {
   const PluginEntry entry = find_entry("plimsoll_find_gpu");
   GpuSearch search{.hardware_is_present = entry.hardware_is_present, .problem = entry.problem};
   if (entry.function != nullptr)
-    reinterpret_cast<decltype(&plimsoll_find_gpu)>(entry.function)(&search);
+    reinterpret_cast<decltype(&plimsoll_find_gpu)>(entry.function)(index, &search);
   return search;
 }
 

@@ -21,6 +21,7 @@ struct GpuCard {
   int threads_per_multiprocessor = 0;
   std::string bus_id;  // "0000:1b:00.0", the same in every process; empty for an assumed card
   bool multiplies_fp8 = false;  // it has Hopper's instructions, and they are in use
+  int index = 0;                // among those that CUDA_VISIBLE_DEVICES allows
 };
 
 // Of the whole card, as nvidia-smi shows them. What the driver does not tell is left empty.
@@ -34,6 +35,11 @@ struct GpuReadings {
   std::optional<double> energy_joules;  // since the driver was loaded
 };
 
+enum class ContextKind {
+  kPrivate,  // it disturbs no other library
+  kPrimary,  // the one that NCCL works in, for a process that is a rank and nothing else
+};
+
 // One GPU. Until open() it has no context and costs the GPU nothing.
 class Gpu : public UsageProbe {
  public:
@@ -43,18 +49,20 @@ class Gpu : public UsageProbe {
   // False where process_bytes() is only the fall in the card's free memory, which a neighbour moves
   // too. Known once a context is open.
   virtual bool sees_own_process() const = 0;
-  // Creates a private context, which ends with the Device.
-  virtual std::unique_ptr<Device> open() = 0;
+  // Creates a context, which ends with the Device.
+  virtual std::unique_ptr<Device> open_with(ContextKind kind) = 0;
+  std::unique_ptr<Device> open() { return open_with(ContextKind::kPrivate); }
 };
 
 struct GpuSearch {
   std::unique_ptr<Gpu> gpu;
   bool hardware_is_present = false;
   std::string problem;  // without a gpu: why, and how to mend it
+  int visible_count = 0;
 };
 
-// The first GPU that CUDA_VISIBLE_DEVICES allows.
-GpuSearch find_gpu();
+// One of the GPUs that CUDA_VISIBLE_DEVICES allows.
+GpuSearch find_gpu(int index = 0);
 
 struct GpuUsage {
   int index = 0;  // as nvidia-smi counts

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/arithmetic.h"
+#include "device/gpu_experts.h"
 #include "memory/arena.h"
 
 namespace plimsoll {
@@ -93,6 +94,24 @@ LinearWorkspace::LinearWorkspace(const LinearOp& op) {
   if (path == LinearPath::kGemm) return;
   slice_rows = slice_rows_of(op.weight);
   expanded = append(total_bytes, kBf16Bytes * slice_rows * op.weight.columns);
+}
+
+ExpertsWorkspace::ExpertsWorkspace(const ExpertsOp& op) {
+  constexpr int kMostDirectRows = 8;
+  constexpr int kMeanPairsForSmallTiles = 12;
+  const int pairs = op.rows * op.routing.chosen_count;
+  const int experts = op.routing.expert_count;
+  is_direct = op.rows == 1 || (op.rows <= kMostDirectRows && 2 * pairs <= experts);
+  gated = append(total_bytes, kBf16Bytes * pairs * op.width());
+  if (is_direct) return;
+  tile_pairs = pairs <= kMeanPairsForSmallTiles * experts ? kFewExpertPairs : kManyExpertPairs;
+  const auto tiles_of = [&](int size) { return std::min(pairs, op.held_count() + pairs / size); };
+  most_tiles = tiles_of(tile_pairs);
+  normed = append(total_bytes, kBf16Bytes * op.rows * op.hidden_size());
+  choices = append(total_bytes, pairs * int64_t{sizeof(ExpertChoice)});
+  sorted_pairs = append(total_bytes, pairs * kWordBytes);
+  tiles = append(total_bytes, tiles_of(kFewExpertPairs) * int64_t{sizeof(ExpertTile)});
+  results = append(total_bytes, kBf16Bytes * pairs * op.hidden_size());
 }
 
 int hopper_tile_rows(const AttentionShape& shape) {

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/thread_pool.h"
 #include "device/gpu.h"
+#include "device/gpu_experts.h"
 #include "device/gpu_layout.h"
 
 namespace plimsoll {
@@ -17,6 +18,11 @@ constexpr int64_t kDefaultStackBytesPerThread = kKiB;  // given back once the co
 constexpr int64_t kModulesBytes = 48 * kMiB;
 constexpr int64_t kGraphBytesPerLayer = 32 * kKiB;
 constexpr int64_t kHostLibrariesBytes = 768 * kMiB;
+// NCCL's kernels need a stack, which the context then keeps for every thread.
+constexpr int64_t kNcclStackBytesPerThread = kKiB;
+constexpr int64_t kNcclModulesBytes = 96 * kMiB;
+constexpr int64_t kNcclCommunicatorBytes = 96 * kMiB;
+constexpr int64_t kNcclHostBytes = 512 * kMiB;
 
 constexpr int kVectorElements = 8;  // kernels move 16 bytes at a time
 
@@ -26,7 +32,8 @@ DeviceTraits traits_of(const GpuCard& card) {
       kContextBaseBytes + card.multiprocessors * kContextBytesPerMultiprocessor;
   const int64_t threads = int64_t{card.multiprocessors} * card.threads_per_multiprocessor;
   return {
-      .name = fmt::format("GPU 0 ({}, {})", card.name, format_byte_size(card.total_bytes)),
+      .name =
+          fmt::format("GPU {} ({}, {})", card.index, card.name, format_byte_size(card.total_bytes)),
       .is_host = false,
       .steps_in_flight = 2,
       .smallest_step_rows = 64,
@@ -95,6 +102,21 @@ class GpuSizing final : public Sizing {
     };
   }
 
+  CollectivesFootprint collectives_footprint(const Split& split) const override {
+    const int communicators = (split.tensor_ranks > 1 ? 1 : 0) + (split.stages > 1 ? 1 : 0);
+    if (communicators == 0) return {};
+    const int64_t threads = int64_t{card_.multiprocessors} * card_.threads_per_multiprocessor;
+    return {threads * kNcclStackBytesPerThread + kNcclModulesBytes +
+                communicators * kNcclCommunicatorBytes,
+            kNcclHostBytes};
+  }
+
+  int64_t workspace_bytes(const ExpertsOp& op) const override {
+    return ExpertsWorkspace(op).total_bytes;
+  }
+  int64_t workspace_bytes(const JoinColumnsOp& op) const override {
+    return int64_t{sizeof(float)} * op.rows * op.part_width * op.part_count;
+  }
   int64_t workspace_bytes(const LinearOp& op) const override {
     return LinearWorkspace(op).total_bytes;
   }

@@ -33,11 +33,12 @@ struct RmsNorm {
   float offset = 0;  // 0 or 1
 };
 
-// output[row] = table[the batch's token in that row].
+// output[row] = table[the batch's token in that row - first_token], or zeros beyond the table.
 struct EmbedOp {
   Matrix table;
   int rows = 0;
   Bf16* output = nullptr;
+  TokenId first_token = 0;
 };
 
 enum class Epilogue {

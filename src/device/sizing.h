@@ -5,6 +5,9 @@
 #include <variant>
 #include <vector>
 
+#include "base/split.h"
+#include "device/collectives.h"
+#include "device/expert_operations.h"
 #include "device/operations.h"
 #include "device/tower_operations.h"
 
@@ -59,8 +62,11 @@ class Sizing {
   // These throw kInvalidInput for a shape that the device has no kernel for.
   virtual int64_t matrix_bytes(const Matrix& matrix) const = 0;
   virtual StreamFootprint stream_footprint(const StreamSpec& spec) const = 0;
+  virtual CollectivesFootprint collectives_footprint(const Split& split) const = 0;
 
   virtual int64_t workspace_bytes(const LinearOp& op) const = 0;
+  virtual int64_t workspace_bytes(const ExpertsOp& op) const = 0;
+  virtual int64_t workspace_bytes(const JoinColumnsOp& op) const = 0;
   virtual int64_t workspace_bytes(const AttentionOp& op) const = 0;
   virtual int64_t workspace_bytes(const DeltaOp& op) const = 0;
   virtual int64_t workspace_bytes(const PickOp& op) const = 0;

@@ -43,7 +43,12 @@ struct PatchifyOp {
   Bf16* output = nullptr;
 };
 
-// Adds a square table, stretched over each picture's grid: bilinear, with the corners aligned.
+enum class Stretching {
+  kBilinear,  // with the corners aligned
+  kBicubic,   // between the centres of the cells, with the edges repeated
+};
+
+// Adds a square table, stretched over each picture's grid.
 struct AddPositionsOp {
   const Bf16* table = nullptr;  // [side, side, width]
   int side = 0;
@@ -51,6 +56,7 @@ struct AddPositionsOp {
   int rows = 0;
   int width = 0;
   Bf16* hidden = nullptr;
+  Stretching stretching = Stretching::kBilinear;
 };
 
 // LayerNorm, or without a bias, RMSNorm.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 namespace plimsoll {
 
@@ -16,6 +17,8 @@ struct RuntimeOptions {
   std::optional<int> cpu_threads;  // by default, the usable cores
   // Inside another program, the limits count only what the engine adds to it.
   bool is_embedded = false;
+  // --device-ids: among the visible GPUs, one for each rank. By default they count from 0.
+  std::vector<int> gpu_indices;
 };
 
 }  // namespace plimsoll

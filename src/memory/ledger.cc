@@ -52,8 +52,9 @@ struct ClaimBooks {
 
 std::string_view account_name(Account account) {
   constexpr std::array<std::string_view, kAccountCount> kNames = {
-      "weights", "kv_cache", "recurrent_state", "encoded_images", "scratch", "staging", "context",
-      "kernels", "program",  "tokenizer",       "grammars",       "images",  "requests"};
+      "weights",   "kv_cache", "recurrent_state", "encoded_images", "scratch",
+      "staging",   "context",  "kernels",         "collectives",    "program",
+      "tokenizer", "grammars", "images",          "requests"};
   return kNames[static_cast<size_t>(account)];
 }
 

@@ -15,10 +15,11 @@ enum class Account {
   kRecurrentState,  // of running sequences, and snapshots of it
   kEncodedImages,
   kScratch,
-  kStaging,  // buffers on the way to a device
-  kContext,  // the driver's own share of a GPU
-  kKernels,  // kernel modules, graphs and library handles
-  kProgram,  // code, stacks and the C heap
+  kStaging,      // buffers on the way to a device
+  kContext,      // the driver's own share of a GPU
+  kKernels,      // kernel modules, graphs and library handles
+  kCollectives,  // what joins a rank to the others: NCCL, or shared memory
+  kProgram,      // code, stacks and the C heap
   kTokenizer,
   kGrammars,  // the vocabulary's index, compiled grammars, matchers and masks
   kImages,    // pixels on their way to the vision tower, and the files of images that have ids

@@ -49,6 +49,26 @@ class RopeWeight {
   float scale_;
 };
 
+// Where a block's last products go: straight into the hidden state, or where ranks divide the
+// block, into a part that is summed with theirs first.
+class BlockSum {
+ public:
+  // It may take scratch.
+  BlockSum(Pass& pass, Bf16* hidden, int width);
+
+  Bf16* output() const { return output_; }
+  Epilogue next_epilogue();
+  void add_product(const Bf16* input, TensorId weight, TensorId bias = {});
+  void finish();
+
+ private:
+  Pass& pass_;
+  Bf16* hidden_;
+  int width_;
+  Bf16* output_;
+  bool is_empty_;
+};
+
 struct AttentionSettings {
   AttentionShape shape;
   bool has_qkv_bias = false;
@@ -68,7 +88,6 @@ class SelfAttention {
 
  private:
   int layer_;
-  AttentionShape shape_;
   TensorId qkv_;
   TensorId qkv_bias_;
   TensorId output_;
@@ -84,9 +103,13 @@ class GatedMlp {
   std::vector<TensorId> input_matrices() const { return {gate_up_}; }
 
   void run(Pass& pass, const RmsNorm& input_norm, Bf16* hidden) const;
+  // Its two halves. The first leaves its result in scratch.
+  const Bf16* gate(Pass& pass, const RmsNorm& input_norm, const Bf16* hidden) const;
+  void add_down(const Bf16* gated, BlockSum& sum) const {
+    sum.add_product(gated, down_, down_bias_);
+  }
 
  private:
-  int width_;
   TensorId gate_up_;
   TensorId gate_up_bias_;
   TensorId down_;

@@ -18,7 +18,6 @@ class DeltaNet {
 
  private:
   int layer_;
-  DeltaShape shape_;
   TensorId qkvz_;
   TensorId gates_;
   TensorId taps_;

@@ -14,12 +14,13 @@ constexpr const char* kTieField = "tie_word_embeddings";
 constexpr int64_t kWidestAttention = 1 << 17;
 
 using Mixer = std::variant<SelfAttention, DeltaNet>;
+using Mlp = std::variant<GatedMlp, Experts>;
 
 struct Layer {
   NormWeight mixer_norm;
   Mixer mixer;
   NormWeight mlp_norm;
-  GatedMlp mlp;
+  Mlp mlp;
 };
 
 class DenseDecoder final : public Model {
@@ -40,12 +41,18 @@ class DenseDecoder final : public Model {
         add_token_table(embedding_name, settings.ties_head ? TensorUse::kHead : TensorUse::kLookup);
     for (const LayerSettings& layer : settings.layers) {
       const std::string prefix = fmt::format("{}.layers.{}", settings.prefix, layers_.size());
+      const size_t first_tensor = spec_.tensors.size();
       layers_.push_back({
           NormWeight(spec_, prefix + ".input_layernorm", width, norm),
           add_mixer(prefix, layer, settings.attention),
           NormWeight(spec_, prefix + ".post_attention_layernorm", width, norm),
-          GatedMlp(spec_, prefix + ".mlp", settings.mlp_width, settings.has_mlp_bias),
+          layer.experts
+              ? Mlp(Experts(spec_, prefix + ".mlp", *layer.experts))
+              : GatedMlp(spec_, prefix + ".mlp", settings.mlp_width, settings.has_mlp_bias),
       });
+      for (TensorSpec& tensor : std::span(spec_.tensors).subspan(first_tensor)) {
+        tensor.layer = spec_.layer_count() - 1;
+      }
       declare_feeds(layers_.back());
     }
     final_norm_ = NormWeight(spec_, settings.prefix + ".norm", width, norm);
@@ -57,7 +64,11 @@ class DenseDecoder final : public Model {
   const ModelSpec& spec() const override { return spec_; }
 
   void embed(Pass& pass, Bf16* hidden) const override {
-    pass.run(EmbedOp{.table = pass.matrix(embedding_), .rows = pass.rows(), .output = hidden});
+    const Matrix& table = pass.matrix(embedding_);
+    const bool is_divided = table.rows < spec_.vocabulary_size;
+    pass.run(EmbedOp{table, pass.rows(), hidden,
+                     is_divided ? pass.shard().tensor_rank() * table.rows : 0});
+    if (is_divided) pass.run(SumOp{hidden, pass.rows(), table.columns});
   }
 
   void run_layers(Pass& pass, Bf16* hidden, int first_layer, int end_layer) const override {
@@ -68,17 +79,23 @@ class DenseDecoder final : public Model {
       } else {
         std::get<DeltaNet>(layer.mixer).run(pass, layer.mixer_norm.in(pass), hidden);
       }
-      layer.mlp.run(pass, layer.mlp_norm.in(pass), hidden);
+      std::visit([&](const auto& mlp) { mlp.run(pass, layer.mlp_norm.in(pass), hidden); },
+                 layer.mlp);
     }
   }
 
   void compute_logits(Pass& pass, const Bf16* hidden, int rows, float* logits) const override {
+    const Arena::Scope scope(pass.scratch());
+    const Matrix& head = pass.matrix(head_);
+    const int parts = spec_.vocabulary_size / head.rows;
+    float* const own = parts > 1 ? pass.scratch().take<float>(int64_t{rows} * head.rows) : logits;
     pass.run(LinearOp{.input = hidden,
                       .rows = rows,
                       .norm = final_norm_.in(pass),
-                      .weight = pass.matrix(head_),
+                      .weight = head,
                       .epilogue = Epilogue::kStoreFloat,
-                      .output = logits});
+                      .output = own});
+    if (parts > 1) pass.run(JoinColumnsOp{own, rows, head.rows, parts, logits});
   }
 
   void run_tower(Pass& pass, const TowerGroup& group, int first_block,
@@ -103,12 +120,14 @@ class DenseDecoder final : public Model {
   void declare_feeds(const Layer& layer) {
     const auto inputs_of = [](const auto& block) { return block.input_matrices(); };
     spec_.feeds.push_back(layer.mixer_norm.feed_of(std::visit(inputs_of, layer.mixer)));
-    spec_.feeds.push_back(layer.mlp_norm.feed_of(inputs_of(layer.mlp)));
+    if (const auto* const mlp = std::get_if<GatedMlp>(&layer.mlp)) {
+      spec_.feeds.push_back(layer.mlp_norm.feed_of(inputs_of(*mlp)));
+    }
   }
 
   TensorId add_token_table(const std::string& name, TensorUse use) {
-    return spec_.add_matrix({{name, spec_.vocabulary_size}}, spec_.hidden_size, ShardAxis::kRows,
-                            use);
+    const Extent tokens{"tokens", spec_.vocabulary_size, 1, Division::kEvenOrWhole};
+    return spec_.add_matrix({divided_source(name, {tokens})}, spec_.hidden_size, use);
   }
 
   ModelSpec spec_;

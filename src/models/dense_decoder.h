@@ -5,18 +5,20 @@
 #include <vector>
 
 #include "models/blocks.h"
+#include "models/experts.h"
 #include "models/model.h"
 #include "models/vision_tower.h"
 
 namespace plimsoll {
 
 struct LayerSettings {
-  int window_tokens = 0;                // 0 for none
-  std::optional<DeltaShape> delta_net;  // instead of attention
+  int window_tokens = 0;                  // 0 for none
+  std::optional<DeltaShape> delta_net;    // instead of attention
+  std::optional<ExpertSettings> experts;  // instead of the MLP
 };
 
-// A stack of layers, each with attention or DeltaNet and then a gated MLP, and a norm before both.
-// Families that have this structure differ only in these settings.
+// A stack of layers, each with attention or DeltaNet and then a gated MLP or experts, and a norm
+// before both. Families that have this structure differ only in these settings.
 struct DenseDecoderSettings {
   std::string architecture;
   std::string prefix = "model";  // of every tensor but the head

@@ -12,29 +12,38 @@ TensorId add(ModelSpec& model, TensorSpec tensor) {
 
 }  // namespace
 
+TensorSource divided_source(std::string name, std::vector<Extent> row_extents) {
+  int rows = 0;
+  for (const Extent& extent : row_extents) rows += extent.size();
+  return {.name = std::move(name), .rows = rows, .row_extents = std::move(row_extents)};
+}
+
 int TensorSpec::rows() const {
   int total = 0;
   for (const TensorSource& source : sources) total += source.rows + source.padding_rows;
   return total;
 }
 
-TensorId ModelSpec::add_matrix(std::vector<TensorSource> sources, int columns, ShardAxis shard_axis,
-                               TensorUse use) {
-  return add(
-      *this,
-      {.sources = std::move(sources), .columns = columns, .use = use, .shard_axis = shard_axis});
+TensorId ModelSpec::add_matrix(std::vector<TensorSource> sources, int columns, TensorUse use) {
+  return add(*this, {.sources = std::move(sources), .columns = columns, .use = use});
 }
 
-TensorId ModelSpec::add_vector(std::vector<TensorSource> sources, ShardAxis shard_axis) {
+TensorId ModelSpec::add_matrix(std::vector<TensorSource> sources, const Extent& columns,
+                               TensorUse use) {
+  const TensorId tensor = add_matrix(std::move(sources), columns.size(), use);
+  tensors[tensor.index].column_extent = columns;
+  return tensor;
+}
+
+TensorId ModelSpec::add_vector(std::vector<TensorSource> sources) {
   return add(*this, {.sources = std::move(sources),
                      .columns = 1,
                      .use = TensorUse::kVector,
-                     .format = WeightFormat::kPlainBf16,
-                     .shard_axis = shard_axis});
+                     .format = WeightFormat::kPlainBf16});
 }
 
-TensorId ModelSpec::add_floats(TensorSource source, ShardAxis shard_axis) {
-  const TensorId tensor = add_vector({std::move(source)}, shard_axis);
+TensorId ModelSpec::add_floats(TensorSource source) {
+  const TensorId tensor = add_vector({std::move(source)});
   tensors[tensor.index].is_float = true;
   return tensor;
 }

@@ -5,9 +5,12 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "base/split.h"
 #include "checkpoint/quantisation.h"
+#include "device/expert_operations.h"
 #include "device/operations.h"
 #include "models/vision_spec.h"
 
@@ -19,17 +22,43 @@ struct TensorId {
   explicit operator bool() const { return index >= 0; }
 };
 
-enum class Placement { kDevice, kHost };
-
-// How a tensor divides among ranks. Each of its sources divides by itself.
-enum class ShardAxis { kNone, kRows, kColumns };
+enum class Placement {
+  kDevice,
+  kHost,
+  kAbsent,  // another stage holds it
+};
 
 enum class TensorUse {
   kLayer,   // multiplied for every token
+  kExpert,  // the same few sources for each expert, which are multiplied for its tokens
   kHead,    // multiplied for every pick
   kLookup,  // only indexed
   kVector,
   kTower,  // multiplied for every patch of an image, and always in 16 bits
+};
+
+// How a stage's ranks share out the units of an Extent.
+enum class Division {
+  kEven,
+  kEvenOrRepeated,  // with more ranks than units, several hold each
+  kEvenOrWhole,     // otherwise each holds all
+  kInGranules,      // as evenly as kernels and quantised groups allow
+};
+
+// A run of rows or columns that ranks divide, such as the heads.
+struct Extent {
+  std::string_view name;  // of its units
+  int units = 0;
+  int unit_size = 1;
+  Division division = Division::kEven;
+
+  int size() const { return units * unit_size; }
+};
+
+// Where a rank's rows or columns lie among the stored ones.
+struct Cut {
+  int first = 0;
+  int stored_count = 0;
 };
 
 // A tensor of the checkpoint that fills the next `rows` rows.
@@ -38,7 +67,11 @@ struct TensorSource {
   int rows = 1;
   std::vector<int64_t> stored_shape;  // where it is stored with more axes than it is used with
   int padding_rows = 0;               // zeros that follow it
+  std::vector<Extent> row_extents;    // they cover its rows; with none, every rank holds all
+  std::optional<Cut> cut;
 };
+
+TensorSource divided_source(std::string name, std::vector<Extent> row_extents);
 
 struct TensorSpec {
   std::vector<TensorSource> sources;  // stacked, so that q, k and v are one product
@@ -46,7 +79,6 @@ struct TensorSpec {
   int padding_columns = 0;  // zeros that end each row, beyond `columns`
   TensorUse use = TensorUse::kLayer;
   WeightFormat format = WeightFormat::kPackedBf16;
-  ShardAxis shard_axis = ShardAxis::kNone;
   Placement placement = Placement::kDevice;
   bool is_never_quantised = false;  // at load
   bool is_float = false;        // a vector of floats, which takes the room of twice as many bf16
@@ -55,6 +87,9 @@ struct TensorSpec {
   bool has_row_scales = false;  // it is repacked, and no row has more than one scale
   bool rounds_inputs = false;   // as in Matrix
   std::vector<std::byte> computed;  // instead of sources: a table that follows from the config
+  std::optional<int> layer;
+  std::optional<Extent> column_extent;  // only the last matrix of a block has one
+  std::optional<Cut> column_cut;
 
   int rows() const;
 };
@@ -94,6 +129,11 @@ struct Feed {
   std::vector<TensorId> to;  // the largest first
 };
 
+struct LayerRange {
+  int first = 0;
+  int end = 0;
+};
+
 struct ModelSpec {
   std::string architecture;
   int vocabulary_size = 0;
@@ -109,15 +149,21 @@ struct ModelSpec {
   std::optional<TensorTie> tie;
   std::optional<VisionSpec> vision;
   std::optional<Quantisation> quantisation;  // the checkpoint's own
+  std::optional<Routing> routing;            // of the layers that have experts
+  Shard shard;
 
   bool is_in_tower(size_t tensor) const { return vision && tensor >= vision->first_tensor; }
   int layer_count() const { return static_cast<int>(caches.size()); }
+  LayerRange layers_of_stage(int stage) const;
+  LayerRange own_layers() const { return layers_of_stage(shard.stage()); }
 
-  TensorId add_matrix(std::vector<TensorSource> sources, int columns, ShardAxis shard_axis,
+  TensorId add_matrix(std::vector<TensorSource> sources, int columns,
+                      TensorUse use = TensorUse::kLayer);
+  TensorId add_matrix(std::vector<TensorSource> sources, const Extent& columns,
                       TensorUse use = TensorUse::kLayer);
   // Here a source's `rows` is its length, and the sources are joined end to end.
-  TensorId add_vector(std::vector<TensorSource> sources, ShardAxis shard_axis = ShardAxis::kNone);
-  TensorId add_floats(TensorSource source, ShardAxis shard_axis);
+  TensorId add_vector(std::vector<TensorSource> sources);
+  TensorId add_floats(TensorSource source);
   TensorId add_computed(std::vector<std::byte> bytes);
 };
 

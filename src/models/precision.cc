@@ -39,7 +39,7 @@ WeightFormat first_format(const TensorSpec& tensor, Precision precision) {
 double loss_share(const TensorSpec& tensor, int block, int layer_count) {
   const int layer = block / 2;
   const bool is_last_layer = layer == layer_count - 1;
-  const bool ends_block = tensor.shard_axis == ShardAxis::kColumns;
+  const bool ends_block = tensor.column_extent.has_value();
   if (block % 2 == 0) {
     if (ends_block) return layer < 2 ? 0.35 : 0.1;
     return (layer < 2 ? 1.8 : 1.1) - 0.7 * layer / layer_count;
@@ -60,7 +60,7 @@ std::vector<TensorSpec*> by_sensitivity(ModelSpec& model) {
     } else if (tensor.use == TensorUse::kLayer) {
       const double share = loss_share(tensor, block, model.layer_count());
       ranked.emplace(share / static_cast<double>(weight_count(tensor)), &tensor);
-      if (tensor.shard_axis == ShardAxis::kColumns) ++block;
+      if (tensor.column_extent) ++block;
     }
   }
   std::vector<TensorSpec*> matrices;

@@ -36,8 +36,7 @@ std::pair<TensorId, TensorId> add_layer(ModelSpec& spec, const std::string& pref
     }
     return parts;
   };
-  const TensorId weight =
-      spec.add_matrix(sources("weight"), layer.columns, ShardAxis::kNone, TensorUse::kTower);
+  const TensorId weight = spec.add_matrix(sources("weight"), layer.columns, TensorUse::kTower);
   spec.tensors[weight.index].is_never_quantised = true;
   spec.tensors[weight.index].padding_columns = padding_of(layer.pads_columns, layer.columns);
   return {weight, layer.has_bias ? spec.add_vector(sources("bias")) : TensorId()};

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "models/activations.h"
+#include "models/shard.h"
 #include "runner/weights.h"
 
 namespace plimsoll {
@@ -19,7 +20,8 @@ constexpr auto kPrecisions = std::to_array<NamedPrecision>(
 
 }  // namespace
 
-ModelSpec arrange(ModelSpec model, const Arrangement& arrangement, const Sizing& sizing) {
+ModelSpec arrange(ModelSpec model, const Arrangement& arrangement, const Sizing& sizing,
+                  const Shard& shard) {
   for (TensorSpec& tensor : model.tensors) {
     if ((tensor.use == TensorUse::kLookup && arrangement.has_table_on_host) ||
         (tensor.use == TensorUse::kHead && arrangement.has_head_on_host) ||
@@ -29,6 +31,7 @@ ModelSpec arrange(ModelSpec model, const Arrangement& arrangement, const Sizing&
   }
   if (arrangement.precision) set_precision(model, *arrangement.precision);
   if (arrangement.has_fp8_activations) round_activations_to_fp8(model);
+  if (shard.split.replica_ranks() > 1) model = shard_of(std::move(model), shard);
 
   int64_t room_bytes = arrangement.host_layer_bytes;
   for (auto tensor = model.tensors.rbegin(); tensor != model.tensors.rend(); ++tensor) {

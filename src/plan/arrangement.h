@@ -23,8 +23,9 @@ struct Arrangement {
   bool operator==(const Arrangement&) const = default;
 };
 
-// The model's tensors in those formats and places. The last layers go to the host first.
-ModelSpec arrange(ModelSpec model, const Arrangement& arrangement, const Sizing& sizing);
+// One rank's tensors in those formats and places. The last layers go to the host first.
+ModelSpec arrange(ModelSpec model, const Arrangement& arrangement, const Sizing& sizing,
+                  const Shard& shard = {});
 
 // Of the tensors that have this use, in one place or in both.
 int64_t tensor_bytes(const ModelSpec& model, const Sizing& sizing, TensorUse use,

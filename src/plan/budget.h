@@ -17,6 +17,7 @@ struct Surroundings {
   int64_t program_bytes = 0;
   int64_t tokenizer_bytes = 0;
   int64_t tokenizer_loading_bytes = 0;  // in all, at its peak
+  int64_t collectives_bytes = 0;        // in the device's pool
 };
 
 // What an engine's claims are set to.

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/split.h"
 #include "device/operations.h"
 #include "image/processor.h"
 
@@ -28,6 +29,7 @@ struct FitOptions {
   bool enforce_eager = false;                   // no graphs
   ImageOptions images;                          // --mm-processor-kwargs
   std::optional<int64_t> named_images_bytes;    // --mm-processor-cache-gb
+  Split split;
 };
 
 // These read a flag's value. They return nothing for "auto", and throw for what is not supported.

@@ -11,9 +11,9 @@ CacheStorage::CacheStorage(PageMapper& mapper, const Claim& device_claim, const 
                           .emplace_back(mapper, device_claim, group.account(),
                                         group.max_slabs * group.slab_stride_bytes())
                           .base();
-    layer_pages_.resize(std::max<size_t>(layer_pages_.size(), group.layers.back() + 1));
     for (const int layer : group.layers) {
-      layer_pages_[layer] = {group_index, base, group.cache.shape.cache_format};
+      layer_pages_.resize(std::max<size_t>(layer_pages_.size(), layer + 1));
+      layer_pages_[layer] = {group_index, base, group.cache};
       base += group.blocks_per_slab * group.cache.page_bytes();
     }
   }

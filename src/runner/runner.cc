@@ -13,8 +13,9 @@ namespace plimsoll {
 namespace {
 
 StreamSpec stream_spec_of(const Model& model, const RunnerShape& shape) {
+  const LayerRange layers = model.spec().own_layers();
   StreamSpec spec{.limits = shape.limits,
-                  .layer_count = model.spec().layer_count(),
+                  .layer_count = layers.end - layers.first,
                   .use_graphs = shape.use_graphs};
   for (const CacheGroup& group : shape.cache_groups) spec.cache_groups.push_back(group.shape());
   return spec;
@@ -52,6 +53,7 @@ double host_share_of_reads(const ModelSpec& model, const Sizing& sizing) {
   double host_bytes = 0;
   for (const TensorSpec& tensor : model.tensors) {
     if (tensor.use == TensorUse::kLookup || tensor.use == TensorUse::kTower) continue;
+    if (tensor.placement == Placement::kAbsent) continue;
     const auto tensor_bytes = static_cast<double>(sizing.matrix_bytes(matrix_of(tensor)));
     bytes += tensor_bytes;
     if (tensor.placement == Placement::kHost) host_bytes += tensor_bytes;
@@ -195,9 +197,9 @@ MappingReport Runner::apply(const MemoryChange& change) {
 
 void Runner::launch(const Step& step) {
   for (const BlockCopy& block : step.copies) cache_.copy(*stream_, block);
-  if (!step.tower.pieces.empty()) issue_tower(step.tower, false);
+  if (images_ && !step.tower.pieces.empty()) issue_tower(step.tower, false);
   stream_->launch(step.batch, step.splices.empty(),
-                  [&](StepExtent extent) { issue(step, extent, Layers::kAll); });
+                  [&](StepExtent extent) { issue(step, extent, std::nullopt); });
   ++steps_in_flight_;
   correct_kernels_charge();
 }
@@ -268,27 +270,31 @@ HardwareLimits Runner::measure_limits() {
   return limits;
 }
 
-int64_t Runner::issue(const Step& step, StepExtent extent, Layers layers) {
+int64_t Runner::issue(const Step& step, StepExtent extent, std::optional<Layers> rehearsed) {
   const ModelSpec& spec = model_.spec();
   Arena scratch(scratch_.base(), scratch_.mapped_bytes());
   scratch.take(stream_footprint_.storage_bytes);
   Pass pass(*stream_, device_.sizing(), scratch, weights_.matrices(), cache_.layer_pages(),
-            extent.rows);
+            extent.rows, spec.shard);
+  if (rehearsed) pass.leave_out_collectives();
 
   Bf16* const hidden = pass.take_activations(spec.hidden_size);
-  model_.embed(pass, hidden);
-  if (layers == Layers::kAll) {
+  const int64_t hidden_values = int64_t{extent.rows} * spec.hidden_size;
+  spec.shard.is_first_stage() ? model_.embed(pass, hidden)
+                              : pass.run(ReceiveOp{hidden, hidden_values});
+  if (rehearsed != Layers::kOneOfEachKind) {
     run_layers(pass, step.splices, hidden);
   } else {
     for (const int layer : layers_of_each_kind_) model_.run_layers(pass, hidden, layer, layer + 1);
   }
-  issue_picks(pass, hidden, extent.picks);
+  spec.shard.is_last_stage() ? issue_picks(pass, hidden, extent.picks)
+                             : pass.run(SendOp{hidden, hidden_values});
   return scratch.highest_used_bytes();
 }
 
 void Runner::run_layers(Pass& pass, std::span<const EmbeddingSplice> splices, Bf16* hidden) const {
-  int layer = 0;
-  if (!splices.empty()) {
+  auto [layer, end_layer] = model_.spec().own_layers();
+  if (!splices.empty() && model_.spec().shard.is_first_stage()) {
     PLIMSOLL_CHECK(images_.has_value() && shape_.images.has_value());
     images_->splice(pass, splices, 0, hidden);
     for (; layer + 1 < shape_.images->tower.output_count; ++layer) {
@@ -296,7 +302,7 @@ void Runner::run_layers(Pass& pass, std::span<const EmbeddingSplice> splices, Bf
       images_->splice(pass, splices, layer + 1, hidden);
     }
   }
-  model_.run_layers(pass, hidden, layer, model_.spec().layer_count());
+  model_.run_layers(pass, hidden, layer, end_layer);
 }
 
 // In slices, so that scoring a long prompt takes no more memory than a short one.

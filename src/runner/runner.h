@@ -32,10 +32,11 @@ class Runner {
   void launch(const Step& step);
   // Waits for the oldest step in flight.
   void wait(std::vector<PickResult>& results);
+  bool has_finished_step() { return stream_->has_finished_step(); }
 
   enum class Layers { kAll, kOneOfEachKind };
   // Runs the heaviest step of so many rows, on one block of each group's first slab, and returns
-  // the scratch that it took. Its results mean nothing.
+  // the scratch that it took. Its results mean nothing, and no other rank takes part.
   int64_t rehearse(int rows, Layers layers);
   // The same for one piece of an image, with the image store mapped.
   int64_t rehearse_tower(int tokens);
@@ -55,7 +56,7 @@ class Runner {
   void warm_up_tower();
   int64_t issue_tower(const TowerWork& work, bool is_warm_up);
   void run_layers(Pass& pass, std::span<const EmbeddingSplice> splices, Bf16* hidden) const;
-  int64_t issue(const Step& step, StepExtent extent, Layers layers);
+  int64_t issue(const Step& step, StepExtent extent, std::optional<Layers> rehearsed);
   void issue_picks(Pass& pass, const Bf16* hidden, int pick_count);
 
   Device& device_;

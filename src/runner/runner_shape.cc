@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 
 #include "base/arithmetic.h"
 #include "memory/page_mapper.h"
@@ -31,10 +32,17 @@ int CacheGroup::most_blocks(int tokens, int step_rows) const {
 std::vector<CacheGroup> group_caches(const ModelSpec& model, int64_t slab_bytes,
                                      CacheFormat format) {
   std::vector<CacheGroup> groups;
-  for (int layer = 0; layer < model.layer_count(); ++layer) {
-    auto group = std::ranges::find(groups, model.caches[layer], &CacheGroup::cache);
-    if (group == groups.end()) group = groups.insert(group, {.cache = model.caches[layer]});
-    group->layers.push_back(layer);
+  for (int stage = 0; stage < model.shard.split.stages; ++stage) {
+    const auto [first_layer, end_layer] = model.layers_of_stage(stage);
+    const auto caches = std::span(model.caches).first(end_layer).subspan(first_layer);
+    for (int layer = first_layer; layer < end_layer; ++layer) {
+      const LayerCache& cache = model.caches[layer];
+      auto group = std::ranges::find(groups, cache, &CacheGroup::cache);
+      if (group == groups.end()) group = groups.insert(group, {.cache = cache});
+      if (stage == model.shard.stage()) group->layers.push_back(layer);
+      group->layer_room =
+          std::max(group->layer_room, static_cast<int>(std::ranges::count(caches, cache)));
+    }
   }
   for (CacheGroup& group : groups) {
     group.cache.shape.cache_format = format;

@@ -13,10 +13,12 @@
 namespace plimsoll {
 
 // The layers that declare the same cache share block tables and slabs. A slab holds whole blocks
-// for all of them, layer by layer, so that one layer's reads stay close together.
+// for all of them, layer by layer, so that one layer's reads stay close together. Ranks share one
+// page table, so their groups differ only in `layers`.
 struct CacheGroup {
   LayerCache cache;
-  std::vector<int> layers;
+  std::vector<int> layers;  // those of the rank's own stage
+  int layer_room = 0;       // the most that any stage has
   int blocks_per_slab = 0;
   int slab_stride_pages = 0;  // in addresses, which cost nothing: slabs start on mapping borders
   int64_t slab_bytes = 0;
@@ -33,7 +35,7 @@ struct CacheGroup {
   int32_t page_of(BlockId block) const {
     return block / blocks_per_slab * slab_stride_pages + block % blocks_per_slab;
   }
-  int64_t block_bytes() const { return cache.page_bytes() * static_cast<int64_t>(layers.size()); }
+  int64_t block_bytes() const { return cache.page_bytes() * layer_room; }
   int64_t slab_stride_bytes() const { return cache.page_bytes() * slab_stride_pages; }
   // What the scheduler's lists and its prefix index take on the host for one slab.
   int64_t slab_bookkeeping_bytes() const;
@@ -77,7 +79,8 @@ struct RunnerShape {
   bool use_graphs = true;
   std::vector<CacheGroup> cache_groups;
   std::vector<ScratchTier> scratch_tiers;  // rising, up to limits.rows and the largest image
-  std::optional<ImageShape> images;
+  std::optional<ImageShape> images;        // not after the first stage
+  int stages = 1;
 };
 
 }  // namespace plimsoll

@@ -22,7 +22,7 @@ std::vector<Matrix> matrices_of(const ModelSpec& model) {
 int64_t bytes_of(std::span<const Matrix> matrices, Placement placement, const Sizing& sizing) {
   int64_t bytes = 0;
   for (const Matrix& matrix : matrices) {
-    if (matrix.is_on_host != (placement == Placement::kHost)) continue;
+    if (matrix.rows == 0 || matrix.is_on_host != (placement == Placement::kHost)) continue;
     bytes += round_up(sizing.matrix_bytes(matrix), Arena::kAlignmentBytes);
   }
   return bytes;
@@ -77,6 +77,7 @@ Weights::Weights(Device& device, RunnerClaims claims, const ModelSpec& model)
   Arena device_arena(on_device_.base(), device_bytes);
   Arena host_arena(on_host_ ? on_host_->base() : nullptr, host_bytes);
   for (Matrix& matrix : matrices_) {
+    if (matrix.rows == 0) continue;
     matrix.data = (matrix.is_on_host ? host_arena : device_arena).take(sizing.matrix_bytes(matrix));
   }
 }

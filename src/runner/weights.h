@@ -15,7 +15,7 @@ struct RunnerClaims {
   const Claim& host;
 };
 
-// A declared tensor's shape, format and placement, with no data.
+// A declared tensor's shape, format and placement, with no data. An absent one has no rows.
 Matrix matrix_of(const TensorSpec& tensor);
 
 // The memory of a model's declared tensors, mapped and not yet filled.

@@ -86,8 +86,7 @@ class Balance : public testing::Test {
 
   ModelSpec model;
   const TensorId norm = model.add_vector({{"n", kColumns}});
-  const TensorId matrix =
-      model.add_matrix({{"a", 20}, {"b", kRows - 20}}, kColumns, ShardAxis::kRows);
+  const TensorId matrix = model.add_matrix({{"a", 20}, {"b", kRows - 20}}, kColumns);
   std::vector<Bf16> norm_weights = std::vector(kColumns, to_bf16(0.3F));
   std::vector<Bf16> weights = std::vector<Bf16>(size_t{kRows} * kColumns);
   std::vector<Bf16> new_norm_weights;

@@ -12,6 +12,7 @@
 #include "device/cpu/cpu_stream.h"
 #include "device/cpu/cpu_writer.h"
 #include "device/cpu/delta.h"
+#include "device/cpu/experts.h"
 #include "device/cpu/linear.h"
 #include "device/cpu/patch_attention.h"
 #include "device/cpu/picks.h"
@@ -137,6 +138,14 @@ class CpuSizing final : public Sizing {
     return {.storage_bytes = cpu::stream_storage_bytes(spec.limits)};
   }
 
+  CollectivesFootprint collectives_footprint(const Split& split) const override {
+    return {.device_bytes = cpu::Exchange::resident_bytes(split)};
+  }
+
+  int64_t workspace_bytes(const ExpertsOp& op) const override {
+    return cpu::experts_workspace_bytes(op, kernels_.floats, thread_count_);
+  }
+  int64_t workspace_bytes(const JoinColumnsOp& /*op*/) const override { return 0; }
   int64_t workspace_bytes(const LinearOp& op) const override {
     return cpu::linear_workspace_bytes(op, kernels_.floats, thread_count_);
   }
@@ -174,13 +183,24 @@ class CpuDevice final : public Device {
 
   std::unique_ptr<Stream> open_stream(const StreamSpec& spec, std::byte* storage) override {
     return cpu::open_stream({sizing_.kernels().floats, sizing_.kernels().coded, team_}, spec.limits,
-                            storage);
+                            storage, exchange_ ? &*exchange_ : nullptr);
+  }
+
+  std::string open_meeting(const Split& split) override {
+    return meeting_.emplace(cpu::Exchange::shared_bytes(split)).address();
+  }
+
+  void join(const Shard& shard, const std::string& meeting,
+            std::span<std::byte> /*scratch*/) override {
+    exchange_.emplace(shard, meeting);
   }
 
  private:
   const CpuSizing sizing_;
   HostMapper mapper_;
   cpu::ThreadTeam team_;
+  std::optional<SharedPages> meeting_;
+  std::optional<cpu::Exchange> exchange_;
 };
 
 }  // namespace

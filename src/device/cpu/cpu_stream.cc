@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "device/cpu/attention.h"
 #include "device/cpu/delta.h"
+#include "device/cpu/experts.h"
 #include "device/cpu/linear.h"
 #include "device/cpu/patch_attention.h"
 #include "device/cpu/picks.h"
@@ -57,8 +58,10 @@ double flops(const Processor& processor) {
 
 class CpuStream final : public Stream {
  public:
-  CpuStream(const Processor& processor, const BatchLimits& limits, std::byte* storage)
+  CpuStream(const Processor& processor, const BatchLimits& limits, std::byte* storage,
+            Exchange* exchange)
       : processor_(processor),
+        exchange_(exchange),
         limits_(limits),
         slots_(reinterpret_cast<TokenId*>(storage)),
         results_(reinterpret_cast<PickResult*>(slots_ + limits.segments)) {}
@@ -86,15 +89,23 @@ class CpuStream final : public Stream {
     const std::vector<TokenId>& tokens = batch().tokens;
     PLIMSOLL_CHECK(op.rows <= std::ssize(tokens));
     processor_.for_each_row(op.rows, [&](int row) {
-      const TokenId token = tokens[row] < 0 ? slots_[~tokens[row]] : tokens[row];
-      PLIMSOLL_CHECK(token >= 0 && token < op.table.rows);
+      const TokenId token = (tokens[row] < 0 ? slots_[~tokens[row]] : tokens[row]) - op.first_token;
+      Bf16* const output = op.output + int64_t{row} * op.table.columns;
+      if (token < 0 || token >= op.table.rows) {
+        std::fill_n(output, op.table.columns, Bf16{});
+        return;
+      }
       const auto load = is_coded(op.table.format) ? load_coded_row : load_row;
-      load(op.table, token, op.output + int64_t{row} * op.table.columns);
+      load(op.table, token, output);
     });
   }
 
   void run(const LinearOp& op, std::byte* workspace) override {
     run_linear(processor_, op, workspace);
+  }
+
+  void run(const ExpertsOp& op, std::byte* workspace) override {
+    run_experts(processor_, op, workspace);
   }
 
   void run(const AttentionOp& op, std::byte* workspace) override {
@@ -116,6 +127,11 @@ class CpuStream final : public Stream {
   void run(const PickOp& op, std::byte* workspace) override {
     run_picks(processor_, batch(), op, workspace, slots_, results_);
   }
+
+  void run(const SumOp& op) override { exchange().run(op); }
+  void run(const JoinColumnsOp& op, std::byte* /*workspace*/) override { exchange().run(op); }
+  void run(const SendOp& op) override { exchange().run(op); }
+  void run(const ReceiveOp& op) override { exchange().run(op); }
 
   void run(const PatchifyOp& op) override { run_on_rows(processor_, op); }
   void run(const AddPositionsOp& op) override { run_on_rows(processor_, op); }
@@ -150,7 +166,13 @@ class CpuStream final : public Stream {
     return *batch_;
   }
 
+  Exchange& exchange() const {
+    PLIMSOLL_CHECK(exchange_ != nullptr);
+    return *exchange_;
+  }
+
   const Processor processor_;
+  Exchange* const exchange_;
   const BatchLimits limits_;
   TokenId* const slots_;
   PickResult* const results_;
@@ -165,8 +187,8 @@ int64_t stream_storage_bytes(const BatchLimits& limits) {
 }
 
 std::unique_ptr<Stream> open_stream(const Processor& processor, const BatchLimits& limits,
-                                    std::byte* storage) {
-  return std::make_unique<CpuStream>(processor, limits, storage);
+                                    std::byte* storage, Exchange* exchange) {
+  return std::make_unique<CpuStream>(processor, limits, storage, exchange);
 }
 
 }  // namespace plimsoll::cpu

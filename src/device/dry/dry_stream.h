@@ -16,10 +16,15 @@ class DryStream : public Stream {
 
   void run(const EmbedOp& /*op*/) override {}
   void run(const LinearOp& /*op*/, std::byte* /*workspace*/) override {}
+  void run(const ExpertsOp& /*op*/, std::byte* /*workspace*/) override {}
   void run(const AttentionOp& /*op*/, std::byte* /*workspace*/) override {}
   void run(const DeltaOp& /*op*/, std::byte* /*workspace*/) override {}
   void run(const GatherOp& /*op*/) override {}
   void run(const PickOp& /*op*/, std::byte* /*workspace*/) override {}
+  void run(const SumOp& /*op*/) override {}
+  void run(const JoinColumnsOp& /*op*/, std::byte* /*workspace*/) override {}
+  void run(const SendOp& /*op*/) override {}
+  void run(const ReceiveOp& /*op*/) override {}
   void run(const PatchifyOp& /*op*/) override {}
   void run(const AddPositionsOp& /*op*/) override {}
   void run(const NormOp& /*op*/) override {}
