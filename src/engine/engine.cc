@@ -14,25 +14,13 @@
 #include "engine/mask_maker.h"
 #include "engine/model_text.h"
 #include "engine/neighbours/neighbours.h"
+#include "engine/planning.h"
 #include "engine/step_loop.h"
 #include "engine/text_only.h"
-#include "plan/planner.h"
 #include "runner/checkpoint_check.h"
 
 namespace plimsoll {
 namespace {
-
-Fit fit_on(const Machine& machine, const Surroundings& around, std::shared_ptr<const Model> model,
-           const EngineOptions& options) {
-  return fit_model({options.model, std::move(model), *machine.sizing, options.fit, around,
-                    [&] { return machine.device_limit_note(); },
-                    [&] { return machine.host_limit_note(); }});
-}
-
-Config config_for(const ModelSource& source, const EngineOptions& options) {
-  const Config config = source.config();
-  return options.images.wants_tower() ? config : config.with_flag(kTextOnlyFlag, true);
-}
 
 bool try_promise(Claim& claim, int64_t bytes) {
   claim.set_cap(bytes);
@@ -73,7 +61,8 @@ struct Engine::Parts {
   int vocabulary_size() const { return model->spec().vocabulary_size; }
 
   void make_plan() {
-    fit = fit_on(runtime.machine(), runtime.surroundings(vocabulary_size()), model, options);
+    fit =
+        fit_on(runtime.machine(), runtime.surroundings(vocabulary_size()), nullptr, model, options);
     if (!fit.plan.fits) throw Error(ErrorKind::kDoesNotFit, fit.plan.refusal);
   }
 
@@ -432,24 +421,6 @@ HardwareLimits Engine::measure_hardware() {
   HardwareLimits limits;
   parts_->loop->use_runner([&](Runner& runner) { limits = runner.measure_limits(); }).get();
   return limits;
-}
-
-Plan plan_model(const RuntimeOptions& runtime, const EngineOptions& options,
-                const std::optional<std::string>& gpu_name) {
-  const Machine machine = Machine::for_planning(runtime, gpu_name);
-  const std::shared_ptr<const Model> model =
-      make_model(config_for(*ModelSource::open(options.model, options.source), options));
-  Plan plan =
-      fit_on(machine, machine.surroundings(model->spec().vocabulary_size), model, options).plan;
-  plan.assumptions = machine.assumptions;
-  if (plan.host) {
-    const DeviceTraits& traits = machine.sizing->traits();
-    plan.assumptions.push_back(
-        fmt::format("The driver's context is taken to be {}; starting the engine measures it.",
-                    format_byte_size(traits.context_bytes)));
-  }
-  plan.warnings.insert(plan.warnings.begin(), machine.warnings.begin(), machine.warnings.end());
-  return plan;
 }
 
 }  // namespace plimsoll
