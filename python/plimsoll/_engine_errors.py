@@ -13,6 +13,7 @@ _FLAG = re.compile(
     r"|image-overflow(?: scale)?|limit-mm-per-prompt|mm-processor-cache-gb|language-model-only"
     r"|max-image-(?:pixels|file-size)|image-fetch-timeout|allow-private-media-addresses"
     r"|allowed-(?:local-media-path|media-domains)"
+    r"|(?:tensor|pipeline|data)-parallel-size(?: \d+)?|enable-expert-parallel|device-ids"
     r"|kv-cache-memory-bytes|tokenizer|hf-(?:token|overrides)|(?:override-)?generation-config)\b"
 )
 _HOLDER = re.compile(r"\bpid \d+")

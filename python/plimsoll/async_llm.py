@@ -99,7 +99,7 @@ class AsyncLLM(Owner[LocalBackend]):
         await asyncio.to_thread(self._backend.close)
 
     def shutdown(self, timeout: float | None = None) -> None:
-        """As close(). There is no other process to wait for, so `timeout` is not needed."""
+        """As close(), which ends any ranks by itself, so `timeout` is not needed."""
         self.close()
 
     @property

@@ -10,12 +10,44 @@ namespace {
 
 constexpr int kLargestLimitGibibytes = 1024 * 1024;
 constexpr int64_t kLargestLimitBytes = kLargestLimitGibibytes * kGiB;
+constexpr int kMostRanks = 256;
 
 DeviceChoice parse_device(Text text) {
   if (text == "auto") return DeviceChoice::kAuto;
   if (text == "cpu") return DeviceChoice::kCpu;
   if (text == "cuda") return DeviceChoice::kCuda;
-  fail_input("'{}' is not auto, cpu or cuda (CUDA_VISIBLE_DEVICES chooses among GPUs)", text);
+  fail_input("'{}' is not auto, cpu or cuda (--device-ids chooses among GPUs)", text);
+}
+
+// "0,1", or "[0,1]" as a list in a config file arrives.
+std::vector<int> parse_device_ids(std::string_view text) {
+  if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
+  std::vector<int> indices;
+  while (true) {
+    const size_t comma = text.find(',');
+    std::string_view id = text.substr(0, comma);
+    while (id.starts_with(' ')) id.remove_prefix(1);
+    if (id.starts_with("GPU-") || id.starts_with("MIG-")) {
+      fail_input("'{}' is not a number; CUDA_VISIBLE_DEVICES chooses a GPU by its UUID", id);
+    }
+    indices.push_back(parse_count(id, 0, kMostRanks - 1));
+    if (comma == std::string_view::npos) return indices;
+    text.remove_prefix(comma + 1);
+  }
+}
+
+void add_split_flags(FlagSet& command, RuntimeOptions& runtime, Split& split) {
+  FlagGroup flags(command, "Several GPUs");
+  flags.count("tensor-parallel-size", "Ranks that divide each layer (default: 1)",
+              split.tensor_ranks, 1, kMostRanks);
+  flags.count("pipeline-parallel-size", "Stages that divide the stack of layers (default: 1)",
+              split.stages, 1, kMostRanks);
+  flags.count("data-parallel-size", "Replicas of the model behind one endpoint (default: 1)",
+              split.replicas, 1, kMostRanks);
+  flags.toggle("enable-expert-parallel", "Give each rank whole experts, not a part of each",
+               split.spreads_experts);
+  flags.value("device-ids", "LIST", "Each rank's GPU, such as 2,3 or 0,0 (default: from 0 up)",
+              [&](Text text) { runtime.gpu_indices = parse_device_ids(text); });
 }
 
 void add_memory_flags(FlagSet& command, RuntimeOptions& runtime, EngineOptions& engine) {
@@ -138,7 +170,7 @@ void add_engine_flags(FlagSet& command, EngineOptions& engine) {
               fmt::format("Most sequences waiting or running; more get 429 (default: {})",
                           engine.max_queued_sequences),
               engine.max_queued_sequences, 1, kMostSequences);
-  flags.seconds("stall-timeout", "A step that takes longer makes /health fail",
+  flags.seconds("stall-timeout", "A longer step makes /health fail, and ends a hung rank's replica",
                 engine.stall_seconds, 0.001);
 }
 
@@ -169,6 +201,7 @@ void add_vllms_other_flags(FlagSet& command) {
 
 void add_model_flags(FlagSet& flags, ModelOptions& options) {
   add_memory_flags(flags, options.runtime, options.engine);
+  add_split_flags(flags, options.runtime, options.engine.fit.split);
   add_fit_flags(flags, options.engine.fit);
   add_source_flags(flags, options.engine);
   add_text_flags(flags, options.engine);

@@ -82,6 +82,7 @@ RuntimeOptions runtime_options_from(const nb::dict& settings) {
   read_setting(settings, "host_memory_limit", options.host_memory_limit_bytes);
   read_setting(settings, "gpu_memory_utilization", options.gpu_memory_utilization);
   read_setting(settings, "threads", options.cpu_threads);
+  read_setting(settings, "device_ids", options.gpu_indices);
   return options;
 }
 
@@ -100,6 +101,10 @@ EngineOptions engine_options_from(const nb::dict& settings) {
   options.generation.overrides = read_config(settings, "override_generation_config");
   read_setting(settings, "default_chat_template_kwargs", options.default_chat_template_kwargs);
   read_setting(settings, "kv_cache_memory_bytes", options.fit.kv_cache_limit_bytes);
+  read_setting(settings, "tensor_parallel_size", options.fit.split.tensor_ranks);
+  read_setting(settings, "pipeline_parallel_size", options.fit.split.stages);
+  read_setting(settings, "data_parallel_size", options.fit.split.replicas);
+  read_setting(settings, "enable_expert_parallel", options.fit.split.spreads_experts);
   read_setting(settings, "fit", options.fit.adapt);
   read_setting(settings, "max_model_len", options.fit.max_model_len);
   read_setting(settings, "max_num_batched_tokens", options.fit.max_num_batched_tokens);

@@ -88,10 +88,8 @@ def test_a_repeated_key_is_warned_of(plan):
         ("seed: 1\ngpu-memory-utilisation: 0.5", "did you mean --gpu-memory-utilization?"),
         ("seed: 1\nport: many", "line 2: port: 'many' is not a whole number"),
         ("gpu-memory-utilization: 0,9", "line 1: gpu-memory-utilization: '0,9'"),
-        (
-            "tensor_parallel_size: 2",
-            "line 1: tensor_parallel_size: --tensor-parallel-size 2 is not",
-        ),
+        ("node_rank: 2", "line 1: node_rank: --node-rank 2 is not"),
+        ("device-ids: [0, -1]", "line 1: device-ids: '-1'"),
         ("enforce-eager: perhaps", "line 1: enforce-eager: 'perhaps' is not true or false"),
         ("port: [1, 2]", "port: it takes one value"),
         ("port: {a: 1}", "port: it takes a plain value"),

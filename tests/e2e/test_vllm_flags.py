@@ -35,12 +35,14 @@ HONOURED = """
     -q int4 | -q fp8 | -q none | --kv-cache-dtype fp8 | --cpu-offload-gb 4
     --limit-mm-per-prompt {"image":4} | --mm-processor-kwargs {"max_pixels":9}
     --mm-processor-cache-gb 4 | --allowed-local-media-path /data | --allowed-media-domains a b
+    --distributed-executor-backend mp | --disable-custom-all-reduce | --no-enable-expert-parallel
+    -tp 2 | -pp 2 | -dp 2 | --device-ids 0 | -dpb mp
 """
 WITHOUT_EFFECT = """
     --dtype half | --dtype float32 | --block-size 32 | --no-enable-chunked-prefill
-    --enable-expert-parallel | --distributed-executor-backend mp | --trust-remote-code
+    --data-parallel-size-local 2 | --distributed-executor-backend ray | --trust-remote-code
     --load-format runai_streamer | --max-logprobs 100 | --max-logprobs -1 | --max-lora-rank 64
-    --swap-space 32
+    --swap-space 32 | --enable-eplb | --distributed-timeout-seconds 60
     --compilation-config {"level":3} | --attention-backend FLASHINFER | --max-num-queued-tokens 1M
     --scheduling-policy priority | --disable-mm-preprocessor-cache | --uvicorn-log-level warning
     --no-async-scheduling | --max-log-len 100 | --tokenizer-mode slow | --calculate-kv-scales
@@ -49,7 +51,9 @@ WITHOUT_EFFECT = """
 REFUSED = """
     --quantization awq | --quantization bitsandbytes | --kv-cache-dtype fp8_e5m2
     --kv-offloading-size 8 | --cpu-offload-gb -1
-    --tensor-parallel-size 2 | --pipeline-parallel-size 2 | --data-parallel-size 2 | --dtype int3
+    --tensor-parallel-size 0 | --pipeline-parallel-size two | --data-parallel-size -1 | --dtype int3
+    --nnodes 2 | --headless | --distributed-executor-backend external_launcher
+    --device-ids 0,,1 | --device-ids GPU-5c9a | --device-ids 0,-1 | --decode-context-parallel-size 2
     --load-format dummy | --enable-lora | --lora-modules a=b c=d | --speculative-config {"a":1}
     --task embed | --runner pooling | --tokenizer-mode mistral | --ssl-keyfile k | --ssl-certfile c
     --middleware auth.check | --logprobs-mode processed_logits | --enable-mm-embeds
@@ -212,7 +216,7 @@ def test_variables(plan):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--api-kye=secret", "--api-key -secret", "--api-key secret -tp 2", "--hf-tokn secret"]
+    "flags", ["--api-kye=secret", "--api-key -secret", "--api-key secret -tp 0", "--hf-tokn secret"]
 )
 def test_an_error_quotes_no_key(plan, flags):
     result = plan(f"MODEL {flags}")

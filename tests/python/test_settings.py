@@ -85,7 +85,7 @@ def test_an_unknown_keyword_gets_a_suggestion():
     "setting",
     [
         {"quantization_config": {"bits": 4}},
-        {"tensor_parallel_size": 2},
+        {"nnodes": 2},
         {"enable_lora": True},
     ],
     ids=lambda setting: next(iter(setting)),

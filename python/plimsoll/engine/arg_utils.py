@@ -4,7 +4,7 @@ import json
 import numbers
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -22,7 +22,9 @@ _TOKEN_FACTORS = {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
 _MOST_TOKENS = 2**26
 _MOST_SEQUENCES = 2**20
 _MOST_SECONDS = 10**8
-_SWITCHES = ("enforce_eager", "enable_prefix_caching", "reserve", "trust_special_tokens")
+_MOST_RANKS = 256
+_SWITCHES = ("enforce_eager", "enable_prefix_caching", "enable_expert_parallel", "reserve")
+_SPLIT_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
 _DURATIONS = ("idle_release", "sleep_after", "memory_wait", "stall_timeout")
 
 
@@ -57,6 +59,17 @@ def _size(name: str, value: Any) -> int | None:
     if not isinstance(size, numbers.Real) or not 2**16 <= float(size) <= 2**60:
         raise InvalidInputError(f'{name} is {value!r}; give bytes, or a size such as "7.5GiB"')
     return int(float(size))
+
+
+def _device_ids(value: Any) -> list[int | None] | None:
+    if value is None:
+        return None
+    if isinstance(value, str):
+        value = [int(word) if word.strip().isdecimal() else word for word in value.split(",")]
+    ids = list(value) if isinstance(value, Iterable) else [value]
+    if not ids or None in ids:
+        raise InvalidInputError(f"device_ids is {value!r}; give a GPU's number for each rank")
+    return [_count("one of device_ids", one, 0, _MOST_RANKS - 1) for one in ids]
 
 
 def _path(value: str | os.PathLike[str] | None) -> str | None:
@@ -104,6 +117,11 @@ class EngineArgs:
     host_memory_limit: int | str | None = None
     gpu_memory_utilization: float | None = None
     threads: int | None = None
+    tensor_parallel_size: int | None = 1
+    pipeline_parallel_size: int | None = 1
+    data_parallel_size: int | None = 1
+    enable_expert_parallel: bool | None = False
+    device_ids: Sequence[int] | str | None = None
     fit: str = "auto"
     max_model_len: int | str | None = None
     max_num_batched_tokens: int | str | None = None
@@ -158,7 +176,7 @@ class EngineArgs:
     def _device_name(self) -> str:
         name = str(self.device or "auto").removesuffix(":0")
         if name.startswith("cuda:"):
-            raise UnsupportedError(f"device is {name!r}; choose a GPU with CUDA_VISIBLE_DEVICES")
+            raise UnsupportedError(f"device is {name!r}; choose a GPU with device_ids")
         return _choice("device", name, ("auto", "cpu", "cuda"))
 
     def _config_overrides(self) -> str | None:
@@ -210,6 +228,7 @@ class EngineArgs:
             ("max_num_seqs", _MOST_SEQUENCES),
             ("max_num_queued_reqs", _MOST_SEQUENCES),
             ("threads", 1024),
+            *((name, _MOST_RANKS) for name in _SPLIT_SIZES),
         ):
             values[name] = _count(name, values[name], 1, highest)
         offload_gib = _number("cpu_offload_gb", self.cpu_offload_gb, 0, 2**20)
@@ -220,6 +239,7 @@ class EngineArgs:
             "hf_token": self.hf_token if isinstance(self.hf_token, str) else None,
             "hf_overrides": self._config_overrides(),
             "device": self._device_name(),
+            "device_ids": _device_ids(self.device_ids),
             "fit": _choice("fit", self.fit, ("auto", "off")) == "auto",
             "gpu_memory_utilization": _number(
                 "gpu_memory_utilization", self.gpu_memory_utilization, 0.001, 1

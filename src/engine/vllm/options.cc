@@ -124,23 +124,26 @@ void add_memory_options(Table& table) {
 }
 
 void add_execution_options(Table& table) {
-  table.add(kRefused, "a model runs on one device",
-            {one("tensor-parallel-size", "1"), one("pipeline-parallel-size", "1"),
-             one("data-parallel-size", "1"), one("data-parallel-size-local", "1"),
-             one("data-parallel-rank", "0"), one("data-parallel-start-rank", "0"),
-             one("decode-context-parallel-size", "1"), one("prefill-context-parallel-size", "1"),
+  table.add(kRefused, "an engine's ranks are on one machine; plimsoll.ray runs replicas on several",
+            {one("data-parallel-rank", "0"), one("data-parallel-start-rank", "0"),
              one("nnodes", "1"), one("node-rank", "0"), off("headless"),
              off("data-parallel-hybrid-lb"), off("data-parallel-external-lb")});
-  table.add(kRefused, "CUDA_VISIBLE_DEVICES chooses the GPU", {one("device-ids")});
-  table.add(kNoEffect, "a model runs on one device",
-            {off("enable-expert-parallel"), off("enable-eplb"), json("eplb-config"),
-             off("enable-dbo"), one("all2all-backend"), one("data-parallel-address"),
-             one("data-parallel-rpc-port"), one("data-parallel-backend"), one("master-addr"),
-             one("master-port"), one("distributed-timeout-seconds")});
-  table.add(kHarmless, "a model runs on one device", {off("disable-custom-all-reduce")});
-  table.add(kNoEffect, "the engine and its server are one process",
-            {one("distributed-executor-backend", "uni"), off("worker-use-ray"),
-             one("api-server-count", "1"), on("disable-frontend-multiprocessing"),
+  table.add(kRefused, "a model is divided by tensors, layers and experts, and its context is not",
+            {one("decode-context-parallel-size", "1"), one("prefill-context-parallel-size", "1")});
+  table.add(kRefused, "the engine starts all of its ranks itself, as processes on this machine",
+            {one("distributed-executor-backend", "uni|mp", "ray")});
+  table.add(kNoEffect, "the engine starts all of its ranks itself, as processes on this machine",
+            {one("data-parallel-size-local"), one("data-parallel-backend", "mp"),
+             off("worker-use-ray"), off("ray-workers-use-nsight"), one("data-parallel-address"),
+             one("data-parallel-rpc-port"), one("master-addr"), one("master-port")});
+  table.add(kNoEffect, "stall-timeout bounds the wait for a rank",
+            {one("distributed-timeout-seconds")});
+  table.add(kNoEffect, "each expert stays on its rank, and the ranks add up their results",
+            {off("enable-eplb"), json("eplb-config"), one("expert-placement-strategy", "linear"),
+             off("enable-dbo"), one("all2all-backend")});
+  table.add(kHarmless, "GPUs are always joined by NCCL", {on("disable-custom-all-reduce")});
+  table.add(kNoEffect, "the scheduler and the server are one process",
+            {one("api-server-count", "1"), on("disable-frontend-multiprocessing"),
              one("tokenizer-pool-size", "0"), one("renderer-num-workers")});
   table.add(
       kNoEffect, "Plimsoll chooses its own kernels and graphs",
