@@ -1,4 +1,4 @@
-// Qwen's way with pictures.
+// Qwen's and GLM's way with pictures.
 
 #include <algorithm>
 #include <cmath>
@@ -18,7 +18,7 @@ class GridProcessor final : public ImageProcessor {
 
   ImageLimits limits(const ImageOptions& options) const override {
     const auto tokens =
-        static_cast<int>(std::max<int64_t>(area_of(options).most / token_pixels(), 1));
+        static_cast<int>(std::max<int64_t>(area_of(options).most / token_area(), 1));
     return {tokens, tokens};
   }
 
@@ -32,14 +32,15 @@ class GridProcessor final : public ImageProcessor {
           size.width, size.height, kSteepestRatio);
     }
     const Area area = area_of(options);
+    size = thickened(size);
     // Ties go to even, as in Python.
     const double side = settings_.token_side;
     const ImageLayout nearest =
         of_grid(std::nearbyint(size.width / side), std::nearbyint(size.height / side), 0);
-    if (nearest.scaled.pixels() > area.most) return shrunk_to(size, area.most);
-    if (nearest.scaled.pixels() >= std::max<int64_t>(area.least, 1)) return nearest;
+    if (counted_area(nearest.scaled) > area.most) return shrunk_to(size, area.most);
+    if (counted_area(nearest.scaled) >= std::max<int64_t>(area.least, 1)) return nearest;
     const double factor =
-        std::sqrt(static_cast<double>(area.least) / static_cast<double>(size.pixels()));
+        std::sqrt(static_cast<double>(area.least) / static_cast<double>(counted_area(size)));
     return of_grid(std::ceil(size.width * factor / settings_.token_side),
                    std::ceil(size.height * factor / settings_.token_side), 1);
   }
@@ -49,10 +50,10 @@ class GridProcessor final : public ImageProcessor {
     const ImageLayout usual = lay_out(size, options);
     const int64_t least_pixels = std::min(area_of(options).least, settings_.min_pixels);
     const int64_t tokens =
-        std::max({int64_t{most_tokens}, least_pixels / token_pixels(), int64_t{1}});
+        std::max({int64_t{most_tokens}, least_pixels / token_area(), int64_t{1}});
     if (usual.tokens() <= tokens) return usual;
     // The long side of a strip must make up for a short one that was raised to a whole token.
-    const ImageSize shrunk = shrunk_to(size, tokens * token_pixels()).scaled;
+    const ImageSize shrunk = shrunk_to(size, tokens * token_area()).scaled;
     const auto side_tokens = [&](int side) {
       return static_cast<double>(std::min<int64_t>(side / settings_.token_side, tokens));
     };
@@ -77,6 +78,17 @@ class GridProcessor final : public ImageProcessor {
   };
 
   int64_t token_pixels() const { return int64_t{settings_.token_side} * settings_.token_side; }
+
+  // These two are in the limits' terms.
+  int64_t token_area() const { return settings_.counted_frames * token_pixels(); }
+  int64_t counted_area(ImageSize size) const { return settings_.counted_frames * size.pixels(); }
+
+  ImageSize thickened(ImageSize size) const {
+    const int shorter = std::min(size.width, size.height);
+    if (!settings_.enlarges_thin || shorter >= settings_.token_side) return size;
+    const double factor = static_cast<double>(settings_.token_side) / shorter;
+    return {static_cast<int>(size.width * factor), static_cast<int>(size.height * factor)};
+  }
 
   Area area_of(const ImageOptions& options) const {
     if (options.splits) {
@@ -103,9 +115,9 @@ class GridProcessor final : public ImageProcessor {
     return {.scaled = size, .piece = size, .piece_tokens = grid.width * grid.height};
   }
 
-  ImageLayout shrunk_to(ImageSize size, int64_t pixels) const {
+  ImageLayout shrunk_to(ImageSize size, int64_t area) const {
     const double divisor =
-        std::sqrt(static_cast<double>(size.pixels()) / static_cast<double>(pixels));
+        std::sqrt(static_cast<double>(counted_area(size)) / static_cast<double>(area));
     return of_grid(std::floor(size.width / divisor / settings_.token_side),
                    std::floor(size.height / divisor / settings_.token_side), 1);
   }

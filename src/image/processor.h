@@ -74,6 +74,8 @@ struct GridSettings {
   int64_t min_pixels = 0;
   int64_t max_pixels = 0;
   Filter filter = Filter::kBicubic;
+  int counted_frames = 1;      // the limits are on so many times the area
+  bool enlarges_thin = false;  // a side shorter than a token's is first brought up to it
 };
 std::unique_ptr<ImageProcessor> make_grid_processor(const GridSettings& settings);
 

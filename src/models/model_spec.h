@@ -77,6 +77,9 @@ struct TensorSpec {
   std::vector<TensorSource> sources;  // stacked, so that q, k and v are one product
   int columns = 0;
   int padding_columns = 0;  // zeros that end each row, beyond `columns`
+  // A stored row runs over channels and then so many places, as a convolution's does. It is used
+  // place by place.
+  int kernel_places = 1;
   TensorUse use = TensorUse::kLayer;
   WeightFormat format = WeightFormat::kPackedBf16;
   Placement placement = Placement::kDevice;

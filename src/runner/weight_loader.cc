@@ -15,13 +15,26 @@ namespace {
 
 using Copies = std::vector<std::unique_ptr<SourceCopy>>;
 
+void sort_by_place(const TensorSpec& tensor, std::span<Bf16> rows) {
+  const int places = tensor.kernel_places;
+  const int channels = tensor.columns / places;
+  std::vector<Bf16> stored(tensor.columns);
+  for (; !rows.empty(); rows = rows.subspan(stored.size())) {
+    std::copy_n(rows.begin(), stored.size(), stored.begin());
+    for (int at = 0; at < tensor.columns; ++at) {
+      rows[at % places * channels + at / places] = stored[at];
+    }
+  }
+}
+
 Copies plan_copies(const ModelSpec& model, const Weights& weights, const Safetensors& checkpoint,
                    const ColumnBalance& balance, int64_t staging_bytes) {
   Copies copies;
   for (size_t index = 0; index < model.tensors.size(); ++index) {
     const TensorSpec& tensor = model.tensors[index];
     Destination to{weights.matrices()[index], 0, staging_bytes};
-    const auto edit = [&balance, index](int first_row, std::span<Bf16> values) {
+    const auto edit = [&balance, &tensor, index](int first_row, std::span<Bf16> values) {
+      if (tensor.kernel_places > 1) sort_by_place(tensor, values);
       balance.apply({static_cast<int>(index)}, first_row, values);
     };
     for (const TensorSource& source : tensor.sources) {
