@@ -2,7 +2,36 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace plimsoll {
+
+ExpertSettings read_experts(const Config& config, std::string_view count_key) {
+  const auto read_at_most = [&](std::string_view key, int highest) {
+    const int count = config.get_count(key);
+    if (count > highest) {
+      config.reject(key, fmt::format("is {}, but at most {} can run", count, highest));
+    }
+    return count;
+  };
+  // The rows of all experts are counted in 32 bits.
+  constexpr int kWidest = 1 << 17;
+  constexpr int kWidthGranule = 8;
+  const auto read_width = [&](std::string_view key) {
+    const int width = read_at_most(key, kWidest);
+    if (width % kWidthGranule != 0) {
+      config.reject(key,
+                    fmt::format("is {}, but experts need a multiple of {}", width, kWidthGranule));
+    }
+    return width;
+  };
+  read_width("hidden_size");
+  const int count = read_at_most(count_key, Routing::kMostExperts);
+  const int chosen_count =
+      read_at_most("num_experts_per_tok", std::min(count, Routing::kMostChosen));
+  return {.routing = {.expert_count = count, .chosen_count = chosen_count},
+          .width = read_width("moe_intermediate_size")};
+}
 
 Experts::Experts(ModelSpec& spec, const std::string& prefix, const ExpertSettings& settings)
     : routing_(settings.routing) {

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "checkpoint/config.h"
 #include "models/blocks.h"
 
 namespace plimsoll {
@@ -13,6 +14,9 @@ struct ExpertSettings {
   bool has_choice_biases = false;
   int shared_width = 0;  // of an expert that every token takes; 0 for none
 };
+
+// The number of experts, how many a token takes, and their width. Refuses what kernels cannot run.
+ExpertSettings read_experts(const Config& config, std::string_view count_key);
 
 // A router and its experts, which stand where a GatedMlp would.
 class Experts {

@@ -8,8 +8,12 @@
 namespace plimsoll {
 namespace {
 
+bool is_in_layer(const TensorSpec& tensor) {
+  return tensor.use == TensorUse::kLayer || tensor.use == TensorUse::kExpert;
+}
+
 bool is_multiplied(const TensorSpec& tensor) {
-  return tensor.use == TensorUse::kLayer || tensor.use == TensorUse::kHead;
+  return is_in_layer(tensor) || tensor.use == TensorUse::kHead;
 }
 
 int64_t weight_count(const TensorSpec& tensor) {
@@ -29,18 +33,16 @@ WeightFormat first_format(const TensorSpec& tensor, Precision precision) {
   }
   if (precision == Precision::kInt4) return kInt4Compact;
   // FP8 checkpoints leave the head alone. Integers keep far more of it than FP8, in the same room.
-  return precision == Precision::kFp8 && tensor.use == TensorUse::kLayer ? kFp8Group128
-                                                                         : kInt8Group128;
+  return precision == Precision::kFp8 && is_in_layer(tensor) ? kFp8Group128 : kInt8Group128;
 }
 
 // Roughly the percentage of a 4-bit model's KL divergence that one matrix causes, as measured on
-// SmolLM2 at three sizes. Blocks alternate between a token mixer and an MLP, and each ends with the
-// matrix that is sharded by columns.
-double loss_share(const TensorSpec& tensor, int block, int layer_count) {
-  const int layer = block / 2;
+// SmolLM2 at three sizes. A layer's experts are taken to cause together what one MLP does.
+double loss_share(const TensorSpec& tensor, bool is_in_mixer, int layer_count) {
+  const int layer = tensor.layer.value_or(0);
   const bool is_last_layer = layer == layer_count - 1;
   const bool ends_block = tensor.column_extent.has_value();
-  if (block % 2 == 0) {
+  if (is_in_mixer) {
     if (ends_block) return layer < 2 ? 0.35 : 0.1;
     return (layer < 2 ? 1.8 : 1.1) - 0.7 * layer / layer_count;
   }
@@ -53,14 +55,16 @@ double loss_share(const TensorSpec& tensor, int block, int layer_count) {
 // the loss. The rest follow by their loss for each weight.
 std::vector<TensorSpec*> by_sensitivity(ModelSpec& model) {
   std::multimap<double, TensorSpec*, std::greater<>> ranked;
-  int block = 0;
+  // A layer starts with its token mixer, which ends with a matrix that is sharded by columns.
+  std::optional<int> last_mixed_layer;
   for (TensorSpec& tensor : model.tensors) {
     if (tensor.use == TensorUse::kHead) {
       ranked.emplace(std::numeric_limits<double>::infinity(), &tensor);
-    } else if (tensor.use == TensorUse::kLayer) {
-      const double share = loss_share(tensor, block, model.layer_count());
+    } else if (is_in_layer(tensor)) {
+      const double share =
+          loss_share(tensor, tensor.layer != last_mixed_layer, model.layer_count());
       ranked.emplace(share / static_cast<double>(weight_count(tensor)), &tensor);
-      if (tensor.column_extent) ++block;
+      if (tensor.column_extent) last_mixed_layer = tensor.layer;
     }
   }
   std::vector<TensorSpec*> matrices;

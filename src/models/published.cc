@@ -27,6 +27,11 @@ std::optional<WeightFormat> common_format(std::span<const std::optional<Coding>>
   return has_small_groups ? kInt4Group32 : kInt4Group128;
 }
 
+// Quantisers leave routers alone, mostly without saying so. Files that differ correct the guess.
+bool is_router(const TensorSpec& tensor) {
+  return !tensor.sources.empty() && tensor.sources.front().name.ends_with(".mlp.gate.weight");
+}
+
 }  // namespace
 
 std::optional<Module> module_of(const TensorSpec& tensor, const TensorSource& source) {
@@ -34,7 +39,8 @@ std::optional<Module> module_of(const TensorSpec& tensor, const TensorSource& so
   std::string_view name = source.name;
   if (tensor.use == TensorUse::kVector || !name.ends_with(kLeaf)) return std::nullopt;
   name.remove_suffix(kLeaf.size());
-  if (tensor.use == TensorUse::kLayer || tensor.use == TensorUse::kTower) {
+  if (tensor.use == TensorUse::kLayer || tensor.use == TensorUse::kExpert ||
+      tensor.use == TensorUse::kTower) {
     return Module{name, ModuleKind::kLayer};
   }
   // A tied head is the embedding table.
@@ -42,7 +48,10 @@ std::optional<Module> module_of(const TensorSpec& tensor, const TensorSource& so
 }
 
 void adopt_codings(TensorSpec& tensor, std::span<const std::optional<Coding>> codings) {
-  const std::optional<WeightFormat> format = common_format(codings);
+  std::optional<WeightFormat> format = common_format(codings);
+  // Each expert would have an order of its own.
+  if (format && tensor.use == TensorUse::kExpert && codings.front().value().is_reordered)
+    format.reset();
   if (format || tensor.is_repacked) tensor.format = format.value_or(WeightFormat::kPackedBf16);
   tensor.is_repacked = format.has_value();
   tensor.is_reordered = format && codings.front().value().is_reordered;
@@ -54,7 +63,8 @@ void adopt_codings(TensorSpec& tensor, std::span<const std::optional<Coding>> co
 
 void adopt_quantisation(ModelSpec& model, Quantisation quantisation) {
   for (TensorSpec& tensor : model.tensors) {
-    if (tensor.use == TensorUse::kVector || tensor.use == TensorUse::kTower) continue;
+    if (tensor.use == TensorUse::kVector || tensor.use == TensorUse::kTower || is_router(tensor))
+      continue;
     std::vector<std::optional<Coding>> codings;
     for (const TensorSource& source : tensor.sources) {
       const std::optional<Module> module = module_of(tensor, source);

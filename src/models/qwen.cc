@@ -2,7 +2,7 @@
 // Each has a version that takes images.
 
 #include "base/error.h"
-#include "models/dense_decoder.h"
+#include "models/decoder.h"
 #include "models/families.h"
 #include "models/qwen_vision.h"
 
@@ -28,16 +28,15 @@ void read_windows(const Config& config, std::vector<LayerSettings>& layers) {
   }
 }
 
-DenseDecoderSettings read_qwen2(const Config& config, std::string architecture) {
-  DenseDecoderSettings settings = read_dense_decoder(config, std::move(architecture));
+DecoderSettings read_qwen2(const Config& config, std::string architecture) {
+  DecoderSettings settings = read_decoder(config, std::move(architecture));
   settings.attention.has_qkv_bias = true;
   read_windows(config, settings.layers);
   return settings;
 }
 
-DenseDecoderSettings read_qwen3(const Config& config, std::string architecture) {
-  DenseDecoderSettings settings =
-      read_dense_decoder(config, std::move(architecture), {.head_size = 128});
+DecoderSettings read_qwen3(const Config& config, std::string architecture) {
+  DecoderSettings settings = read_decoder(config, std::move(architecture), {.head_size = 128});
   settings.attention.has_qk_norm = true;
   settings.attention.has_qkv_bias = config.get_or("attention_bias", false);
   settings.attention.has_output_bias = settings.attention.has_qkv_bias;
@@ -48,30 +47,30 @@ DenseDecoderSettings read_qwen3(const Config& config, std::string architecture) 
 }  // namespace
 
 std::unique_ptr<Model> make_qwen2(const Config& config) {
-  return make_dense_decoder(read_qwen2(config, "Qwen2"));
+  return make_decoder(read_qwen2(config, "Qwen2"));
 }
 
 std::unique_ptr<Model> make_qwen3(const Config& config) {
-  return make_dense_decoder(read_qwen3(config, "Qwen3"));
+  return make_decoder(read_qwen3(config, "Qwen3"));
 }
 
 std::unique_ptr<Model> make_qwen25_vl(const Config& config) {
   const Config text = config.section("text_config").value_or(config);
-  DenseDecoderSettings settings = read_qwen2(text, "Qwen2.5-VL");
+  DecoderSettings settings = read_qwen2(text, "Qwen2.5-VL");
   settings.ties_head |= config.get_or("tie_word_embeddings", false);
   chunk_rope_axes(text, {16, 24, 24}, settings.rope);
   add_qwen25_tower(config, settings);
-  return make_dense_decoder(settings);
+  return make_decoder(settings);
 }
 
 std::unique_ptr<Model> make_qwen3_vl(const Config& config) {
   const Config text = config.section("text_config").value_or(config);
-  DenseDecoderSettings settings = read_qwen3(text, "Qwen3-VL");
+  DecoderSettings settings = read_qwen3(text, "Qwen3-VL");
   settings.prefix = "model.language_model";
   settings.ties_head |= config.get_or("tie_word_embeddings", false);
   interleave_rope_axes(text, {24, 20, 20}, settings.rope);
   add_qwen3_tower(config, settings);
-  return make_dense_decoder(settings);
+  return make_decoder(settings);
 }
 
 }  // namespace plimsoll

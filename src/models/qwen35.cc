@@ -1,7 +1,7 @@
 // Qwen3.5: Gated DeltaNet in most layers, and gated attention in the others.
 
 #include "base/error.h"
-#include "models/dense_decoder.h"
+#include "models/decoder.h"
 #include "models/families.h"
 #include "models/qwen_vision.h"
 
@@ -57,8 +57,8 @@ void read_layer_types(const Config& text, std::vector<LayerSettings>& layers) {
 std::unique_ptr<Model> make_qwen35(const Config& config) {
   const std::optional<Config> text_section = config.section("text_config");
   const Config& text = text_section ? *text_section : config;
-  DenseDecoderSettings settings =
-      read_dense_decoder(text, "Qwen3.5", {.head_size = 256, .turned_share = 0.25});
+  DecoderSettings settings =
+      read_decoder(text, "Qwen3.5", {.head_size = 256, .turned_share = 0.25});
   if (!text.get_or("attn_output_gate", true)) text.reject("attn_output_gate", "must be true");
   settings.ties_head = config.get_or("tie_word_embeddings", settings.ties_head);
   settings.attention.shape.is_gated = true;
@@ -72,7 +72,7 @@ std::unique_ptr<Model> make_qwen35(const Config& config) {
   settings.spare_prefixes = {"mtp."};
   if (text_section) settings.prefix = "model.language_model";
   add_qwen3_tower(config, settings);
-  return make_dense_decoder(settings);
+  return make_decoder(settings);
 }
 
 }  // namespace plimsoll

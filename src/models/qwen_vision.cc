@@ -12,47 +12,11 @@
 namespace plimsoll {
 namespace {
 
-std::vector<std::string> tower_prefixes() {
-  return {"model.visual.", "visual.", "model.language_model.visual."};
-}
-
-// Despite their names, the edges of `size` are areas too.
-int64_t read_area(const Config& processor, std::string_view key, std::string_view edge_key,
-                  int64_t fallback) {
-  const Config size = processor.section("size").value_or(processor);
-  const int64_t area = processor.get_or(key, size.get_or(edge_key, size.get_or(key, fallback)));
-  if (area < 1) processor.reject(key, "must be 1 or more");
-  return area;
-}
-
-TowerSettings read_qwen_tower(const Config& config, const Config& vision, GridSettings grid,
+TowerSettings read_qwen_tower(const Config& config, const Config& vision, const GridSettings& grid,
                               int text_width) {
-  TowerSettings tower = read_tower(vision, "depth", "num_heads");
-  TowerShape& shape = tower.vision.tower;
-  shape.merge_size = read_small_count(vision, "spatial_merge_size", 2, 8);
-  if (vision.get_count_or("out_hidden_size", text_width) != text_width) {
-    vision.reject("out_hidden_size", fmt::format("must be the text model's width, {}", text_width));
-  }
-  const Config processor = read_processor(config);
-  grid.token_side = shape.patch_size * shape.merge_size;
-  grid.min_pixels = read_area(processor, "min_pixels", "shortest_edge", grid.min_pixels);
-  grid.max_pixels = read_area(processor, "max_pixels", "longest_edge", grid.max_pixels);
-  grid.filter = read_filter(processor, Filter::kBicubic);
-
-  shape.token_pixel_bytes = rgb_bytes({grid.token_side, grid.token_side});
-  tower.vision.processor = make_grid_processor(grid);
+  TowerSettings tower = read_grid_tower(config, vision, grid, text_width);
   tower.vision.placeholder = config.get_count_or("image_token_id", 151655);
   tower.vision.video_placeholder = config.get_count_or("video_token_id", 151656);
-  tower.vision.has_grid_positions = true;
-  tower.vision.prefixes = tower_prefixes();
-  tower.time_slots = read_small_count(vision, "temporal_patch_size", 2, 8);
-  tower.patch_embedding = "patch_embed.proj";
-  tower.blocks = "blocks";
-  tower.attention_norm = "norm1";
-  tower.mlp_norm = "norm2";
-  tower.turns_heads = true;
-  tower.qkv = {"attn.qkv"};
-  tower.attention_output = "attn.proj";
   return tower;
 }
 
@@ -66,8 +30,8 @@ MergerSettings qwen3_merger(const std::string& name, int after_block, bool norms
 
 }  // namespace
 
-void add_qwen25_tower(const Config& config, DenseDecoderSettings& text) {
-  const std::optional<Config> vision = find_tower(config, tower_prefixes(), text);
+void add_qwen25_tower(const Config& config, DecoderSettings& text) {
+  const std::optional<Config> vision = find_tower(config, grid_tower_prefixes(), text);
   if (!vision) return;
   TowerSettings& tower = text.tower.emplace(read_qwen_tower(
       config, *vision, {.min_pixels = 3136, .max_pixels = 12845056}, text.hidden_size));
@@ -75,25 +39,20 @@ void add_qwen25_tower(const Config& config, DenseDecoderSettings& text) {
   shape.window_side =
       vision->get_count_or("window_size", 112) / shape.patch_size / shape.merge_size;
   if (shape.window_side == 0) vision->reject("window_size", "is smaller than one token");
-  if (vision->get_or<std::string>("hidden_act", "silu") != "silu") {
-    vision->reject("hidden_act", "must be silu");
-  }
-  tower.scaling = read_pixel_scaling(read_processor(config), {0.48145466, 0.4578275, 0.40821073},
-                                     {0.26862954, 0.26130258, 0.27577711});
+  tower.scaling = read_pixel_scaling(read_processor(config), kClipMeans, kClipDeviations);
   tower.has_patch_bias = false;
   tower.norms_have_bias = false;
   tower.whole_blocks =
       vision->get_or<std::vector<int64_t>>("fullatt_block_indexes", {7, 15, 23, 31});
-  tower.mlp_inputs = {"mlp.gate_proj", "mlp.up_proj"};
-  tower.mlp_output = "mlp.down_proj";
+  use_swiglu(*vision, tower);
   tower.mergers = {{.norm = "merger.ln_q",
                     .hidden_layer = "merger.mlp.0",
                     .output_layer = "merger.mlp.2",
                     .after_block = shape.depth - 1}};
 }
 
-void add_qwen3_tower(const Config& config, DenseDecoderSettings& text) {
-  const std::optional<Config> vision = find_tower(config, tower_prefixes(), text);
+void add_qwen3_tower(const Config& config, DecoderSettings& text) {
+  const std::optional<Config> vision = find_tower(config, grid_tower_prefixes(), text);
   if (!vision) return;
   TowerSettings& tower = text.tower.emplace(read_qwen_tower(
       config, *vision, {.min_pixels = 65536, .max_pixels = 16777216}, text.hidden_size));

@@ -19,10 +19,13 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"MistralForCausalLM", "mistral", make_mistral},
     {"Qwen2ForCausalLM", "qwen2", make_qwen2},
     {"Qwen3ForCausalLM", "qwen3", make_qwen3},
+    {"Qwen3MoeForCausalLM", "qwen3_moe", make_qwen3_moe},
     {"Qwen3_5ForConditionalGeneration", "qwen3_5", make_qwen35},
     {"Qwen3_5ForCausalLM", "qwen3_5_text", make_qwen35},
     {"Qwen2_5_VLForConditionalGeneration", "qwen2_5_vl", make_qwen25_vl},
     {"Qwen3VLForConditionalGeneration", "qwen3_vl", make_qwen3_vl},
+    {"Glm4MoeForCausalLM", "glm4_moe", make_glm45},
+    {"Glm4vMoeForConditionalGeneration", "glm4v_moe", make_glm45v},
     {"Idefics3ForConditionalGeneration", "idefics3", make_smolvlm},
     {"SmolVLMForConditionalGeneration", "smolvlm", make_smolvlm},
 });

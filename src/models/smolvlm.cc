@@ -74,13 +74,13 @@ std::unique_ptr<Model> make_smolvlm(const Config& config) {
   }
   const Config defaults =
       Config::parse(R"({"num_attention_heads": 32})", "config.json's text_config");
-  DenseDecoderSettings text = read_dense_decoder(defaults.overridden_by(*section), "SmolVLM");
+  DecoderSettings text = read_decoder(defaults.overridden_by(*section), "SmolVLM");
   text.prefix = "model.text_model";
   text.ties_head = config.get_or("tie_word_embeddings", false);
   if (const auto vision = find_tower(config, {"model.vision_model.", "model.connector."}, text)) {
     text.tower = read_siglip(config, *vision);
   }
-  return make_dense_decoder(text);
+  return make_decoder(text);
 }
 
 }  // namespace plimsoll

@@ -17,10 +17,19 @@ Channels read_channels(const Config& processor, std::string_view key, Channels f
   return {(*values)[0], (*values)[1], (*values)[2]};
 }
 
+// Despite their names, the edges of `size` are areas too.
+int64_t read_area(const Config& processor, std::string_view key, std::string_view edge_key,
+                  int64_t fallback) {
+  const Config size = processor.section("size").value_or(processor);
+  const int64_t area = processor.get_or(key, size.get_or(edge_key, size.get_or(key, fallback)));
+  if (area < 1) processor.reject(key, "must be 1 or more");
+  return area;
+}
+
 }  // namespace
 
 std::optional<Config> find_tower(const Config& config, const std::vector<std::string>& prefixes,
-                                 DenseDecoderSettings& text) {
+                                 DecoderSettings& text) {
   std::optional<Config> vision = config.section("vision_config");
   if (vision && !config.get_or(kTextOnlyFlag, false)) return vision;
   text.spare_prefixes.insert(text.spare_prefixes.end(), prefixes.begin(), prefixes.end());
@@ -49,6 +58,47 @@ TowerSettings read_tower(const Config& vision, std::string_view depth_key,
                               tower.heads, shape.width));
   }
   return tower;
+}
+
+std::vector<std::string> grid_tower_prefixes() {
+  return {"model.visual.", "visual.", "model.language_model.visual."};
+}
+
+TowerSettings read_grid_tower(const Config& config, const Config& vision, GridSettings grid,
+                              int text_width) {
+  TowerSettings tower = read_tower(vision, "depth", "num_heads");
+  TowerShape& shape = tower.vision.tower;
+  shape.merge_size = read_small_count(vision, "spatial_merge_size", 2, 8);
+  if (vision.get_count_or("out_hidden_size", text_width) != text_width) {
+    vision.reject("out_hidden_size", fmt::format("must be the text model's width, {}", text_width));
+  }
+  const Config processor = read_processor(config);
+  grid.token_side = shape.patch_size * shape.merge_size;
+  grid.min_pixels = read_area(processor, "min_pixels", "shortest_edge", grid.min_pixels);
+  grid.max_pixels = read_area(processor, "max_pixels", "longest_edge", grid.max_pixels);
+  grid.filter = read_filter(processor, Filter::kBicubic);
+
+  shape.token_pixel_bytes = rgb_bytes({grid.token_side, grid.token_side});
+  tower.vision.processor = make_grid_processor(grid);
+  tower.vision.has_grid_positions = true;
+  tower.vision.prefixes = grid_tower_prefixes();
+  tower.time_slots = read_small_count(vision, "temporal_patch_size", 2, 8);
+  tower.patch_embedding = "patch_embed.proj";
+  tower.blocks = "blocks";
+  tower.attention_norm = "norm1";
+  tower.mlp_norm = "norm2";
+  tower.turns_heads = true;
+  tower.qkv = {"attn.qkv"};
+  tower.attention_output = "attn.proj";
+  return tower;
+}
+
+void use_swiglu(const Config& vision, TowerSettings& tower) {
+  if (vision.get_or<std::string>("hidden_act", "silu") != "silu") {
+    vision.reject("hidden_act", "must be silu");
+  }
+  tower.mlp_inputs = {"mlp.gate_proj", "mlp.up_proj"};
+  tower.mlp_output = "mlp.down_proj";
 }
 
 Gelu read_gelu(const Config& vision) {

@@ -101,6 +101,9 @@ VisionTower::VisionTower(ModelSpec& spec, TowerSettings settings)
       spec.tensors[patch_embedding_.weight.index].sources.front().stored_shape;
   stored = {shape_.width, 3, side, side};
   if (settings_.time_slots > 0) stored.insert(stored.begin() + 2, settings_.time_slots);
+  if (!settings_.patch_norm.empty()) {
+    patch_norm_ = add_norm(spec, prefix + settings_.patch_norm, shape_.width);
+  }
 
   if (const int places = settings_.position_side * settings_.position_side; places > 0) {
     position_table_ = spec.add_vector({{prefix + settings_.position_table + ".weight",
@@ -129,19 +132,48 @@ VisionTower::Block VisionTower::add_block(ModelSpec& spec, int index) const {
   };
   const int width = shape_.width;
   const int mlp_width = settings_.mlp_width;
+  const bool has_bias = settings_.blocks_have_bias;
   return {
       .attention_norm = add_norm(spec, prefix + settings_.attention_norm, width),
-      .qkv = add({settings_.qkv, 3 * width / static_cast<int>(settings_.qkv.size()), width}),
-      .attention_output = add({{settings_.attention_output}, width, width}),
+      .qkv = add({settings_.qkv, 3 * width / static_cast<int>(settings_.qkv.size()), width,
+                  settings_.has_qkv_bias}),
+      .attention_output = add({{settings_.attention_output}, width, width, has_bias}),
       .mlp_norm = add_norm(spec, prefix + settings_.mlp_norm, width),
-      .mlp_input = add(
-          {.names = settings_.mlp_inputs, .rows = mlp_width, .columns = width, .pads_rows = true}),
+      .mlp_input = add({.names = settings_.mlp_inputs,
+                        .rows = mlp_width,
+                        .columns = width,
+                        .has_bias = has_bias,
+                        .pads_rows = true}),
       .mlp_output = add({.names = {settings_.mlp_output},
                          .rows = width,
                          .columns = mlp_width,
+                         .has_bias = has_bias,
                          .pads_columns = true}),
       .is_windowed =
           shape_.window_side > 0 && std::ranges::count(settings_.whole_blocks, index) == 0,
+  };
+}
+
+VisionTower::Adapter VisionTower::add_adapter(ModelSpec& spec,
+                                              const MergerSettings& settings) const {
+  const std::string prefix = settings_.vision.prefixes.front() + settings.adapter + ".";
+  const auto add = [&](Layer layer) {
+    layer.has_bias = false;
+    return Affine{add_layer(spec, prefix, layer).first};
+  };
+  const auto add_vector = [&](const char* name) {
+    return spec.add_vector({{prefix + name, text_width_}});
+  };
+  const int width = settings.adapter_width;
+  return {
+      .projection = add({{"proj"}, text_width_, text_width_}),
+      .norm = {add_vector("post_projection_norm.weight"), add_vector("post_projection_norm.bias")},
+      .mlp_input = add({.names = {"gate_proj", "up_proj"},
+                        .rows = width,
+                        .columns = text_width_,
+                        .pads_rows = true}),
+      .mlp_output = add(
+          {.names = {"down_proj"}, .rows = text_width_, .columns = width, .pads_columns = true}),
   };
 }
 
@@ -153,8 +185,17 @@ VisionTower::Merger VisionTower::add_merger(ModelSpec& spec, const MergerSetting
     const auto [weight, bias] = add_layer(spec, prefix, {{name}, rows, joined, settings.has_bias});
     return Affine{weight, bias};
   };
-  return {add_norm(spec, prefix + settings.norm, settings.norms_joined ? joined : shape_.width),
-          add(settings.hidden_layer, joined), add(settings.output_layer, text_width_)};
+  Merger merger{
+      add_norm(spec, prefix + settings.norm, settings.norms_joined ? joined : shape_.width),
+      add(settings.hidden_layer, joined), add(settings.output_layer, text_width_)};
+  if (settings.is_convolution) {
+    TensorSpec& kernel = spec.tensors[merger.output_layer.weight.index];
+    kernel.kernel_places = shape_.token_patches();
+    kernel.sources.front().stored_shape = {text_width_, shape_.width, shape_.merge_size,
+                                           shape_.merge_size};
+  }
+  if (!settings.adapter.empty()) merger.adapter = add_adapter(spec, settings);
+  return merger;
 }
 
 void VisionTower::run(Pass& pass, const TowerGroup& group, int first_block, int end_block) const {
@@ -188,11 +229,16 @@ void VisionTower::embed(Pass& pass, const TowerGroup& group) const {
                         .scaling = settings_.scaling,
                         .width = columns,
                         .output = values});
-    multiply(pass, patch_embedding_, values, rows, group.hidden + first * shape_.width);
+    Bf16* const hidden = group.hidden + first * shape_.width;
+    Bf16* const embedded = patch_norm_.weight ? take(pass, rows, shape_.width) : hidden;
+    multiply(pass, patch_embedding_, values, rows, embedded);
+    if (!patch_norm_.weight) return;
+    pass.run(NormOp{embedded, rows, shape_.width, pass.values(patch_norm_.weight),
+                    pass.values(patch_norm_.bias), settings_.norm_epsilon, hidden});
   });
   if (!position_table_) return;
   pass.run(AddPositionsOp{pass.values(position_table_), settings_.position_side, group.patches,
-                          pass.rows(), shape_.width, group.hidden});
+                          pass.rows(), shape_.width, group.hidden, settings_.stretching});
 }
 
 void VisionTower::attend(Pass& pass, const Block& block, const TowerGroup& group) const {
@@ -232,6 +278,18 @@ void VisionTower::feed_forward(Pass& pass, const Block& block, Bf16* hidden) con
   });
 }
 
+void VisionTower::adapt(Pass& pass, const Adapter& adapter, Bf16* values, int tokens) const {
+  constexpr float kEpsilon = 1e-5F;  // PyTorch's, whatever the config
+  Bf16* const projected = take(pass, tokens, text_width_);
+  Bf16* const gated = take(pass, tokens, pass.matrix(adapter.mlp_output.weight).columns);
+  multiply(pass, adapter.projection, values, tokens, projected);
+  pass.run(NormOp{projected, tokens, text_width_, pass.values(adapter.norm.weight),
+                  pass.values(adapter.norm.bias), kEpsilon, values});
+  pass.run(GeluOp{values, tokens, text_width_, Gelu::kExact});
+  multiply(pass, adapter.mlp_input, values, tokens, gated, Epilogue::kSwiGlu);
+  multiply(pass, adapter.mlp_output, gated, tokens, values);
+}
+
 // A token's patches are neighbouring rows, so joining them moves nothing.
 void VisionTower::merge(Pass& pass, int output, const TowerGroup& group) const {
   const Merger& merger = mergers_[output];
@@ -251,6 +309,7 @@ void VisionTower::merge(Pass& pass, int output, const TowerGroup& group) const {
     }
     Bf16* const merged = take(pass, tokens, text_width_);
     multiply(pass, merger.output_layer, values, tokens, merged);
+    if (merger.adapter) adapt(pass, *merger.adapter, merged, tokens);
     pass.run(MoveRowsOp{.from = merged,
                         .from_stride = text_width_,
                         .to = group.outputs + int64_t{output} * text_width_,

@@ -15,7 +15,11 @@ struct MergerSettings {
   bool norms_joined = false;  // after the join, instead of each patch before it
   std::string hidden_layer;   // with an exact GELU; may be empty
   std::string output_layer;
+  bool is_convolution = false;  // the output layer is stored as one
   bool has_bias = true;
+  // Follows the output layer: a projection, LayerNorm, an exact GELU and a gated MLP. May be empty.
+  std::string adapter;
+  int adapter_width = 0;
   int after_block = 0;
 };
 
@@ -27,14 +31,18 @@ struct TowerSettings {
   int time_slots = 0;  // 0: the patch embedding is stored with no axis of time
   std::string patch_embedding;
   bool has_patch_bias = true;
+  std::string patch_norm;      // may be empty
   std::string position_table;  // may be empty
   int position_side = 0;
+  Stretching stretching = Stretching::kBilinear;
 
   std::string blocks;
   std::string attention_norm;
   std::string mlp_norm;
   bool norms_have_bias = true;  // LayerNorm, and not RMSNorm
   float norm_epsilon = 1e-6F;
+  bool has_qkv_bias = true;
+  bool blocks_have_bias = true;  // in their other layers
   int heads = 0;
   bool turns_heads = false;
   std::vector<std::string> qkv;  // one name or three
@@ -69,20 +77,29 @@ class VisionTower {
     Affine mlp_output;
     bool is_windowed = false;
   };
+  struct Adapter {
+    Affine projection;
+    Affine norm;
+    Affine mlp_input;
+    Affine mlp_output;
+  };
   struct Merger {
     Affine norm;
     Affine hidden_layer;
     Affine output_layer;
+    std::optional<Adapter> adapter;
   };
 
   Affine add_norm(ModelSpec& spec, const std::string& name, int width) const;
   Block add_block(ModelSpec& spec, int index) const;
+  Adapter add_adapter(ModelSpec& spec, const MergerSettings& settings) const;
   Merger add_merger(ModelSpec& spec, const MergerSettings& settings) const;
 
   Bf16* normed(Pass& pass, const Affine& norm, const Bf16* input, int rows, int width) const;
   void embed(Pass& pass, const TowerGroup& group) const;
   void attend(Pass& pass, const Block& block, const TowerGroup& group) const;
   void feed_forward(Pass& pass, const Block& block, Bf16* hidden) const;
+  void adapt(Pass& pass, const Adapter& adapter, Bf16* values, int tokens) const;
   void merge(Pass& pass, int output, const TowerGroup& group) const;
 
   TowerSettings settings_;
@@ -90,6 +107,7 @@ class VisionTower {
   int text_width_;
   std::optional<RopeWeight> rope_;
   Affine patch_embedding_;
+  Affine patch_norm_;
   TensorId position_table_;
   std::vector<Block> blocks_;
   std::vector<Merger> mergers_;

@@ -7,18 +7,13 @@
 namespace plimsoll::cpu {
 namespace {
 
-// Enough rows to hide the reading of the weights, and few enough that their operands stay cached.
-constexpr int kMostTaskRows = 16 * kTileRows;
 // Each round has a task for every thread. Later ones let the others make up for a slow one.
 constexpr int kMostRounds = 6;
 // Smaller tasks lose more by starting on weights that nobody has fetched than they gain in balance.
 constexpr int64_t kLeastTaskProducts = 128 * kKiB;
 
 int64_t operands_bytes(const LinearOp& op, const KernelSet& kernels) {
-  const WeightFormat format = op.weight.format;
-  const int64_t slice_bytes = is_coded(format) ? coded_operands_bytes(format)
-                                               : int64_t{kSliceColumns} * kernels.operand_bytes;
-  return slice_bytes * ceil_div(op.weight.columns, kSliceColumns) * op.rows;
+  return row_operands_bytes(op.weight, kernels) * op.rows;
 }
 
 int64_t sums_per_thread(const LinearOp& op) {
@@ -78,6 +73,15 @@ void run_with(const Kernels& kernels, const Processor& processor, const LinearOp
 }
 
 }  // namespace
+
+int64_t slice_operands_bytes(WeightFormat format, const KernelSet& kernels) {
+  return is_coded(format) ? coded_operands_bytes(format)
+                          : int64_t{kSliceColumns} * kernels.operand_bytes;
+}
+
+int64_t row_operands_bytes(const Matrix& weight, const KernelSet& kernels) {
+  return slice_operands_bytes(weight.format, kernels) * ceil_div(weight.columns, kSliceColumns);
+}
 
 int64_t linear_workspace_bytes(const LinearOp& op, const KernelSet& kernels, int thread_count) {
   if (op.weight.format == WeightFormat::kPlainBf16) {

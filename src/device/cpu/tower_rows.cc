@@ -4,7 +4,33 @@
 #include <cmath>
 #include <numbers>
 
+#include "device/bicubic_taps.h"
+
 namespace plimsoll::cpu {
+namespace {
+
+void add_bicubic_position(const AddPositionsOp& op, int row) {
+  constexpr int kTaps = BicubicTaps::kCount;
+  const Patch& patch = op.patches[row];
+  const BicubicTaps down(patch.row, patch.grid_rows, op.side);
+  const BicubicTaps across(patch.column, patch.grid_columns, op.side);
+  const Bf16* cells[kTaps * kTaps];
+  float shares[kTaps * kTaps];
+  for (int tap = 0; tap < kTaps * kTaps; ++tap) {
+    const int64_t cell = int64_t{down.cell(tap / kTaps)} * op.side + across.cell(tap % kTaps);
+    cells[tap] = op.table + cell * op.width;
+    shares[tap] = down.share(tap / kTaps) * across.share(tap % kTaps);
+  }
+  Bf16* const hidden = op.hidden + int64_t{row} * op.width;
+  for (int channel = 0; channel < op.width; ++channel) {
+    float sum = to_float(hidden[channel]);
+    for (int tap = 0; tap < kTaps * kTaps; ++tap)
+      sum += shares[tap] * to_float(cells[tap][channel]);
+    hidden[channel] = to_bf16(sum);
+  }
+}
+
+}  // namespace
 
 void run_on_rows(const Processor& processor, const PatchifyOp& op) {
   processor.for_each_row(op.rows, [&](int row) {
@@ -27,6 +53,7 @@ void run_on_rows(const Processor& processor, const PatchifyOp& op) {
 
 void run_on_rows(const Processor& processor, const AddPositionsOp& op) {
   processor.for_each_row(op.rows, [&](int row) {
+    if (op.stretching == Stretching::kBicubic) return add_bicubic_position(op, row);
     const Patch& patch = op.patches[row];
     const TableTap down(patch.row, patch.grid_rows, op.side);
     const TableTap across(patch.column, patch.grid_columns, op.side);

@@ -1,6 +1,7 @@
 // A vision tower's kernels that work on each row by itself, and are bound by memory.
 
 #include "base/arithmetic.h"
+#include "device/bicubic_taps.h"
 #include "device/cuda/kernel_tools.cuh"
 
 namespace plimsoll::gpu {
@@ -73,6 +74,36 @@ __global__ void add_positions_kernel(const AddPositionsOp op) {
       const float bottom =
           blend(widen(bottom_left.values[at]), widen(bottom_right.values[at]), share);
       vector.values[at] = narrow(widen(vector.values[at]) + blend(top, bottom, down.high_share));
+    }
+    store_vector(hidden, vector);
+  }
+}
+
+__global__ void add_bicubic_positions_kernel(const AddPositionsOp op) {
+  wait_for_earlier_kernels();
+  const RowLane lane;
+  if (lane.row >= op.rows) return;
+  const Patch& patch = op.patches[lane.row];
+  const BicubicTaps down(patch.row, patch.grid_rows, op.side);
+  const BicubicTaps across(patch.column, patch.grid_columns, op.side);
+  for (int column = lane.first_column; column < op.width; column += kWarpValues) {
+    float sums[kVectorValues] = {};
+#pragma unroll 1
+    for (int y = 0; y < BicubicTaps::kCount; ++y) {
+#pragma unroll
+      for (int x = 0; x < BicubicTaps::kCount; ++x) {
+        const int64_t cell = down.cell(y) * op.side + across.cell(x);
+        const Bf16x8 values = load_vector(op.table + cell * op.width + column);
+        const float share = down.share(y) * across.share(x);
+#pragma unroll
+        for (int at = 0; at < kVectorValues; ++at) sums[at] += share * widen(values.values[at]);
+      }
+    }
+    Bf16* const hidden = op.hidden + lane.row * op.width + column;
+    Bf16x8 vector = load_vector(hidden);
+#pragma unroll
+    for (int at = 0; at < kVectorValues; ++at) {
+      vector.values[at] = narrow(widen(vector.values[at]) + sums[at]);
     }
     store_vector(hidden, vector);
   }
@@ -151,7 +182,8 @@ void launch_on_rows(const Queue& queue, const PatchifyOp& op) {
 }
 
 void launch_on_rows(const Queue& queue, const AddPositionsOp& op) {
-  launch_rows(queue, add_positions_kernel, op);
+  const bool is_bicubic = op.stretching == Stretching::kBicubic;
+  launch_rows(queue, is_bicubic ? add_bicubic_positions_kernel : add_positions_kernel, op);
 }
 
 void launch_on_rows(const Queue& queue, const NormOp& op) {

@@ -1,4 +1,4 @@
-#include "models/dense_decoder.h"
+#include "models/decoder.h"
 
 #include <variant>
 
@@ -23,9 +23,9 @@ struct Layer {
   Mlp mlp;
 };
 
-class DenseDecoder final : public Model {
+class Decoder final : public Model {
  public:
-  explicit DenseDecoder(const DenseDecoderSettings& settings)
+  explicit Decoder(const DecoderSettings& settings)
       : spec_{.architecture = settings.architecture,
               .vocabulary_size = settings.vocabulary_size,
               .hidden_size = settings.hidden_size,
@@ -120,6 +120,7 @@ class DenseDecoder final : public Model {
   void declare_feeds(const Layer& layer) {
     const auto inputs_of = [](const auto& block) { return block.input_matrices(); };
     spec_.feeds.push_back(layer.mixer_norm.feed_of(std::visit(inputs_of, layer.mixer)));
+    // Not into experts: ranks would round their routers differently, and so choose differently.
     if (const auto* const mlp = std::get_if<GatedMlp>(&layer.mlp)) {
       spec_.feeds.push_back(layer.mlp_norm.feed_of(inputs_of(*mlp)));
     }
@@ -159,8 +160,8 @@ AttentionShape read_attention_shape(const Config& config, std::optional<int> def
 
 }  // namespace
 
-DenseDecoderSettings read_dense_decoder(const Config& config, std::string architecture,
-                                        const HeadDefaults& defaults) {
+DecoderSettings read_decoder(const Config& config, std::string architecture,
+                             const FamilyDefaults& defaults) {
   if (const auto activation = config.get_or<std::string>("hidden_act", "silu");
       activation != "silu" && activation != "swish") {
     config.reject("hidden_act", fmt::format("is '{}', but only silu can run", activation));
@@ -169,8 +170,7 @@ DenseDecoderSettings read_dense_decoder(const Config& config, std::string archit
   if (layer_count > kMostLayers) {
     config.reject("num_hidden_layers", fmt::format("is {}, above {}", layer_count, kMostLayers));
   }
-  const auto epsilon = static_cast<float>(config.get_or("rms_norm_eps", 1e-6));
-  if (!(epsilon >= 0 && epsilon < 1)) config.reject("rms_norm_eps", "must be from 0 to below 1");
+  const float epsilon = read_norm_epsilon(config, defaults.norm_epsilon);
   const AttentionShape shape = read_attention_shape(config, defaults.head_size);
   return {
       .architecture = std::move(architecture),
@@ -184,12 +184,18 @@ DenseDecoderSettings read_dense_decoder(const Config& config, std::string archit
   };
 }
 
+float read_norm_epsilon(const Config& config, double fallback) {
+  const auto epsilon = static_cast<float>(config.get_or("rms_norm_eps", fallback));
+  if (!(epsilon >= 0 && epsilon < 1)) config.reject("rms_norm_eps", "must be from 0 to below 1");
+  return epsilon;
+}
+
 int read_sliding_window(const Config& config) {
   return config.is_null("sliding_window") ? 0 : config.get_count_or("sliding_window", 4096);
 }
 
-std::unique_ptr<Model> make_dense_decoder(const DenseDecoderSettings& settings) {
-  return std::make_unique<DenseDecoder>(settings);
+std::unique_ptr<Model> make_decoder(const DecoderSettings& settings) {
+  return std::make_unique<Decoder>(settings);
 }
 
 }  // namespace plimsoll

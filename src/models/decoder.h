@@ -19,7 +19,7 @@ struct LayerSettings {
 
 // A stack of layers, each with attention or DeltaNet and then a gated MLP or experts, and a norm
 // before both. Families that have this structure differ only in these settings.
-struct DenseDecoderSettings {
+struct DecoderSettings {
   std::string architecture;
   std::string prefix = "model";  // of every tensor but the head
   int vocabulary_size = 0;
@@ -36,18 +36,21 @@ struct DenseDecoderSettings {
 };
 
 // What a family assumes where its config is silent.
-struct HeadDefaults {
+struct FamilyDefaults {
   std::optional<int> head_size;        // none: the hidden size, shared out
   std::optional<double> turned_share;  // none: the whole head turns, whatever the config
+  double norm_epsilon = 1e-6;
 };
 
 // Reads the fields that such families share. Layers start with no bias and no window.
-DenseDecoderSettings read_dense_decoder(const Config& config, std::string architecture,
-                                        const HeadDefaults& defaults = {});
+DecoderSettings read_decoder(const Config& config, std::string architecture,
+                             const FamilyDefaults& defaults = {});
+
+float read_norm_epsilon(const Config& config, double fallback);
 
 // sliding_window, or 0 where it is null. An absent one means 4,096, as it does to transformers.
 int read_sliding_window(const Config& config);
 
-std::unique_ptr<Model> make_dense_decoder(const DenseDecoderSettings& settings);
+std::unique_ptr<Model> make_decoder(const DecoderSettings& settings);
 
 }  // namespace plimsoll
