@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <thread>
 
-#include "device/rig.h"
+#include "device/weights.h"
 
 namespace plimsoll {
 namespace {
@@ -32,6 +33,23 @@ TEST_P(DeviceTest, EmbedReadsEveryRowOfAPackedTable) {
   for (const auto& [rows, columns] : {std::pair{8, 8}, {203, 72}, {64, 2056}}) {
     const std::vector<Bf16> values = random_bf16(int64_t{rows} * columns, 1, -1, 1);
     expect_embeddings(rig, rig.matrix(rows, columns, values), values);
+  }
+}
+
+TEST_P(DeviceTest, EmbedGivesZerosForTheTokensOfOtherRanks) {
+  constexpr int64_t kRows = 48;
+  constexpr int64_t kColumns = 136;
+  Rig rig(device());
+  Batch batch = prompt_batch(3 * kRows);
+  std::iota(batch.tokens.begin(), batch.tokens.end(), 0);
+  for (const WeightFormat format : {WeightFormat::kPackedBf16, WeightFormat::kInt8Group128}) {
+    const Matrix table =
+        random_weights(rig, {.rows = kRows, .columns = kColumns, .format = format}).matrix;
+    std::vector<double> expected(3 * kRows * kColumns);
+    std::ranges::copy(embedded_rows(rig, table), expected.begin() + kRows * kColumns);
+    const EmbedOp op{table, 3 * kRows, rig.poisoned<Bf16>(std::ssize(expected)), kRows};
+    rig.step(batch, [&] { rig.stream().run(op); });
+    EXPECT_TRUE(same_bits(to_doubles(rig.download(op.output, std::ssize(expected))), expected));
   }
 }
 

@@ -1,5 +1,6 @@
 // The vision tower's operations, against the same in doubles.
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -82,33 +83,55 @@ TEST_P(DeviceTest, PatchesRunOverChannelTimeRowAndColumn) {
   EXPECT_TRUE(all_near(outcome(rig, op, op.output, std::ssize(expected)), expected));
 }
 
-TEST_P(DeviceTest, PositionsAreStretchedOverEachGrid) {
-  constexpr int kSide = 6;
+constexpr int kTableSide = 6;
+
+// `share` is that of a row or column of the table, at a place of a grid.
+void check_positions(Device& device, Stretching stretching,
+                     double (*share)(int place, int grid_side, int table_place)) {
   constexpr int kWidth = 264;
   const std::vector<Patch> patches = patches_of({{6, 6}, {1, 9}, {14, 2}});
   const auto rows = static_cast<int>(patches.size());
-  const std::vector<Bf16> table = random_bf16(int64_t{kSide} * kSide * kWidth, 1, -1, 1);
+  const std::vector<Bf16> table = random_bf16(int64_t{kTableSide} * kTableSide * kWidth, 1, -1, 1);
   const std::vector<Bf16> hidden = random_bf16(int64_t{rows} * kWidth, 2, -1, 1);
-  const auto share = [](int place, int grid_side, int table_place) {
-    const double at = grid_side == 1 ? 0 : place * (kSide - 1.0) / (grid_side - 1);
-    return std::max(1 - std::abs(at - table_place), 0.0);
-  };
   std::vector<Expected> expected;
   for (const Patch& patch : patches) {
+    double shares[kTableSide * kTableSide];
+    for (int at = 0; at < kTableSide * kTableSide; ++at) {
+      shares[at] = share(patch.row, patch.grid_rows, at / kTableSide) *
+                   share(patch.column, patch.grid_columns, at % kTableSide);
+    }
     for (int channel = 0; channel < kWidth; ++channel) {
       double sum = to_float(hidden[expected.size()]);
-      for (int at = 0; at < kSide * kSide; ++at) {
-        sum += share(patch.row, patch.grid_rows, at / kSide) *
-               share(patch.column, patch.grid_columns, at % kSide) *
-               to_float(table[at * kWidth + channel]);
+      for (int at = 0; at < kTableSide * kTableSide; ++at) {
+        sum += shares[at] * to_float(table[at * kWidth + channel]);
       }
       expected.push_back(rounded(sum));
     }
   }
-  Rig rig(device());
-  const AddPositionsOp op{rig.upload(table), kSide, rig.upload(patches), rows, kWidth,
-                          rig.upload(hidden)};
+  Rig rig(device);
+  const AddPositionsOp op{rig.upload(table),  kTableSide, rig.upload(patches), rows, kWidth,
+                          rig.upload(hidden), stretching};
   EXPECT_TRUE(all_near(outcome(rig, op, op.hidden, std::ssize(expected)), expected));
+}
+
+TEST_P(DeviceTest, PositionsAreStretchedOverEachGrid) {
+  check_positions(device(), Stretching::kBilinear, [](int place, int grid_side, int table_place) {
+    const double at = grid_side == 1 ? 0 : place * (kTableSide - 1.0) / (grid_side - 1);
+    return std::max(1 - std::abs(at - table_place), 0.0);
+  });
+}
+
+TEST_P(DeviceTest, PositionsAreStretchedBicubicallyBetweenCentres) {
+  check_positions(device(), Stretching::kBicubic, [](int place, int grid_side, int table_place) {
+    const double at = (place + 0.5) * kTableSide / grid_side - 0.5;
+    double share = 0;
+    for (int cell = -2; cell < kTableSide + 2; ++cell) {
+      const double x = std::abs(at - cell);
+      if (std::clamp(cell, 0, kTableSide - 1) != table_place || x >= 2) continue;
+      share += x <= 1 ? 1.25 * x * x * x - 2.25 * x * x + 1 : -0.75 * (x - 1) * (x - 2) * (x - 2);
+    }
+    return share;
+  });
 }
 
 TEST_P(DeviceTest, NormsWithAndWithoutAMean) {
