@@ -68,7 +68,7 @@ def tiny_checkpoint(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def full_checkpoint():
-    """`full_checkpoint(name)` has random weights at the published shape.
+    """`full_checkpoint(name, layers=None)` has random weights at the published shape or widths.
 
     They are kept between runs in the folder that PLIMSOLL_CHECKPOINTS names, if it is set.
     """
@@ -79,10 +79,11 @@ def full_checkpoint():
     with tempfile.TemporaryDirectory(prefix="plimsoll-checkpoints-") as temporary:
         home = Path(os.environ.get("PLIMSOLL_CHECKPOINTS") or temporary).resolve()
 
-        def make(name):
-            if not (home / name).exists():
-                make_checkpoint(name, home / f"{name}.partial").rename(home / name)
+        def make(name, layers=None):
+            folder = home / (f"{name}-{layers}-layers" if layers else name)
+            if not folder.exists():
+                make_checkpoint(name, f"{folder}.partial", layers=layers).rename(folder)
                 torch.cuda.empty_cache()
-            return home / name
+            return folder
 
         yield make

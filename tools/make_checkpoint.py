@@ -15,6 +15,7 @@ import copy
 import functools
 import json
 import math
+import os
 import re
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -32,7 +33,10 @@ Config = dict[str, Any]
 CONFIGS = Path(__file__).resolve().parent / "configs"
 MARKER_FILE = "RANDOM_WEIGHTS.txt"
 STORED_DTYPES = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
-FLOAT_TENSORS = ("linear_attn.A_log", "linear_attn.norm.weight")  # whatever the dtype
+CHOICE_BIAS = "e_score_correction_bias"
+FLOAT_TENSORS = ("linear_attn.A_log", "linear_attn.norm.weight", CHOICE_BIAS)  # whatever the dtype
+EXPERT_COUNT_KEYS = ("num_experts", "num_local_experts", "n_routed_experts")
+STAGING_BYTES = 16 * 2**20
 
 # Published embedding tables are padded, so an engine must cope with ids that have no token.
 SPARE_ROWS = 64
@@ -98,9 +102,8 @@ def read_config(model: str | Path) -> Config:
     else:
         names = ", ".join(sorted(path.stem for path in CONFIGS.glob("*.json")))
         raise ValueError(f"{model} is neither a config file nor one of: {names}")
-    for key in ("quantization_config", "num_experts", "num_local_experts"):
-        if key in config | text_of(config):
-            raise ValueError(f"{path} has {key}, but only dense 16-bit models can be made")
+    if "quantization_config" in config | text_of(config):
+        raise ValueError(f"{path} has quantization_config, but only 16-bit models can be made")
     vision_of(config)
     return config
 
@@ -124,6 +127,8 @@ def reshape(published: Config, tiny: bool, layers: int | None, overrides: Config
         if is_hybrid(config):
             key_heads = 4 * config["linear_num_key_heads"] // config["linear_num_value_heads"]
             config.update(hidden_size=512, linear_num_key_heads=key_heads, linear_num_value_heads=4)
+        for key in config.keys() & EXPERT_COUNT_KEYS:
+            config.update({key: 8}, num_experts_per_tok=2, moe_intermediate_size=256)
         whole.get("vision_config", {}).update(vision_of(whole).get("tiny", {}))
     if layers is None and tiny:
         layers = 4
@@ -206,16 +211,32 @@ def list_weights(out: Path, dtype: str) -> list[Weight]:
             model = transformers.AutoModelForImageTextToText.from_config(config)
         else:
             model = transformers.AutoModelForCausalLM.from_config(config)
-    weights = [
-        Weight(name, tuple(parameter.shape), "float32" if name.endswith(FLOAT_TENSORS) else dtype)
-        for name, parameter in model.named_parameters()
+    biases = [(name, bias) for name, bias in model.named_buffers() if name.endswith(CHOICE_BIAS)]
+    fused = [
+        Weight(name, tuple(tensor.shape), "float32" if name.endswith(FLOAT_TENSORS) else dtype)
+        for name, tensor in [*model.named_parameters(), *biases]
     ]
+    weights = [part for weight in fused for part in split_experts(weight)]
     if config.model_type == "qwen2_5_vl":  # published with older names
         older = re.compile(r"^model\.(?=visual\.)|(?<=^model\.)language_model\.")
         weights = [replace(weight, name=older.sub("", weight.name)) for weight in weights]
     if getattr(config.get_text_config(), "mtp_num_hidden_layers", 0):
         weights += list_draft_layer(weights, config.get_text_config().hidden_size, dtype)
     return weights
+
+
+def split_experts(weight: Weight) -> list[Weight]:
+    """transformers holds a layer's experts in two tensors, but they are published one by one."""
+    prefix, _, kind = weight.name.rpartition(".")
+    if not prefix.endswith(".experts"):
+        return [weight]
+    count, rows, columns = weight.shape
+    modules = ["gate_proj", "up_proj"] if kind == "gate_up_proj" else [kind]
+    return [
+        Weight(f"{prefix}.{expert}.{module}.weight", (rows // len(modules), columns), weight.dtype)
+        for expert in range(count)
+        for module in modules
+    ]
 
 
 def list_draft_layer(weights: list[Weight], width: int, dtype: str) -> list[Weight]:
@@ -245,6 +266,8 @@ def mean_and_deviation(weight: Weight, config: Config) -> tuple[float, float]:
     module, kind = weight.name.split(".")[-2:]
     if kind == "bias":
         return 0.0, 0.2
+    if kind == CHOICE_BIAS:
+        return 0.0, 0.1  # it changes many choices, and leaves every expert some
     if weight.name.startswith(TOWER_PREFIXES):
         is_norm = len(weight.shape) == 1
         return (1.0, 0.2) if is_norm else (0.0, tower_deviation(weight, config["vision_config"]))
@@ -271,6 +294,8 @@ def mean_and_deviation(weight: Weight, config: Config) -> tuple[float, float]:
         "out_proj": into_residual,
         "down_proj": into_residual,
     }
+    if ".experts." in weight.name:  # their results are averaged, yet must count
+        gains["down_proj"] *= math.sqrt(text_of(config)["num_experts_per_tok"])
     return 0.0, gains.get(module, 1.0) / math.sqrt(math.prod(weight.shape[1:]))
 
 
@@ -314,17 +339,20 @@ def write_shard(path: Path, weights: list[Weight], config: Config, seed: int) ->
         offset += weight.size_bytes
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
+    # Pinned, and used again: fresh pages would take longer than all the rest.
+    staging = torch.empty(STAGING_BYTES, dtype=torch.uint8, pin_memory=torch.cuda.is_available())
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for weight in weights:
             values = draw(weight, config, seed).to(getattr(torch, weight.dtype))
-            file.write(values.view(torch.uint8).cpu().numpy().data)
+            for piece in values.flatten().view(torch.uint8).split(STAGING_BYTES):
+                file.write(staging[: len(piece)].copy_(piece).numpy().data)
 
 
 def write_weights(out: Path, dtype: str, max_shard_bytes: int, config: Config, seed: int) -> None:
     weights = list_weights(out, dtype)
     shards = split_into_shards(weights, max_shard_bytes)
-    with ThreadPoolExecutor(max_workers=8) as pool:
+    with ThreadPoolExecutor(max_workers=len(os.sched_getaffinity(0))) as pool:
         jobs = [
             pool.submit(write_shard, out / name, shard, config, seed)
             for name, shard in shards.items()
@@ -397,7 +425,11 @@ def make_checkpoint(
     vision = vision_of(config)
     token_ids = write_tokenizer(out, text["vocab_size"], vision)
     if vision:
-        config |= {field: token_ids.pop(field) for field in vision["tokens"]}
+        image_ids = {field: token_ids.pop(field) for field in vision["tokens"]}
+        text |= {
+            field: image_ids[field] for field in image_ids.keys() & text
+        }  # GLM's has them twice
+        config |= image_ids
         config.pop("vision_token_id", None)
         processor = vision["processor"] | (vision["tiny_processor"] if tiny else {})
         write_json(out / "preprocessor_config.json", processor)

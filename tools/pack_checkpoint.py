@@ -39,6 +39,7 @@ FORMATS = {
 }
 # What published checkpoints leave in 16 bits, beside the embedding table and the head.
 USUALLY_LEFT_OUT = ("visual", "mtp", "in_proj_a", "in_proj_b")
+ROUTER = ".mlp.gate.weight"  # left so too, which their configs often do not say
 
 INDEX_FILE = "model.safetensors.index.json"
 STORED_DTYPES = {
@@ -85,9 +86,12 @@ class Packer:
     scheme: Scheme
     exceptions: Exceptions
     twin_dtype: torch.dtype
+    packs_routers: bool
 
     def scheme_of(self, name: str, tensor: torch.Tensor) -> Scheme | None:
         if tensor.ndim != 2 or not name.endswith(".weight") or "embed_tokens" in name:
+            return None
+        if name.endswith(ROUTER) and not self.packs_routers:
             return None
         return next((it for part, it in self.exceptions.items() if part in name), self.scheme)
 
@@ -156,6 +160,7 @@ def pack_checkpoint(
     twin_dtype: str = "float32",
     exceptions: Exceptions | None = None,
     packs_head: bool = False,
+    packs_routers: bool = False,
 ) -> Path:
     """Writes the checkpoint to the folder `out`, and returns that folder.
 
@@ -174,7 +179,10 @@ def pack_checkpoint(
         raise ValueError(f"{source} holds no unquantised safetensors checkpoint")
     left_out = [*USUALLY_LEFT_OUT, *([] if packs_head else ["lm_head"])]
     packer = Packer(
-        usual, {**dict.fromkeys(left_out), **(exceptions or {})}, getattr(torch, twin_dtype)
+        usual,
+        {**dict.fromkeys(left_out), **(exceptions or {})},
+        getattr(torch, twin_dtype),
+        packs_routers,
     )
 
     def describe_packing(config: Config) -> None:

@@ -11,11 +11,13 @@ from tools.make_checkpoint import CONFIGS, list_weights, make_checkpoint
 
 # The publishers' parameter counts.
 PARAMETERS = {
+    "GLM-4.5V": 107_710_933_120,
     "Llama-3.1-8B-Instruct": 8_030_261_248,
     "Llama-3.2-1B-Instruct": 1_235_814_400,
     "Mistral-7B-v0.1": 7_241_732_096,
     "Qwen2.5-7B-Instruct": 7_615_616_512,
     "Qwen3-0.6B": 596_049_920,
+    "Qwen3-30B-A3B": 30_532_122_624,
     "Qwen3-8B": 8_190_735_360,
     "Qwen3.5-9B": 9_653_104_368,
     "SmolLM2-135M-Instruct": 134_515_008,

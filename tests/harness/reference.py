@@ -9,18 +9,21 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import transformers
+from transformers.models.glm4v.image_processing_pil_glm4v import Glm4vImageProcessorPil
 from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 
 BATCH_TOKENS = 4096
 
 
 def load(folder, dtype, sees_images=False):
+    config = transformers.AutoConfig.from_pretrained(folder)
     kind = (
         transformers.AutoModelForImageTextToText
-        if sees_images
+        if sees_images or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
         else transformers.AutoModelForCausalLM
     )
-    model = kind.from_pretrained(folder, dtype=dtype)
+    # The plain loop over experts runs in both types on every device.
+    model = kind.from_pretrained(folder, dtype=dtype, experts_implementation="eager")
     return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
 
 
@@ -46,9 +49,9 @@ def score(model, sequences):
 
 def image_processor(folder):
     """The one that resizes with Pillow, and needs no torchvision."""
-    if transformers.AutoConfig.from_pretrained(folder).model_type == "idefics3":
-        return Idefics3ImageProcessorPil.from_pretrained(folder)
-    return transformers.Qwen2VLImageProcessorPil.from_pretrained(folder)
+    kinds = {"idefics3": Idefics3ImageProcessorPil, "glm4v_moe": Glm4vImageProcessorPil}
+    model_type = transformers.AutoConfig.from_pretrained(folder).model_type
+    return kinds.get(model_type, transformers.Qwen2VLImageProcessorPil).from_pretrained(folder)
 
 
 @torch.no_grad()
