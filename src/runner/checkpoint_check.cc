@@ -104,10 +104,23 @@ bool contradicts(const Safetensors& checkpoint, const TensorTie& tie) {
   return false;
 }
 
+void refuse_fused_experts(std::string_view name, const Safetensors& checkpoint) {
+  constexpr std::string_view kExperts = ".experts.";
+  const std::string fused =
+      fmt::format("{}{}gate_up_proj", name.substr(0, name.find(kExperts)), kExperts);
+  const auto next = checkpoint.tensors().lower_bound(fused);
+  if (next == checkpoint.tensors().end() || !next->first.starts_with(fused)) return;
+  fail_input(
+      "the checkpoint holds a layer's experts in one tensor, {}, but only a tensor for each expert "
+      "can be read\n  load it with transformers 5 and call save_pretrained(), which writes those",
+      next->first);
+}
+
 void check_unquantised(const TensorSpec& tensor, const TensorSource& source,
                        const Safetensors& checkpoint) {
   const StoredTensor* const stored = checkpoint.find(source.name);
   if (stored == nullptr) {
+    if (tensor.use == TensorUse::kExpert) refuse_fused_experts(source.name, checkpoint);
     fail_input(
         "the checkpoint has no tensor {}, which its config.json calls for\n"
         "  the files are incomplete, or belong to another config: download them again",
