@@ -128,7 +128,7 @@ def reshape(published: Config, tiny: bool, layers: int | None, overrides: Config
             key_heads = 4 * config["linear_num_key_heads"] // config["linear_num_value_heads"]
             config.update(hidden_size=512, linear_num_key_heads=key_heads, linear_num_value_heads=4)
         for key in config.keys() & EXPERT_COUNT_KEYS:
-            config.update({key: 8}, num_experts_per_tok=2, moe_intermediate_size=256)
+            config.update({key: 8}, num_experts_per_tok=4, moe_intermediate_size=256)
         whole.get("vision_config", {}).update(vision_of(whole).get("tiny", {}))
     if layers is None and tiny:
         layers = 4
@@ -293,9 +293,9 @@ def mean_and_deviation(weight: Weight, config: Config) -> tuple[float, float]:
         "o_proj": into_residual * (6 if is_hybrid(config) else 1),
         "out_proj": into_residual,
         "down_proj": into_residual,
+        # Rounding swaps the last chosen expert, so a softmax should give that one little weight.
+        "gate": 1.0 if "n_routed_experts" in text_of(config) else 2.0,
     }
-    if ".experts." in weight.name:  # their results are averaged, yet must count
-        gains["down_proj"] *= math.sqrt(text_of(config)["num_experts_per_tok"])
     return 0.0, gains.get(module, 1.0) / math.sqrt(math.prod(weight.shape[1:]))
 
 

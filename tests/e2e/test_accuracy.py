@@ -11,7 +11,7 @@ from tests.harness.devices import CPU, CUDA, lack_gpu
 from tests.harness.load import complete_all, completion, random_tokens, spread, vocabulary_size
 from tests.harness.reference import check_accuracy
 from tests.harness.server import plan, serve
-from tools.make_checkpoint import text_of
+from tools.make_checkpoint import EXPERT_COUNT_KEYS, text_of
 
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -24,6 +24,7 @@ LLAMA3_ROPE = {
 YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 8192}
 SOME_LAYERS_SLIDE = {"use_sliding_window": True, "sliding_window": 56, "max_window_layers": 2}
 SEVEN_HEADS = {"num_attention_heads": 7, "num_key_value_heads": 1}
+SOME_LAYERS_DENSE = {"mlp_only_layers": [0, 2], "norm_topk_prob": False}
 
 # The published config, and make_checkpoint's options.
 FAMILIES = {
@@ -36,10 +37,22 @@ FAMILIES = {
     "qwen2-some-layers-slide": ("Qwen2.5-7B-Instruct", {"overrides": SOME_LAYERS_SLIDE}),
     "qwen2-yarn": ("Qwen2.5-7B-Instruct", {"overrides": {"rope_scaling": YARN}}),
     "qwen3": ("Qwen3-0.6B", {}),
+    "qwen3-moe": ("Qwen3-30B-A3B", {}),
+    "qwen3-moe-some-dense": ("Qwen3-30B-A3B", {"overrides": SOME_LAYERS_DENSE}),
+    "glm-4.5v": ("GLM-4.5V", {"overrides": {"routed_scaling_factor": 1.5}}),
     "qwen3.5": ("Qwen3.5-9B", {}),
     "qwen3.5-tied": ("Qwen3.5-0.8B", {}),
 }
 RESPELLED = {"llama3-tied", "qwen3"}
+SLOW_CASES = {
+    ("free", "glm-4.5v"),
+    ("free", "qwen3-moe-some-dense"),
+    ("floor", "glm-4.5v"),
+    ("floor", "qwen3-moe"),
+    ("floor", "qwen3-moe-some-dense"),
+}
+# Whole, these would not fit on one GPU in float32.
+FEW_LAYERS = {"Qwen3-30B-A3B": 6, "GLM-4.5V": 3}
 
 # A GPU's floor includes the brief peak of opening a context. Weights smaller than that peak leave
 # so much room for the cache that nothing is ever preempted, so that run gets a deeper model.
@@ -132,17 +145,32 @@ def assert_accurate(model, runs):
     assert [f"{run}: {check}" for run, check in checks if not check.holds] == []
 
 
+def assert_serves_accurately(bin_dir, model, device, *flags):
+    """Serves a checkpoint with these flags, and holds its answers to the rule."""
+    assert_accurate(model, {"free": answer_freely(bin_dir, model, device, *flags)})
+
+
 def deepened(model, options):
-    width = text_of(json.loads((model / "config.json").read_text()))["hidden_size"]
+    text = text_of(json.loads((model / "config.json").read_text()))
     overrides = dict(options.get("overrides", {}))
-    overrides["intermediate_size"] = GPU_LAYER_WEIGHTS // (3 * width) // 128 * 128
+    overrides["intermediate_size"] = GPU_LAYER_WEIGHTS // (3 * text["hidden_size"]) // 128 * 128
+    for key in text.keys() & EXPERT_COUNT_KEYS:
+        overrides["moe_intermediate_size"] = (
+            overrides["intermediate_size"] // text[key] // 128 * 128
+        )
     if "max_window_layers" in overrides:
         overrides["max_window_layers"] = GPU_LAYERS // 2
     return options | {"layers": GPU_LAYERS, "overrides": overrides, "max_shard_size": "64MB"}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("answer", [answer_freely, answer_at_the_floor], ids=["free", "floor"])
+def accuracy_cases():
+    for load, answer in {"free": answer_freely, "floor": answer_at_the_floor}.items():
+        for family in FAMILIES:
+            marks = [pytest.mark.slow] if (load, family) in SLOW_CASES else []
+            yield pytest.param(family, answer, id=f"{load}-{family}", marks=marks)
+
+
+@pytest.mark.parametrize(("family", "answer"), list(accuracy_cases()))
 def test_tiny_model_is_accurate(bin_dir, tiny_checkpoint, tmp_path, family, answer, device):
     name, options = FAMILIES[family]
     model = tiny_checkpoint(name, **options)
@@ -174,6 +202,24 @@ def test_rule_catches_a_wrong_rope_base(bin_dir, tiny_checkpoint, tmp_path, devi
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("Qwen3-30B-A3B", {"num_experts_per_tok": 2}),
+        ("GLM-4.5V", {"routed_scaling_factor": 0.5}),
+        ("GLM-4.5V", {"n_shared_experts": 0}),
+    ],
+    ids=["chosen", "scale", "shared"],
+)
+def test_rule_catches_wrong_routing(bin_dir, tiny_checkpoint, tmp_path, name, fault):
+    model = tiny_checkpoint(name)
+    wrong = edited_copy(model, tmp_path / "model", lambda config: text_of(config).update(fault))
+    (checks,) = check_accuracy(model, {"": answer_freely(bin_dir, wrong, CPU)}).values()
+    print("", *checks, sep="\n")
+    assert {"prefill, median", "decode, median"} <= {c.name for c in checks if not c.holds}
+
+
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["Qwen2.5-7B-Instruct", "Llama-3.1-8B-Instruct", "Qwen3.5-9B"])
 def test_model_at_its_published_shape_is_accurate(bin_dir, full_checkpoint, name):
@@ -182,3 +228,12 @@ def test_model_at_its_published_shape_is_accurate(bin_dir, full_checkpoint, name
     model = full_checkpoint(name)
     free = answer_freely(bin_dir, model, CUDA)
     assert_accurate(model, {"free": free, "floor": answer_at_the_floor(bin_dir, model, CUDA)})
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", FEW_LAYERS)
+def test_experts_at_their_published_width_are_accurate(bin_dir, full_checkpoint, name):
+    if not torch.cuda.is_available():
+        lack_gpu("this PyTorch has no CUDA, which the reference needs")
+    assert_serves_accurately(bin_dir, full_checkpoint(name, FEW_LAYERS[name]), CUDA)

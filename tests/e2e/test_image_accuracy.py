@@ -5,6 +5,7 @@ from random import Random
 import pytest
 import torch
 
+from tests.e2e.test_accuracy import FEW_LAYERS
 from tests.harness import reference
 from tests.harness.checkpoints import edited_copy
 from tests.harness.devices import CUDA, lack_gpu
@@ -62,6 +63,11 @@ def broken_checks(model, answers, albums):
     return [str(check) for check in checks if not check.holds]
 
 
+def assert_serves_images_accurately(bin_dir, model, device, *flags):
+    """Serves a checkpoint with these flags, and holds its answers about images to the rule."""
+    assert broken_checks(model, *converse(bin_dir, model, device, *flags)) == []
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_tiny_model_is_accurate_with_images(bin_dir, tiny_checkpoint, family, device):
     model = tiny_checkpoint(FAMILIES[family])
@@ -81,8 +87,9 @@ def test_tiny_model_is_accurate_with_images(bin_dir, tiny_checkpoint, family, de
             "qwen3-vl",
             lambda config: config["vision_config"].update(deepstack_visual_indexes=[0, 1]),
         ),
+        ("glm-4.5v", lambda config: config["vision_config"].update(rms_norm_eps=0.9)),
     ],
-    ids=["windows", "positions", "deepstack"],
+    ids=["windows", "positions", "deepstack", "norms"],
 )
 @pytest.mark.slow
 def test_rule_catches_a_wrong_tower(bin_dir, tiny_checkpoint, tmp_path, family, edit, device):
@@ -97,5 +104,5 @@ def test_rule_catches_a_wrong_tower(bin_dir, tiny_checkpoint, tmp_path, family, 
 def test_model_at_its_published_shape_is_accurate_with_images(bin_dir, full_checkpoint, family):
     if not torch.cuda.is_available():
         lack_gpu("this PyTorch has no CUDA, which the reference needs")
-    model = full_checkpoint(FAMILIES[family])
-    assert broken_checks(model, *converse(bin_dir, model, CUDA)) == []
+    name = FAMILIES[family]
+    assert_serves_images_accurately(bin_dir, full_checkpoint(name, FEW_LAYERS.get(name)), CUDA)

@@ -3,7 +3,17 @@
 import pytest
 
 from tests.harness.devices import CPU
-from tests.harness.images import FAMILIES, QWEN25, ask, ask_all, chat, file_of, image_part, picture
+from tests.harness.images import (
+    FAMILIES,
+    QWEN25,
+    SLOW_GLM,
+    ask,
+    ask_all,
+    chat,
+    file_of,
+    image_part,
+    picture,
+)
 from tests.harness.server import serve, wait_until
 
 PHOTO = picture(280, 168)
@@ -81,7 +91,7 @@ def test_ids_are_replaced_kept_apart_by_salt_and_evicted_with_a_clear_error(serv
     assert ask(server, chat(by_id("7"))).status == 200
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [SLOW_GLM, "qwen2.5-vl", "qwen3-vl", "qwen3.5", "smolvlm"])
 def test_pressure_changes_no_answer_about_an_image(bin_dir, tiny_checkpoint, family):
     model = tiny_checkpoint(FAMILIES[family])
     bodies = [

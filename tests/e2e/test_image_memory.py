@@ -5,7 +5,7 @@ import pytest
 from tests.harness.devices import CPU, CUDA
 from tests.harness.fitting import complete_distinct, held_to
 from tests.harness.image_soak import photographs, soak
-from tests.harness.images import FAMILIES, QWEN25, ask, ask_all, chat, file_of, picture
+from tests.harness.images import FAMILIES, QWEN25, SLOW_GLM, ask, ask_all, chat, file_of, picture
 from tests.harness.server import plan, serve, status_bytes, wait_until
 from tests.harness.watcher import watch
 
@@ -27,7 +27,7 @@ def check_soak(result, seconds):
     return late / early
 
 
-@pytest.mark.parametrize("family", ["qwen2.5-vl", "qwen3-vl", "smolvlm"])
+@pytest.mark.parametrize("family", [SLOW_GLM, "qwen2.5-vl", "qwen3-vl", "smolvlm"])
 def test_a_large_photograph_is_served_at_the_floor(bin_dir, tiny_checkpoint, family, device):
     model = tiny_checkpoint(FAMILIES[family])
     flags = (*device.flags, "--max-model-len", 1024)

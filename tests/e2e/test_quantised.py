@@ -27,6 +27,9 @@ SMALL = {"hidden_size": 320, "head_dim": 64, "intermediate_size": 400}
 QWEN2 = ("Qwen2.5-7B-Instruct", {"layers": 2, "overrides": SMALL, "max_shard_size": "2MB"})
 ONE_LAYER_OF_EACH_KIND = {"layer_types": ["linear_attention", "full_attention"]}
 QWEN35 = ("Qwen3.5-9B", {"layers": 2, "overrides": ONE_LAYER_OF_EACH_KIND | {"hidden_size": 256}})
+SMALL_EXPERTS = {"layers": 2, "overrides": SMALL | {"moe_intermediate_size": 160}}
+QWEN_MOE = ("Qwen3-30B-A3B", SMALL_EXPERTS)
+GLM = ("GLM-4.5V", {"layers": 2, "overrides": SMALL_EXPERTS["overrides"] | {"head_dim": 128}})
 
 
 def slow(*values, id):
@@ -41,6 +44,13 @@ CASES = [
     ),
     pytest.param(QWEN2, FORMATS["fp8-block"], {}, id="fp8-block"),
     pytest.param(QWEN35, W4A16, {}, id="qwen3.5-w4a16"),
+    pytest.param(QWEN_MOE, GPTQ, {}, id="qwen3-moe-gptq"),
+    pytest.param(GLM, FORMATS["compressed-fp8-channel"], {}, id="glm-fp8-channel"),
+    slow(QWEN_MOE, AWQ, {}, id="qwen3-moe-awq"),
+    slow(QWEN_MOE, FORMATS["fp8-block"], {}, id="qwen3-moe-fp8-block"),
+    slow(QWEN_MOE, replace(W4A16, bits=8, group_size=32), {}, id="qwen3-moe-w8a16"),
+    slow(GLM, AWQ, {}, id="glm-awq"),
+    slow(GLM, replace(W4A16, group_size=32), {}, id="glm-w4a16"),
     slow(QWEN2, replace(AWQ, group_size=32), {}, id="awq-32"),
     slow(QWEN2, GPTQ, {}, id="gptq"),
     slow(QWEN2, replace(ACT_ORDER, bits=8, gptq_version=2), {}, id="gptq-v2-8-bits"),
@@ -102,6 +112,17 @@ def sample(bin_dir, model):
         return answer, server.log
 
 
+def prompt_scores(bin_dir, model, device, *flags):
+    prompt = random_tokens(Random(0), 1000, vocabulary_size(model))
+    with serve(bin_dir, model, *device.flags, *flags, env=device.env) as server:
+        (answer,) = complete_all(server.url, [completion(prompt, 1, score_prompt=True)])
+    return answer.prompt_logprobs
+
+
+def median_distance(ones, others):
+    return statistics.median(abs(one - other) for one, other in zip(ones, others, strict=True))
+
+
 def with_tensors(model, out, edit_tensors, edit_config=None):
     """A copy in one file."""
     edited_copy(model, out, edit_config)
@@ -124,6 +145,37 @@ def test_format_is_accurate(bin_dir, packed, checkpoint, scheme, options, device
     assert_accurate(twin, {scheme.method: answers})
 
 
+@pytest.mark.slow
+def test_routers_may_be_quantised_and_reordered_experts_are_decoded(bin_dir, packed, device):
+    model, twin = packed(QWEN_MOE, ACT_ORDER, packs_routers=True)
+    answers, log = answer_in_every_batch_size(bin_dir, model, device)
+    assert "2 of the matrices, such as the one with model.layers.0.mlp.gate.weight" in log
+    assert re.search("4 of the matrices, .*experts.0.gate_proj.* decoded to bf16", log)
+    assert_accurate(twin, {"act-order": answers})
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "precision", "rounding"),
+    [
+        pytest.param(QWEN_MOE, "int4", replace(W4A16, group_size=32), id="qwen3-moe-int4"),
+        slow(QWEN_MOE, "fp8", FORMATS["fp8-block"], id="qwen3-moe-fp8"),
+        slow(GLM, "int8", replace(W4A16, bits=8), id="glm-int8"),
+        slow(GLM, "int4", replace(W4A16, group_size=32), id="glm-int4"),
+    ],
+)
+def test_experts_quantised_at_load_lose_about_what_plain_rounding_does(
+    bin_dir, tiny_checkpoint, packed, checkpoint, precision, rounding, device
+):
+    model = tiny_checkpoint(checkpoint[0], **checkpoint[1])
+    rounded, _ = packed(checkpoint, rounding, packs_head=True)
+    flags = ("--quantization", precision)
+    exact = prompt_scores(bin_dir, model, device)
+    ours = median_distance(prompt_scores(bin_dir, model, device, *flags), exact)
+    theirs = median_distance(prompt_scores(bin_dir, rounded, device), exact)
+    print(f"median errors: {ours:.4f} at load, {theirs:.4f} by plain rounding")
+    assert 0 < ours <= 1.5 * theirs
+
+
 def test_fp8_activations_are_announced_and_change_answers(bin_dir, tiny_checkpoint):
     model = tiny_checkpoint(QWEN2[0], **QWEN2[1])
     request = completion([5, 6, 7, 8], 1, score_prompt=True)
@@ -140,20 +192,10 @@ def test_fp8_activations_are_announced_and_change_answers(bin_dir, tiny_checkpoi
 @pytest.mark.gpu
 def test_fp8_activations_lose_no_more_on_a_gpu_than_on_the_cpu(bin_dir, tiny_checkpoint):
     model = tiny_checkpoint(QWEN2[0], **QWEN2[1])
-    prompt = random_tokens(Random(0), 1000, vocabulary_size(model))
-
-    def scores(device, *flags):
-        with serve(bin_dir, model, *device.flags, *flags) as server:
-            (answer,) = complete_all(server.url, [completion(prompt, 1, score_prompt=True)])
-        return answer.prompt_logprobs
-
-    unrounded = scores(CPU, "--quantization", "fp8")
+    unrounded = prompt_scores(bin_dir, model, CPU, "--quantization", "fp8")
     cpu_error, gpu_error = (
-        statistics.median(
-            abs(one - other)
-            for one, other in zip(
-                scores(device, "--activation-dtype", "fp8"), unrounded, strict=True
-            )
+        median_distance(
+            prompt_scores(bin_dir, model, device, "--activation-dtype", "fp8"), unrounded
         )
         for device in (CPU, CUDA)
     )

@@ -9,17 +9,20 @@ from pathlib import Path
 
 import aiohttp
 import numpy as np
+import pytest
 from PIL import Image
 
 from tests.harness.load import NEVER_SAID, Answer
 
 QWEN25 = "Qwen2.5-VL-7B-Instruct"
 FAMILIES = {
+    "glm-4.5v": "GLM-4.5V",
     "qwen2.5-vl": QWEN25,
     "qwen3-vl": "Qwen3-VL-8B-Instruct",
     "qwen3.5": "Qwen3.5-9B",
     "smolvlm": "SmolVLM-256M-Instruct",
 }
+SLOW_GLM = pytest.param("glm-4.5v", marks=pytest.mark.slow)
 
 
 def picture(width, height, seed=0):

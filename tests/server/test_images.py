@@ -138,19 +138,19 @@ def test_what_is_transparent_shows_the_background(qwen, strict):
     assert answer_about(qwen, hidden, media_io_kwargs=colour) == answer_about(qwen, red)
 
 
-@pytest.mark.parametrize("family", ["qwen2.5-vl", "qwen3-vl", "smolvlm"])
+@pytest.mark.parametrize("family", ["glm-4.5v", "qwen2.5-vl", "qwen3-vl", "smolvlm"])
 def test_sizes_are_those_of_the_models_own_processor(bin_dir, tiny_checkpoint, family):
     model = tiny_checkpoint(FAMILIES[family])
     processor = reference.image_processor(model)
     sizes = [(1, 1), (257, 27), (27, 257), (42, 70), (48, 80), (800, 100), (1990, 10), (13, 2000)]
     sizes += [(511, 513), (1023, 767), (129, 128), (1400, 1401)]
+    if family == "glm-4.5v":  # it enlarges thin images, and counts an area twice
+        sizes += [(300, 19), (27, 500), (70, 70), (84, 84), (2600, 2000)]
     images = [Image.new("RGB", size) for size in sizes]
     with serve(bin_dir, model, *CPU.flags, "--max-model-len", 8192) as server:
         bodies = [{"messages": chat(image)["messages"]} for image in images]
         replies = ask_all(server, bodies, "/tokenize")
-        placeholder = server.request(
-            "/tokenize", {"prompt": "<image>" if family == "smolvlm" else "<|image_pad|>"}
-        )["tokens"][0]
+    placeholder = json.loads((model / "config.json").read_text())["image_token_id"]
     for image, reply in zip(images, replies, strict=True):
         made = processor(images=[[image]], return_tensors="np")
         tokens = (
