@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <utility>
@@ -63,6 +65,37 @@ void File::read(int64_t offset_bytes, std::span<std::byte> bytes) const {
     }
     bytes = bytes.subspan(count);
     offset_bytes += count;
+  }
+}
+
+void File::read_runs(int64_t offset_bytes, int64_t run_bytes, int64_t stride_bytes,
+                     std::span<std::byte> bytes) const {
+  const int64_t gap_bytes = stride_bytes - run_bytes;
+  if (gap_bytes == 0) return read(offset_bytes, bytes);
+  PLIMSOLL_CHECK(gap_bytes > 0 && std::ssize(bytes) % run_bytes == 0);
+  // Skipping less than a page spares the disk nothing, and costs a call for each run.
+  std::array<std::byte, 4096> gap;
+  constexpr int64_t kRunsAtOnce = 256;
+  std::array<iovec, 2 * kRunsAtOnce> parts;
+  while (!bytes.empty()) {
+    int64_t runs = 0;
+    if (gap_bytes <= std::ssize(gap)) {
+      const int64_t wanted = std::min(kRunsAtOnce, std::ssize(bytes) / run_bytes);
+      for (int64_t run = 0; run < wanted; ++run) {
+        parts[2 * run] = {&bytes[run * run_bytes], static_cast<size_t>(run_bytes)};
+        parts[2 * run + 1] = {gap.data(), static_cast<size_t>(gap_bytes)};
+      }
+      const ssize_t count =
+          ::preadv(descriptor_, parts.data(), static_cast<int>(2 * wanted - 1), offset_bytes);
+      runs = (std::max<int64_t>(count, 0) + gap_bytes) / stride_bytes;
+    }
+    // This also retries a call that fell short, and says why if it cannot be done.
+    if (runs == 0) {
+      read(offset_bytes, bytes.first(run_bytes));
+      runs = 1;
+    }
+    offset_bytes += runs * stride_bytes;
+    bytes = bytes.subspan(runs * run_bytes);
   }
 }
 

@@ -25,6 +25,10 @@ class File {
 
   // Fills all of `bytes`. Several threads may read at once.
   void read(int64_t offset_bytes, std::span<std::byte> bytes) const;
+  // The same from runs of `run_bytes`, each `stride_bytes` after the last. `bytes` holds whole
+  // runs.
+  void read_runs(int64_t offset_bytes, int64_t run_bytes, int64_t stride_bytes,
+                 std::span<std::byte> bytes) const;
   std::string read_text(int64_t offset_bytes, int64_t size_bytes) const;
 
   void append(std::string_view bytes);

@@ -36,16 +36,6 @@ struct Block {
   int64_t column_count;
 };
 
-// Calls read(first stored element, first element of the block, count) as seldom as it can.
-template <typename Read>
-void for_each_run(const Block& block, int64_t stored_columns, Read read) {
-  const int64_t run_rows = block.column_count == stored_columns ? block.row_count : 1;
-  for (int64_t row = 0; row < block.row_count; row += run_rows) {
-    read((block.first_row + row) * stored_columns + block.first_column, row * block.column_count,
-         run_rows * block.column_count);
-  }
-}
-
 uint32_t* read_words(const QuantisedTensor& tensor, const StoredTensor& part, const Block& block,
                      Arena& scratch) {
   // One more, since AWQ's are unpacked two at a time.
@@ -53,10 +43,10 @@ uint32_t* read_words(const QuantisedTensor& tensor, const StoredTensor& part, co
   auto* const words = scratch.take<uint32_t>(count + 1);
   words[count] = 0;
   const int64_t stored_columns = part.shape.size() > 1 ? part.shape[1] : 1;
-  for_each_run(block, stored_columns, [&](int64_t stored, int64_t at, int64_t run) {
-    tensor.checkpoint->read_bytes(part, stored * kWordBytes,
-                                  std::as_writable_bytes(std::span(words + at, run)));
-  });
+  tensor.checkpoint->read_bytes(
+      part, (block.first_row * stored_columns + block.first_column) * kWordBytes,
+      std::as_writable_bytes(std::span(words, count)),
+      {block.column_count * kWordBytes, stored_columns * kWordBytes});
   return words;
 }
 
@@ -141,7 +131,7 @@ void read_gptq(const QuantisedTensor& tensor, const Tile tile, uint8_t* codes, A
 
 void read_nibble_rows(const QuantisedTensor& tensor, const Tile& tile, uint8_t* codes,
                       Arena& scratch) {
-  const Block block{tile.first_row, tile.row_count, 0, tensor.columns / 8};
+  const Block block{tile.first_row, tile.row_count, tile.first_column / 8, tile.column_count / 8};
   const uint32_t* const words = read_words(tensor, *tensor.codes, block, scratch);
   const int64_t count = block.row_count * block.column_count;
   for (int64_t at = 0; at < count; ++at) store(codes + 8 * at, spread_nibbles(words[at]));
@@ -172,9 +162,10 @@ void read_codes(const QuantisedTensor& tensor, const Tile& tile, uint8_t* codes,
   } else if (coding.bits == 4) {
     read_nibble_rows(tensor, tile, codes, scratch);
   } else {
-    const std::span all(codes, int64_t{tile.row_count} * tensor.columns);
-    tensor.checkpoint->read_bytes(*tensor.codes, int64_t{tile.first_row} * tensor.columns,
-                                  std::as_writable_bytes(all));
+    const std::span all(codes, int64_t{tile.row_count} * tile.column_count);
+    tensor.checkpoint->read_bytes(*tensor.codes,
+                                  int64_t{tile.first_row} * tensor.columns + tile.first_column,
+                                  std::as_writable_bytes(all), {tile.column_count, tensor.columns});
     if (coding.packing == Packing::kFp8 && has_fp8_nan(all)) {
       tensor.reject(*tensor.codes, fmt::format("holds a NaN{}", kDamaged));
     }
@@ -204,12 +195,12 @@ void TileGroups::read_scales(Arena& scratch) {
   const int64_t count = int64_t{row_count} * group_count_;
   scales_ = scratch.take<float>(count);
   scale_stride_ = is_transposed ? row_count : 1;
-  for_each_run(
-      is_transposed ? Block{first_group_, group_count_, first_row, row_count}
-                    : Block{first_row, row_count, 0, group_count_},
-      is_transposed ? tensor_.rows : group_count_, [&](int64_t stored, int64_t at, int64_t run) {
-        tensor_.checkpoint->read_floats(*tensor_.scales, stored, std::span(scales_ + at, run));
-      });
+  const Block block = is_transposed ? Block{first_group_, group_count_, first_row, row_count}
+                                    : Block{first_row, row_count, first_group_, group_count_};
+  const int64_t stored_columns = is_transposed ? tensor_.rows : tensor_.group_count();
+  tensor_.checkpoint->read_floats(*tensor_.scales,
+                                  block.first_row * stored_columns + block.first_column,
+                                  std::span(scales_, count), {block.column_count, stored_columns});
   for (const float scale : std::span(scales_, count)) {
     if (std::isfinite(scale)) continue;
     tensor_.reject(*tensor_.scales, fmt::format("holds a scale of {}{}", scale, kDamaged));
@@ -222,10 +213,11 @@ void TileGroups::read_zeros(Arena& scratch) {
   const int word_count = ceil_div(tile_.row_count, word_codes);
   const bool is_transposed = tensor_.is_transposed();
   zero_stride_ = is_transposed ? word_count : 1;
-  zero_words_ = read_words(tensor_, *tensor_.zeros,
-                           is_transposed ? Block{first_group_, group_count_, first_word, word_count}
-                                         : Block{first_word, word_count, 0, group_count_},
-                           scratch);
+  zero_words_ =
+      read_words(tensor_, *tensor_.zeros,
+                 is_transposed ? Block{first_group_, group_count_, first_word, word_count}
+                               : Block{first_word, word_count, first_group_, group_count_},
+                 scratch);
   // GPTQModel lowers whole words, so a zero of 0 borrows from the next one. Adding undoes that.
   if (tensor_.coding.lowers_zeros) zeros_addend_ = ~0U / code_mask_;
 }

@@ -9,14 +9,13 @@
 
 namespace plimsoll {
 
-// Unless its tensor is transposed, a tile has all the columns.
 struct Tile {
   static constexpr int kRowGranule = 8;
 
   int first_row = 0;  // a multiple of kRowGranule
   int row_count = 0;
   int first_column = 0;  // a multiple of 8
-  int column_count = 0;
+  int column_count = 0;  // too, unless the codes are FP8
 };
 
 // Fills [row_count, column_count] with one unsigned or FP8 code a byte. An FP8 NaN is an Error.

@@ -35,13 +35,23 @@ void store(float value, float& to) {
 }
 
 template <typename Stored, typename Value, typename ToFloat>
-void read_converted(const File& file, int64_t offset_bytes, std::span<Value> values,
+void read_converted(const File& file, int64_t offset_bytes, std::span<Value> values, Runs runs,
                     ToFloat to_float) {
   constexpr size_t kGroup = 16;  // at -O2, g++ vectorises only loops of a fixed length
-  std::array<Stored, 32768 / sizeof(Stored)> buffer;
+  constexpr int64_t kBytes = sizeof(Stored);
+  std::array<Stored, 32768 / kBytes> buffer;
+  if (runs.length > std::ssize(buffer)) {
+    for (; !values.empty(); values = values.subspan(runs.length)) {
+      read_converted<Stored>(file, offset_bytes, values.first(runs.length), {}, to_float);
+      offset_bytes += runs.stride * kBytes;
+    }
+    return;
+  }
   while (!values.empty()) {
-    const auto stored = std::span(buffer).first(std::min(buffer.size(), values.size()));
-    file.read(offset_bytes, std::as_writable_bytes(stored));
+    const int64_t run_count = std::min(std::ssize(buffer), std::ssize(values)) / runs.length;
+    const auto stored = std::span(buffer).first(run_count * runs.length);
+    file.read_runs(offset_bytes, runs.length * kBytes, runs.stride * kBytes,
+                   std::as_writable_bytes(stored));
     size_t at = 0;
     for (; at + kGroup <= stored.size(); at += kGroup) {
       std::array<Value, kGroup> group;
@@ -51,7 +61,7 @@ void read_converted(const File& file, int64_t offset_bytes, std::span<Value> val
       std::ranges::copy(group, &values[at]);
     }
     for (; at < stored.size(); ++at) store(to_float(buffer[at]), values[at]);
-    offset_bytes += static_cast<int64_t>(stored.size_bytes());
+    offset_bytes += run_count * runs.stride * kBytes;
     values = values.subspan(stored.size());
   }
 }
@@ -135,7 +145,8 @@ const fs::path& Safetensors::path_of(const StoredTensor& tensor) const {
 
 template <typename Value>
 void Safetensors::read_values(const StoredTensor& tensor, int64_t first_element,
-                              std::span<Value> values) const {
+                              std::span<Value> values, Runs runs) const {
+  PLIMSOLL_CHECK(std::ssize(values) % runs.length == 0);
   const File& file = files_.at(tensor.file_index);
   if (!tensor.is_unquantised()) {
     fail_input("{}: {} is stored as {}, but only BF16, F16 and F32 weights are supported",
@@ -143,37 +154,41 @@ void Safetensors::read_values(const StoredTensor& tensor, int64_t first_element,
   }
   const int64_t element_bytes = tensor.dtype == "F32" ? 4 : 2;
   const int64_t element_count = tensor.size_bytes / element_bytes;
-  if (first_element < 0 || std::ssize(values) > element_count - first_element) {
+  if (first_element < 0 || runs.reach(std::ssize(values)) > element_count - first_element) {
     fail_input("{}: {} has {} elements, too few to read {} from element {} on",
                file.path().string(), tensor.name, element_count, values.size(), first_element);
   }
   const int64_t offset_bytes = tensor.file_offset_bytes + first_element * element_bytes;
   if (tensor.dtype == (std::is_same_v<Value, Bf16> ? "BF16" : "F32")) {
-    file.read(offset_bytes, std::as_writable_bytes(values));
+    file.read_runs(offset_bytes, runs.length * element_bytes, runs.stride * element_bytes,
+                   std::as_writable_bytes(values));
   } else if (tensor.dtype == "BF16") {
-    read_converted<Bf16>(file, offset_bytes, values, [](Bf16 value) { return to_float(value); });
+    read_converted<Bf16>(file, offset_bytes, values, runs,
+                         [](Bf16 value) { return to_float(value); });
   } else if (tensor.dtype == "F16") {
-    read_converted<uint16_t>(file, offset_bytes, values,
+    read_converted<uint16_t>(file, offset_bytes, values, runs,
                              [](uint16_t half) { return half_to_float(half); });
   } else {
-    read_converted<float>(file, offset_bytes, values, [](float value) { return value; });
+    read_converted<float>(file, offset_bytes, values, runs, [](float value) { return value; });
   }
 }
 
 void Safetensors::read_bf16(const StoredTensor& tensor, int64_t first_element,
-                            std::span<Bf16> values) const {
-  read_values(tensor, first_element, values);
+                            std::span<Bf16> values, Runs runs) const {
+  read_values(tensor, first_element, values, runs);
 }
 
 void Safetensors::read_floats(const StoredTensor& tensor, int64_t first_element,
-                              std::span<float> values) const {
-  read_values(tensor, first_element, values);
+                              std::span<float> values, Runs runs) const {
+  read_values(tensor, first_element, values, runs);
 }
 
 void Safetensors::read_bytes(const StoredTensor& tensor, int64_t first_byte,
-                             std::span<std::byte> bytes) const {
-  PLIMSOLL_CHECK(first_byte >= 0 && first_byte + std::ssize(bytes) <= tensor.size_bytes);
-  files_.at(tensor.file_index).read(tensor.file_offset_bytes + first_byte, bytes);
+                             std::span<std::byte> bytes, Runs runs) const {
+  PLIMSOLL_CHECK(first_byte >= 0 &&
+                 first_byte + runs.reach(std::ssize(bytes)) <= tensor.size_bytes);
+  files_.at(tensor.file_index)
+      .read_runs(tensor.file_offset_bytes + first_byte, runs.length, runs.stride, bytes);
 }
 
 }  // namespace plimsoll

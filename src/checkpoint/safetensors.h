@@ -26,6 +26,18 @@ struct StoredTensor {
   bool is_unquantised() const { return dtype == "BF16" || dtype == "F16" || dtype == "F32"; }
 };
 
+// What a read takes: whole runs of `length`, each `stride` after the last, such as some columns of
+// each row. By default it skips nothing.
+struct Runs {
+  int64_t length = 1;
+  int64_t stride = 1;
+
+  // From the first that is taken to the last.
+  int64_t reach(int64_t count) const {
+    return count == 0 ? 0 : (count / length - 1) * stride + length;
+  }
+};
+
 // "[4096, 128]"
 std::string shape_text(std::span<const int64_t> shape);
 
@@ -45,17 +57,19 @@ class Safetensors {
 
   // Fills `values` from element `first_element` on, converting F16 and F32 with no more than a
   // small buffer on the stack. Other types throw. Several threads may read at once.
-  void read_bf16(const StoredTensor& tensor, int64_t first_element, std::span<Bf16> values) const;
+  void read_bf16(const StoredTensor& tensor, int64_t first_element, std::span<Bf16> values,
+                 Runs runs = {}) const;
   // The same, with no rounding.
-  void read_floats(const StoredTensor& tensor, int64_t first_element,
-                   std::span<float> values) const;
+  void read_floats(const StoredTensor& tensor, int64_t first_element, std::span<float> values,
+                   Runs runs = {}) const;
   // A range of a tensor of any type, as it is stored.
-  void read_bytes(const StoredTensor& tensor, int64_t first_byte, std::span<std::byte> bytes) const;
+  void read_bytes(const StoredTensor& tensor, int64_t first_byte, std::span<std::byte> bytes,
+                  Runs runs = {}) const;
 
  private:
   template <typename Value>
-  void read_values(const StoredTensor& tensor, int64_t first_element,
-                   std::span<Value> values) const;
+  void read_values(const StoredTensor& tensor, int64_t first_element, std::span<Value> values,
+                   Runs runs) const;
 
   std::vector<File> files_;
   std::map<std::string, StoredTensor, std::less<>> tensors_;

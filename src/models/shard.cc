@@ -11,6 +11,7 @@ namespace {
 // Kernels want rows of whole vectors, and published codes are cut only between their groups.
 constexpr int kPlainGranule = 16;
 constexpr int kCodedGranule = 128;
+constexpr int kWordCodes = 8;
 
 struct Run {
   int first = 0;
@@ -51,6 +52,15 @@ class Divider {
     return {units.first * extent.unit_size, units.count * extent.unit_size};
   }
 
+  int granule() const { return granule_; }
+
+  // Whether every rank's run starts at a multiple of so many rows or columns.
+  bool starts_on(const Extent& extent, int multiple) const {
+    const int step =
+        extent.division == Division::kInGranules ? granule_ : std::max(extent.units / ranks_, 1);
+    return step * extent.unit_size % multiple == 0;
+  }
+
   bool is_whole(const TensorSpec& tensor) const {
     return ranks_ == 1 || (spreads_experts_ && tensor.use == TensorUse::kExpert);
   }
@@ -75,6 +85,23 @@ class Divider {
   bool spreads_experts_;
 };
 
+// A stored group that is cut becomes several smaller ones, where the codes have such a format.
+void suit_codes_to_cut(TensorSpec& tensor, const Extent& columns, const Divider& divider) {
+  using enum WeightFormat;
+  const auto suits = [&](WeightFormat format) {
+    return !tensor.is_reordered &&
+           (tensor.has_row_scales || divider.starts_on(columns, group_columns(format)));
+  };
+  if (suits(tensor.format)) return;
+  const WeightFormat finer = code_bits(tensor.format) == 4 ? kInt4Group32 : kInt8Group32;
+  if (tensor.format != kFp8Group128 && suits(finer)) {
+    tensor.format = finer;
+    return;
+  }
+  tensor.format = kPackedBf16;
+  tensor.is_repacked = tensor.is_reordered = tensor.has_row_scales = tensor.rounds_inputs = false;
+}
+
 void divide(TensorSpec& tensor, const Divider& divider) {
   std::vector<TensorSource> parts;
   for (const TensorSource& source : tensor.sources) {
@@ -93,10 +120,15 @@ void divide(TensorSpec& tensor, const Divider& divider) {
   const Run run = divider.own_run(*tensor.column_extent);
   tensor.column_cut = Cut{run.first, tensor.columns};
   tensor.columns = run.count;
+  if (tensor.is_repacked) suit_codes_to_cut(tensor, *tensor.column_extent, divider);
 }
 
 void keep_own_experts(TensorSpec& tensor, int expert_count, const Shard& shard) {
   const Run own = part_of(expert_count, shard.tensor_rank(), shard.split.tensor_ranks);
+  if (std::ssize(tensor.sources) < expert_count) {  // an outline
+    tensor.sources.front().rows = tensor.sources.front().rows / expert_count * own.count;
+    return;
+  }
   const auto each = std::ssize(tensor.sources) / expert_count;
   tensor.sources.resize((own.first + own.count) * each);
   tensor.sources.erase(tensor.sources.begin(), tensor.sources.begin() + own.first * each);
@@ -134,9 +166,17 @@ std::optional<std::string> find_tensor_misfit(const ModelSpec& model, const Spli
     for (const TensorSource& source : tensor.sources) {
       for (const Extent& extent : source.row_extents) {
         if (divider.divides(extent)) continue;
-        return fmt::format("its {} {} do not divide among {} ranks", extent.units, extent.name,
-                           ranks);
+        return fmt::format("its {} {} do not divide among {} ranks{}", extent.units, extent.name,
+                           ranks,
+                           extent.division == Division::kInGranules
+                               ? fmt::format(" in runs of {}", divider.granule())
+                               : "");
       }
+    }
+    if (const std::optional<Extent>& columns = tensor.column_extent;
+        columns && model.quantisation && !divider.starts_on(*columns, kWordCodes)) {
+      return fmt::format("{} ranks would cut its {} inside a word of quantised weights", ranks,
+                         columns->name);
     }
   }
   return std::nullopt;
@@ -181,6 +221,23 @@ ModelSpec shard_of(ModelSpec model, const Shard& shard) {
   });
   for (Feed& feed : model.feeds) {
     if (feed.first_row > 0) feed.first_row = model.tensors[feed.from.index].sources.front().rows;
+  }
+  return model;
+}
+
+bool is_decoded_by_cut(const TensorSpec& whole, const TensorSpec& part) {
+  return whole.is_repacked && !part.is_repacked && part.placement != Placement::kAbsent;
+}
+
+ModelSpec outline_of(ModelSpec model) {
+  for (TensorSpec& tensor : model.tensors) {
+    if (tensor.use != TensorUse::kExpert) continue;
+    const auto count = static_cast<int>(tensor.sources.size());
+    TensorSource all = tensor.sources.front();
+    PLIMSOLL_CHECK(tensor.rows() == all.rows * count);
+    all.rows *= count;
+    for (Extent& extent : all.row_extents) extent.unit_size *= count;
+    tensor.sources = std::vector{std::move(all)};
   }
   return model;
 }

@@ -264,8 +264,9 @@ std::optional<QuantisedTensor> find_quantised(const ModelSpec& model, const Tens
                                               const Safetensors& checkpoint) {
   const std::optional<Module> module = module_of(tensor, source);
   if (!module) return std::nullopt;
-  return QuantisedTensor::find(checkpoint, model.quantisation, *module, source.rows,
-                               tensor.columns);
+  return QuantisedTensor::find(
+      checkpoint, model.quantisation, *module, source.cut ? source.cut->stored_count : source.rows,
+      tensor.column_cut ? tensor.column_cut->stored_count : tensor.columns);
 }
 
 }  // namespace plimsoll

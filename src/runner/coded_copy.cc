@@ -2,6 +2,7 @@
 // serves as scratch behind that.
 
 #include <algorithm>
+#include <cstring>
 
 #include "checkpoint/quantised_tile.h"
 #include "runner/source_copy.h"
@@ -21,12 +22,26 @@ class TiledCopy : public SourceCopy {
  public:
   const StoredTensor& stored() const override { return *tensor_.codes; }
   int piece_count() const override {
-    return ceil_div(tensor_.rows, tile_rows_) * ceil_div(tensor_.columns, tile_columns_);
+    return ceil_div(read_.row_count, tile_rows_) * ceil_div(read_.column_count, tile_columns_);
   }
 
  protected:
-  TiledCopy(const QuantisedTensor& tensor, const Destination& destination)
-      : tensor_(tensor), to_(destination) {}
+  TiledCopy(const QuantisedTensor& tensor, const SourcePart& part, const Destination& destination)
+      : tensor_(tensor), part_(part), read_(cover(tensor, part)), to_(destination) {}
+
+  // Rows that share a word are read together, and so are the columns of a reordered tensor.
+  static Tile cover(const QuantisedTensor& tensor, const SourcePart& part) {
+    const int lead_rows = part.first_row % Tile::kRowGranule;
+    const bool is_reordered = tensor.coding.is_reordered;
+    return {part.first_row - lead_rows, lead_rows + part.rows, is_reordered ? 0 : part.first_column,
+            is_reordered ? tensor.columns : part.columns};
+  }
+
+  // Those at a tile's start that are another rank's.
+  int lead_rows(const Tile& tile) const { return std::max(part_.first_row - tile.first_row, 0); }
+  int first_matrix_row(const Tile& tile) const {
+    return to_.first_row + std::max(tile.first_row - part_.first_row, 0);
+  }
 
   // `row_bytes` is what each row takes beside the tile's scratch.
   void set_tile_size(int columns, int64_t row_bytes) {
@@ -39,11 +54,12 @@ class TiledCopy : public SourceCopy {
   }
 
   Tile tile_of(int piece) const {
-    const int row_tiles = ceil_div(tensor_.rows, tile_rows_);
+    const int row_tiles = ceil_div(read_.row_count, tile_rows_);
     const int first_row = piece % row_tiles * tile_rows_;
     const int first_column = piece / row_tiles * tile_columns_;
-    return {first_row, std::min(tile_rows_, tensor_.rows - first_row), first_column,
-            std::min(tile_columns_, tensor_.columns - first_column)};
+    return {read_.first_row + first_row, std::min(tile_rows_, read_.row_count - first_row),
+            read_.first_column + first_column,
+            std::min(tile_columns_, read_.column_count - first_column)};
   }
 
   // Null if the columns are in their own order.
@@ -55,6 +71,8 @@ class TiledCopy : public SourceCopy {
   }
 
   const QuantisedTensor tensor_;
+  const SourcePart part_;
+  const Tile read_;
   const Destination to_;
 
  private:
@@ -64,8 +82,8 @@ class TiledCopy : public SourceCopy {
 
 class CodesCopy final : public TiledCopy {
  public:
-  CodesCopy(const QuantisedTensor& tensor, const Destination& destination)
-      : TiledCopy(tensor, destination) {
+  CodesCopy(const QuantisedTensor& tensor, const SourcePart& part, const Destination& destination)
+      : TiledCopy(tensor, part, destination) {
     const int columns = choose_tile_columns();
     set_tile_size(columns, area_row_bytes(columns));
   }
@@ -77,15 +95,20 @@ class CodesCopy final : public TiledCopy {
       writer.write_column_order(to_.matrix);
     }
     const Tile tile = tile_of(piece);
-    const CodedArea area{to_.first_row + tile.first_row, tile.row_count, tile.first_column,
-                         tile.column_count};
+    const WeightFormat format = to_.matrix.format;
+    const CodedArea with_lead{.row_count = tile.row_count, .column_count = tile.column_count};
+    const CodedArea area{first_matrix_row(tile), tile.row_count - lead_rows(tile),
+                         tile.first_column - part_.first_column, tile.column_count};
     Arena arena = arena_in(writer);
-    std::byte* const start = arena.take(area.bytes(to_.matrix.format));
-    auto* const codes =
-        reinterpret_cast<uint8_t*>(start + area.codes_offset_bytes(to_.matrix.format));
+    std::byte* const start = arena.take(with_lead.bytes(format));
+    auto* const codes = reinterpret_cast<uint8_t*>(start + area.codes_offset_bytes(format));
     read_codes(tensor_, tile, codes, arena);
-    if (tensor_.coding.is_reordered) sort_columns(codes, tile.row_count, arena);
-    fill_scales(TileGroups(tensor_, tile, arena), area, reinterpret_cast<GroupScale*>(start));
+    if (lead_rows(tile) > 0) {
+      std::memmove(codes, codes + int64_t{lead_rows(tile)} * tile.column_count,
+                   int64_t{area.row_count} * tile.column_count);
+    }
+    if (tensor_.coding.is_reordered) sort_columns(codes, area.row_count, arena);
+    fill_scales(tile, TileGroups(tensor_, tile, arena), area, reinterpret_cast<GroupScale*>(start));
     writer.write_coded(to_.matrix, area);
   }
 
@@ -98,12 +121,12 @@ class CodesCopy final : public TiledCopy {
   // A transposed tensor is read in long runs if its tiles are tall. But one that is reordered has
   // a group's codes all over the file, and is read only once if its tiles have every column.
   int choose_tile_columns() const {
-    if (!tensor_.is_transposed() || tensor_.coding.is_reordered) return tensor_.columns;
+    if (!tensor_.is_transposed() || tensor_.coding.is_reordered) return part_.columns;
     constexpr int kStep = CodedArea::kColumnGranule;
-    const int64_t step_bytes = round_up(tensor_.rows, Tile::kRowGranule) *
+    const int64_t step_bytes = round_up(read_.row_count, Tile::kRowGranule) *
                                (area_row_bytes(kStep) + tile_scratch_row_bytes(tensor_, kStep));
     const int64_t steps = std::max<int64_t>((to_.staging_bytes - kSlackBytes) / step_bytes, 1);
-    return static_cast<int>(std::min<int64_t>(steps * kStep, tensor_.columns));
+    return static_cast<int>(std::min<int64_t>(steps * kStep, part_.columns));
   }
 
   void sort_columns(uint8_t* codes, int row_count, Arena& arena) const {
@@ -118,19 +141,20 @@ class CodesCopy final : public TiledCopy {
     }
   }
 
-  void fill_scales(const TileGroups& groups, const CodedArea& area, GroupScale* scales) const {
+  void fill_scales(const Tile& tile, const TileGroups& groups, const CodedArea& area,
+                   GroupScale* scales) const {
     const WeightFormat format = to_.matrix.format;
     const int row_groups = area.row_groups(format);
-    // Each stored group is this many of the matrix's.
-    const int repeats = tensor_.coding.group_columns / group_columns(format);
-    const int first_group = area.first_column / group_columns(format);
-    for (int row = 0; row < area.row_count; ++row) {
+    const int stored_width = tensor_.coding.group_columns;
+    const int width = group_columns(format);
+    const int first_group = tile.first_column / stored_width;
+    for (int row = lead_rows(tile); row < tile.row_count; ++row) {
       const TileGroups::Row stored = groups.row(row);
-      int group = first_group / repeats;
+      int group = first_group;
       for (int at = 0; at < row_groups; ++group) {
         const GroupScale scale = GroupScale::of(format, stored.scale(group), stored.zero(group));
-        const int end = std::min(row_groups, (group + 1) * repeats - first_group);
-        for (; at < end; ++at) *scales++ = scale;
+        const int end_column = (group + 1) * stored_width - tile.first_column;
+        for (; at < row_groups && at * width < end_column; ++at) *scales++ = scale;
       }
     }
   }
@@ -138,48 +162,54 @@ class CodesCopy final : public TiledCopy {
 
 class DecodedCopy final : public TiledCopy {
  public:
-  DecodedCopy(const QuantisedTensor& tensor, const Destination& destination)
-      : TiledCopy(tensor, destination) {
-    set_tile_size(tensor.columns, tensor.columns * int64_t{sizeof(Bf16) + sizeof(uint8_t)});
+  DecodedCopy(const QuantisedTensor& tensor, const SourcePart& part, const Destination& destination)
+      : TiledCopy(tensor, part, destination) {
+    set_tile_size(read_.column_count, part.columns * int64_t{sizeof(Bf16)} + read_.column_count);
   }
 
   void copy_piece(int piece, WeightWriter& writer) const override {
     const Tile tile = tile_of(piece);
-    const int64_t columns = tensor_.columns;
     Arena arena = arena_in(writer);
-    auto* const values = arena.take<Bf16>(tile.row_count * columns);
-    auto* const codes = arena.take<uint8_t>(tile.row_count * columns);
+    auto* values = arena.take<Bf16>(int64_t{tile.row_count} * part_.columns);
+    auto* const codes = arena.take<uint8_t>(int64_t{tile.row_count} * tile.column_count);
     read_codes(tensor_, tile, codes, arena);
     const int32_t* const order = read_order(arena);
     const TileGroups groups(tensor_, tile, arena);
     const bool is_fp8 = tensor_.coding.packing == Packing::kFp8;
-    for (int row = 0; row < tile.row_count; ++row) {
+    const int group_size = tensor_.coding.group_columns;
+    const int end_place = tile.first_column + tile.column_count;
+    for (int row = lead_rows(tile); row < tile.row_count; ++row, values += part_.columns) {
       const TileGroups::Row stored = groups.row(row);
-      for (int64_t place = 0, group = 0; place < columns; ++group) {
-        const float scale = stored.scale(static_cast<int>(group));
-        const float zero = stored.zero(static_cast<int>(group));
-        for (; place < std::min(columns, (group + 1) * tensor_.coding.group_columns); ++place) {
-          const int64_t at = row * columns + (order != nullptr ? order[place] : place);
-          const float code = is_fp8 ? to_float(Fp8{codes[at]}) : static_cast<float>(codes[at]);
-          values[at] = to_bf16((code - zero) * scale);
+      const uint8_t* const row_codes = codes + int64_t{row} * tile.column_count;
+      for (int place = tile.first_column, group = place / group_size; place < end_place; ++group) {
+        const float scale = stored.scale(group);
+        const float zero = stored.zero(group);
+        for (; place < std::min(end_place, (group + 1) * group_size); ++place) {
+          const int column = order != nullptr ? order[place] : place;
+          const int own_column = column - part_.first_column;
+          if (own_column < 0 || own_column >= part_.columns) continue;
+          const uint8_t code = row_codes[column - tile.first_column];
+          const float value = is_fp8 ? to_float(Fp8{code}) : static_cast<float>(code);
+          values[own_column] = to_bf16((value - zero) * scale);
         }
       }
     }
-    writer.write(to_.matrix, to_.first_row + tile.first_row, tile.row_count);
+    writer.write(to_.matrix, first_matrix_row(tile), tile.row_count - lead_rows(tile));
   }
 };
 
 }  // namespace
 
-std::unique_ptr<SourceCopy> copy_codes(const QuantisedTensor& tensor,
+std::unique_ptr<SourceCopy> copy_codes(const QuantisedTensor& tensor, const SourcePart& part,
                                        const Destination& destination) {
   PLIMSOLL_CHECK(tensor.coding.is_reordered == destination.matrix.is_reordered);
-  return std::make_unique<CodesCopy>(tensor, destination);
+  PLIMSOLL_CHECK(!tensor.coding.is_reordered || part.columns == tensor.columns);
+  return std::make_unique<CodesCopy>(tensor, part, destination);
 }
 
-std::unique_ptr<SourceCopy> copy_decoded(const QuantisedTensor& tensor,
+std::unique_ptr<SourceCopy> copy_decoded(const QuantisedTensor& tensor, const SourcePart& part,
                                          const Destination& destination) {
-  return std::make_unique<DecodedCopy>(tensor, destination);
+  return std::make_unique<DecodedCopy>(tensor, part, destination);
 }
 
 }  // namespace plimsoll

@@ -30,7 +30,7 @@ void read_row(const Safetensors& checkpoint, const TensorSpec& tensor, int row,
               std::span<Bf16> values) {
   auto source = tensor.sources.begin();
   for (; row >= source->rows; ++source) row -= source->rows;
-  checkpoint.read_bf16(stored_tensor(checkpoint, *source), int64_t{row} * tensor.columns, values);
+  SourcePart::of(tensor, *source).read(checkpoint, stored_tensor(checkpoint, *source), row, values);
 }
 
 // Each weight counts relative to its row's mean size. A row that is not finite is left out.

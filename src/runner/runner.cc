@@ -54,7 +54,8 @@ double host_share_of_reads(const ModelSpec& model, const Sizing& sizing) {
   for (const TensorSpec& tensor : model.tensors) {
     if (tensor.use == TensorUse::kLookup || tensor.use == TensorUse::kTower) continue;
     if (tensor.placement == Placement::kAbsent) continue;
-    const auto tensor_bytes = static_cast<double>(sizing.matrix_bytes(matrix_of(tensor)));
+    const double tensor_bytes =
+        active_share(model, tensor) * static_cast<double>(sizing.matrix_bytes(matrix_of(tensor)));
     bytes += tensor_bytes;
     if (tensor.placement == Placement::kHost) host_bytes += tensor_bytes;
   }

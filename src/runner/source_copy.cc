@@ -25,11 +25,12 @@ bool are_finite(std::span<const Bf16> values) {
 
 class PlainCopy final : public SourceCopy {
  public:
-  PlainCopy(const Safetensors& checkpoint, const StoredTensor& stored, int rows,
+  PlainCopy(const Safetensors& checkpoint, const StoredTensor& stored, const SourcePart& part,
             const Destination& destination, bool keeps_floats, RowEdit edit)
       : checkpoint_(checkpoint),
         stored_(stored),
-        rows_(rows),
+        part_(part),
+        rows_(part.rows * (keeps_floats ? 2 : 1)),
         to_(destination),
         keeps_floats_(keeps_floats),
         edit_(std::move(edit)),
@@ -45,10 +46,10 @@ class PlainCopy final : public SourceCopy {
     const int64_t columns = to_.matrix.columns;
     const std::span<Bf16> values = writer.buffer().first(row_count * columns);
     if (keeps_floats_) {
-      checkpoint_.read_floats(stored_, first_row / 2,
+      checkpoint_.read_floats(stored_, part_.first_row + first_row / 2,
                               {reinterpret_cast<float*>(values.data()), values.size() / 2});
     } else {
-      checkpoint_.read_bf16(stored_, first_row * columns, values);
+      part_.read(checkpoint_, stored_, first_row, values);
     }
     if (is_coded(to_.matrix.format) && !are_finite(values)) {
       fail_input(
@@ -63,6 +64,7 @@ class PlainCopy final : public SourceCopy {
  private:
   const Safetensors& checkpoint_;
   const StoredTensor& stored_;
+  SourcePart part_;
   int rows_;
   Destination to_;
   bool keeps_floats_;
@@ -72,15 +74,28 @@ class PlainCopy final : public SourceCopy {
 
 }  // namespace
 
+SourcePart SourcePart::of(const TensorSpec& tensor, const TensorSource& source) {
+  const Cut columns = tensor.column_cut.value_or(Cut{0, tensor.columns});
+  return {source.rows, tensor.columns, source.cut ? source.cut->first : 0, columns.first,
+          columns.stored_count};
+}
+
+void SourcePart::read(const Safetensors& checkpoint, const StoredTensor& stored, int row,
+                      std::span<Bf16> values) const {
+  checkpoint.read_bf16(stored, int64_t{first_row + row} * stored_columns + first_column, values,
+                       {columns, stored_columns});
+}
+
 std::unique_ptr<SourceCopy> copy_as_bf16(const Safetensors& checkpoint, const StoredTensor& stored,
-                                         int rows, const Destination& destination, RowEdit edit) {
-  return std::make_unique<PlainCopy>(checkpoint, stored, rows, destination, false, std::move(edit));
+                                         const SourcePart& part, const Destination& destination,
+                                         RowEdit edit) {
+  return std::make_unique<PlainCopy>(checkpoint, stored, part, destination, false, std::move(edit));
 }
 
 std::unique_ptr<SourceCopy> copy_as_floats(const Safetensors& checkpoint,
-                                           const StoredTensor& stored, int rows,
+                                           const StoredTensor& stored, const SourcePart& part,
                                            const Destination& destination) {
-  return std::make_unique<PlainCopy>(checkpoint, stored, rows, destination, true, RowEdit{});
+  return std::make_unique<PlainCopy>(checkpoint, stored, part, destination, true, RowEdit{});
 }
 
 int rows_that_fit(int64_t room_bytes, int64_t row_bytes, int granule, const StoredTensor& stored) {

@@ -5,8 +5,24 @@
 
 #include "checkpoint/quantised_tensor.h"
 #include "device/device.h"
+#include "models/model_spec.h"
 
 namespace plimsoll {
+
+// The rectangle of a stored tensor that a rank holds. A vector has one column.
+struct SourcePart {
+  int rows = 0;
+  int columns = 0;
+  int first_row = 0;
+  int first_column = 0;
+  int stored_columns = columns;
+
+  static SourcePart of(const TensorSpec& tensor, const TensorSource& source);
+
+  // Whole rows, counted from the part's first.
+  void read(const Safetensors& checkpoint, const StoredTensor& stored, int row,
+            std::span<Bf16> values) const;
+};
 
 // Where one of a tensor's sources goes.
 struct Destination {
@@ -32,18 +48,19 @@ using RowEdit = std::function<void(int first_row, std::span<Bf16> values)>;
 
 // As bf16, which the writer quantises if the matrix is coded.
 std::unique_ptr<SourceCopy> copy_as_bf16(const Safetensors& checkpoint, const StoredTensor& stored,
-                                         int rows, const Destination& destination,
+                                         const SourcePart& part, const Destination& destination,
                                          RowEdit edit = {});
 // A vector whose every value takes two rows.
 std::unique_ptr<SourceCopy> copy_as_floats(const Safetensors& checkpoint,
-                                           const StoredTensor& stored, int rows,
+                                           const StoredTensor& stored, const SourcePart& part,
                                            const Destination& destination);
 
-// With no loss, into a coded format that can hold it.
-std::unique_ptr<SourceCopy> copy_codes(const QuantisedTensor& tensor,
+// With no loss, into a coded format that can hold it: none of the matrix's groups may lie in two
+// stored ones.
+std::unique_ptr<SourceCopy> copy_codes(const QuantisedTensor& tensor, const SourcePart& part,
                                        const Destination& destination);
 // Decoded and rounded to bf16.
-std::unique_ptr<SourceCopy> copy_decoded(const QuantisedTensor& tensor,
+std::unique_ptr<SourceCopy> copy_decoded(const QuantisedTensor& tensor, const SourcePart& part,
                                          const Destination& destination);
 
 // Zeros at the end of each row, and in further rows.

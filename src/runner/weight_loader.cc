@@ -39,14 +39,15 @@ Copies plan_copies(const ModelSpec& model, const Weights& weights, const Safeten
     };
     for (const TensorSource& source : tensor.sources) {
       const int rows = source.rows * (tensor.is_float ? 2 : 1);
+      const SourcePart part = SourcePart::of(tensor, source);
       const auto make_copy = [&](const Destination& place) {
         if (const auto quantised = find_quantised(model, tensor, source, checkpoint)) {
-          return (tensor.is_repacked ? copy_codes : copy_decoded)(*quantised, place);
+          return (tensor.is_repacked ? copy_codes : copy_decoded)(*quantised, part, place);
         }
         const StoredTensor* const stored = checkpoint.find(source.name);
         PLIMSOLL_CHECK(stored != nullptr && !tensor.is_repacked);
-        return tensor.is_float ? copy_as_floats(checkpoint, *stored, rows, place)
-                               : copy_as_bf16(checkpoint, *stored, rows, place, edit);
+        return tensor.is_float ? copy_as_floats(checkpoint, *stored, part, place)
+                               : copy_as_bf16(checkpoint, *stored, part, place, edit);
       };
       copies.push_back(
           copy_padded(to, {tensor.padding_columns, rows, source.padding_rows}, make_copy));

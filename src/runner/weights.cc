@@ -43,6 +43,11 @@ Matrix matrix_of(const TensorSpec& tensor) {
           .rounds_inputs = tensor.rounds_inputs};
 }
 
+double active_share(const ModelSpec& model, const TensorSpec& tensor) {
+  if (tensor.use != TensorUse::kExpert || !model.routing) return 1;
+  return static_cast<double>(model.routing->chosen_count) / model.routing->expert_count;
+}
+
 void require_mapped(MapResult result, const Device& device, std::string_view what, int64_t bytes) {
   if (result == MapResult::kMapped) return;
   const bool is_over_limit = result == MapResult::kOverLimit;

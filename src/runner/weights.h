@@ -18,6 +18,9 @@ struct RunnerClaims {
 // A declared tensor's shape, format and placement, with no data. An absent one has no rows.
 Matrix matrix_of(const TensorSpec& tensor);
 
+// The part of a tensor that one token meets, on average: of the experts, only those it is sent to.
+double active_share(const ModelSpec& model, const TensorSpec& tensor);
+
 // The memory of a model's declared tensors, mapped and not yet filled.
 class Weights {
  public:

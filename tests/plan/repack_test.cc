@@ -102,7 +102,8 @@ struct Load {
     Matrix matrix{nullptr, rows, columns, format.value_or(spec.format)};
     matrix.is_reordered = spec.is_reordered && is_coded(matrix.format);
     const Destination to{matrix, 0, staging_bytes};
-    return copied(*(is_coded(matrix.format) ? copy_codes : copy_decoded)(tensor, to), to);
+    return copied(
+        *(is_coded(matrix.format) ? copy_codes : copy_decoded)(tensor, {rows, columns}, to), to);
   }
 };
 
@@ -242,7 +243,8 @@ TEST(QuantisingAtLoad, RefusesAWeightThatIsNotFinite) {
       const Safetensors checkpoint(folder.path());
       const Matrix matrix{nullptr, kRowCount, kColumns, WeightFormat::kInt8Group128};
       const Destination to{matrix, 0, kSmallStagingBytes};
-      const auto copy = copy_as_bf16(checkpoint, *checkpoint.find("m.weight"), kRowCount, to);
+      const auto copy =
+          copy_as_bf16(checkpoint, *checkpoint.find("m.weight"), {kRowCount, kColumns}, to);
       EXPECT_THAT(error_message([&] { copied(*copy, to); }),
                   HasSubstr(std::isfinite(value) ? "nothing was thrown"
                                                  : "safetensors: the tensor m.weight holds a NaN"));
