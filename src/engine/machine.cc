@@ -40,10 +40,16 @@ PoolLimit settle(const std::optional<PoolLimit>& given, const PoolLimit& free, b
   return is_for_running ? free : *given;
 }
 
-std::unique_ptr<Gpu> choose_gpu(DeviceChoice choice, bool may_be_absent,
-                                std::vector<std::string>& warnings) {
-  if (choice == DeviceChoice::kCpu) return nullptr;
-  GpuSearch search = find_gpu();
+void choose_gpu(Machine& machine, const RuntimeOptions& options, bool may_be_absent) {
+  const DeviceChoice choice = options.device;
+  if (choice == DeviceChoice::kCpu) return;
+  const int index = options.gpu_indices.empty() ? 0 : options.gpu_indices.front();
+  GpuSearch search = find_gpu(index);
+  machine.visible_gpus = std::max(search.visible_count, search.gpu ? index + 1 : 0);
+  if (!search.gpu && search.visible_count > 0 && index >= search.visible_count && !may_be_absent) {
+    fail_input("--device-ids names GPU {}, but the visible ones go from 0 to {}", index,
+               search.visible_count - 1);
+  }
   if (!search.gpu && choice == DeviceChoice::kCuda && !may_be_absent) {
     fail(ErrorKind::kUnavailable,
          "--device cuda cannot be used: {}\n"
@@ -51,19 +57,9 @@ std::unique_ptr<Gpu> choose_gpu(DeviceChoice choice, bool may_be_absent,
          search.problem);
   }
   if (!search.gpu && choice == DeviceChoice::kAuto && search.hardware_is_present) {
-    warnings.push_back("The CPU computes, because " + search.problem);
+    machine.warnings.push_back("The CPU computes, because " + search.problem);
   }
-  return std::move(search.gpu);
-}
-
-std::optional<PoolLimit> given_gpu_limit(const RuntimeOptions& options, const GpuCard& card) {
-  std::optional<PoolLimit> limit;
-  lower(limit, options.memory_limit_bytes, "--memory-limit");
-  if (const std::optional<double> share = options.gpu_memory_utilization) {
-    lower(limit, static_cast<int64_t>(*share * static_cast<double>(card.total_bytes)),
-          "--gpu-memory-utilization");
-  }
-  return limit;
+  machine.gpu = std::move(search.gpu);
 }
 
 void assume_gpu(Machine& machine, const RuntimeOptions& options,
@@ -75,9 +71,12 @@ void assume_gpu(Machine& machine, const RuntimeOptions& options,
                   gpu_name ? "" : "like ", card.name, card.multiprocessors));
   if (!gpu_name) card.total_bytes = std::max(card.total_bytes, *options.memory_limit_bytes + kGiB);
   machine.device_limit =
-      settle(given_gpu_limit(options, card), free_limit(card.total_bytes - kGpuMarginBytes), true,
+      settle(given_gpu_limit(options, card), free_limit(usable_gpu_bytes(card.total_bytes)), true,
              machine.warnings);
+  if (!options.gpu_indices.empty()) card.index = options.gpu_indices.front();
   machine.sizing = make_gpu_sizing(card);
+  machine.card = card;
+  machine.is_card_a_guess = !gpu_name;
 }
 
 Machine survey(const RuntimeOptions& options, bool is_for_running,
@@ -91,27 +90,30 @@ Machine survey(const RuntimeOptions& options, bool is_for_running,
     fail_input("--gpu names a card, but --device is cpu\n  leave one of them out");
   }
   Machine machine;
+  machine.is_for_running = is_for_running;
+  machine.named_gpus = static_cast<int>(options.gpu_indices.size());
   machine.cpu.thread_count = options.cpu_threads.value_or(usable_core_count());
   if (!gpu_name) {
     const bool may_be_absent = !is_for_running && options.memory_limit_bytes.has_value();
-    machine.gpu = choose_gpu(options.device, may_be_absent, machine.warnings);
+    choose_gpu(machine, options, may_be_absent);
   }
 
   if (is_for_running) ask_neighbours_to_give_back(machine.device_id());
 
-  std::optional<PoolLimit> host_limit;
-  lower(host_limit, options.host_memory_limit_bytes, "--host-memory-limit");
   if (machine.gpu) {
     machine.sizing = make_gpu_sizing(machine.gpu->card());
+    machine.card = machine.gpu->card();
     machine.own_gpu_bytes = machine.gpu->process_bytes();
     machine.device_limit = settle(given_gpu_limit(options, machine.gpu->card()),
-                                  free_limit(machine.gpu->free_bytes() - kGpuMarginBytes),
+                                  free_limit(usable_gpu_bytes(machine.gpu->free_bytes())),
                                   is_for_running, machine.warnings);
   } else if (gpu_name || options.device == DeviceChoice::kCuda) {
     assume_gpu(machine, options, gpu_name);
   } else {
     machine.sizing = make_cpu_sizing(machine.cpu);
-    lower(host_limit, options.memory_limit_bytes, "--memory-limit");
+    if (!options.gpu_indices.empty()) {
+      machine.warnings.emplace_back("--device-ids has no effect, as the CPU computes.");
+    }
     if (options.gpu_memory_utilization) {
       machine.warnings.emplace_back("--gpu-memory-utilization has no effect, as the CPU computes.");
     }
@@ -119,8 +121,10 @@ Machine survey(const RuntimeOptions& options, bool is_for_running,
 
   const HostProbe host;
   const int64_t host_bytes = host.free_bytes() + (options.is_embedded ? 0 : host.process_bytes());
-  machine.host_limit = settle(host_limit, free_limit(host_bytes - host_bytes / kHostMarginDivisor),
-                              is_for_running, machine.warnings);
+  machine.free_host_bytes = host_bytes - host_bytes / kHostMarginDivisor;
+  machine.host_limit =
+      settle(given_host_limit(options, !machine.card), free_limit(machine.free_host_bytes),
+             is_for_running, machine.warnings);
   if (machine.sizing->traits().is_host) machine.device_limit = machine.host_limit;
   return machine;
 }
@@ -137,7 +141,7 @@ Machine Machine::for_planning(const RuntimeOptions& options,
 }
 
 int64_t Machine::program_bytes() const {
-  return kProgramBytes + sizing->traits().host_program_bytes;
+  return program_allowance_bytes(sizing->traits());
 }
 
 Surroundings Machine::surroundings(int vocabulary_size) const {
@@ -172,6 +176,31 @@ LimitNote Machine::host_limit_note() const {
 
 int64_t Machine::device_free_bytes() const {
   return gpu ? gpu->free_bytes() : HostProbe().free_bytes();
+}
+
+int64_t program_allowance_bytes(const DeviceTraits& traits) {
+  return kProgramBytes + traits.host_program_bytes;
+}
+
+std::optional<PoolLimit> given_gpu_limit(const RuntimeOptions& options, const GpuCard& card) {
+  std::optional<PoolLimit> limit;
+  lower(limit, options.memory_limit_bytes, "--memory-limit");
+  if (const std::optional<double> share = options.gpu_memory_utilization) {
+    lower(limit, static_cast<int64_t>(*share * static_cast<double>(card.total_bytes)),
+          "--gpu-memory-utilization");
+  }
+  return limit;
+}
+
+std::optional<PoolLimit> given_host_limit(const RuntimeOptions& options, bool is_device) {
+  std::optional<PoolLimit> limit;
+  lower(limit, options.host_memory_limit_bytes, "--host-memory-limit");
+  if (is_device) lower(limit, options.memory_limit_bytes, "--memory-limit");
+  return limit;
+}
+
+int64_t usable_gpu_bytes(int64_t free_bytes) {
+  return std::max<int64_t>(free_bytes - kGpuMarginBytes, 0);
 }
 
 std::string describe_holders(const UsageProbe& pool) {

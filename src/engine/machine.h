@@ -25,7 +25,13 @@ struct Machine {
   std::unique_ptr<Sizing> sizing;
   PoolLimit device_limit;
   PoolLimit host_limit;
-  int64_t own_gpu_bytes = 0;  // what the process held before
+  int64_t own_gpu_bytes = 0;     // what the process held before
+  std::optional<GpuCard> card;   // the GPU's, present or assumed
+  bool is_card_a_guess = false;  // nobody named it, so it is as large as the limit asks
+  bool is_for_running = false;
+  int visible_gpus = 0;
+  int named_gpus = 0;           // by --device-ids
+  int64_t free_host_bytes = 0;  // that this process and its children may take
   std::vector<std::string> assumptions;
   std::vector<std::string> warnings;
 
@@ -47,6 +53,16 @@ struct Machine {
   LimitNote device_limit_note() const;
   LimitNote host_limit_note() const;
 };
+
+// What a process with such a device takes before anything is measured.
+int64_t program_allowance_bytes(const DeviceTraits& traits);
+
+// The smaller of the options' limits on such a card.
+std::optional<PoolLimit> given_gpu_limit(const RuntimeOptions& options, const GpuCard& card);
+// And on the resident set, which is the device's pool too if the CPU computes.
+std::optional<PoolLimit> given_host_limit(const RuntimeOptions& options, bool is_device);
+// What a limit can be of a GPU's free memory.
+int64_t usable_gpu_bytes(int64_t free_bytes);
 
 // An indented line for each other process that holds much of a pool, and one on what to do about
 // them; or nothing.

@@ -15,4 +15,9 @@ Config config_for(const ModelSource& source, const EngineOptions& options);
 Fit fit_on(const Machine& machine, const Surroundings& around, const RankPlacement* ranks,
            std::shared_ptr<const Model> model, const EngineOptions& options);
 
+// Compares the splits that take so many GPUs, and plans the best of those that agree with the split
+// flags that were given.
+Plan plan_best_split(const RuntimeOptions& runtime, EngineOptions options,
+                     const std::optional<std::string>& gpu_name, int gpus);
+
 }  // namespace plimsoll

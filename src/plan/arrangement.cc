@@ -18,6 +18,26 @@ struct NamedPrecision {
 constexpr auto kPrecisions = std::to_array<NamedPrecision>(
     {{"int8", Precision::kInt8}, {"int4", Precision::kInt4}, {"fp8", Precision::kFp8}});
 
+// Returns whether all of that use have moved.
+bool move_to_host(ModelSpec& model, TensorUse use, const Sizing& sizing, int64_t& room_bytes) {
+  bool are_all_moved = true;
+  for (auto tensor = model.tensors.rbegin(); tensor != model.tensors.rend(); ++tensor) {
+    // Matrices that are too small to be worth quantising are not worth a trip over the bus either.
+    if (tensor->use != use || tensor->is_never_quantised ||
+        tensor->placement == Placement::kAbsent) {
+      continue;
+    }
+    const int64_t bytes = sizing.matrix_bytes(matrix_of(*tensor));
+    if (bytes > room_bytes) {
+      are_all_moved = false;
+      continue;
+    }
+    room_bytes -= bytes;
+    tensor->placement = Placement::kHost;
+  }
+  return are_all_moved;
+}
+
 }  // namespace
 
 ModelSpec arrange(ModelSpec model, const Arrangement& arrangement, const Sizing& sizing,
@@ -34,13 +54,9 @@ ModelSpec arrange(ModelSpec model, const Arrangement& arrangement, const Sizing&
   if (shard.split.replica_ranks() > 1) model = shard_of(std::move(model), shard);
 
   int64_t room_bytes = arrangement.host_layer_bytes;
-  for (auto tensor = model.tensors.rbegin(); tensor != model.tensors.rend(); ++tensor) {
-    // Matrices that are too small to be worth quantising are not worth a trip over the bus either.
-    if (tensor->use != TensorUse::kLayer || tensor->is_never_quantised) continue;
-    const int64_t bytes = sizing.matrix_bytes(matrix_of(*tensor));
-    if (bytes > room_bytes) continue;
-    room_bytes -= bytes;
-    tensor->placement = Placement::kHost;
+  // A token reads only a few of the experts, but all of any other matrix.
+  if (room_bytes > 0 && move_to_host(model, TensorUse::kExpert, sizing, room_bytes)) {
+    move_to_host(model, TensorUse::kLayer, sizing, room_bytes);
   }
   return model;
 }
@@ -49,10 +65,17 @@ int64_t tensor_bytes(const ModelSpec& model, const Sizing& sizing, TensorUse use
                      std::optional<Placement> placement) {
   int64_t bytes = 0;
   for (const TensorSpec& tensor : model.tensors) {
+    if (tensor.placement == Placement::kAbsent) continue;
     if (tensor.use != use || tensor.placement != placement.value_or(tensor.placement)) continue;
     bytes += sizing.matrix_bytes(matrix_of(tensor));
   }
   return bytes;
+}
+
+int64_t layer_bytes(const ModelSpec& model, const Sizing& sizing,
+                    std::optional<Placement> placement) {
+  return tensor_bytes(model, sizing, TensorUse::kLayer, placement) +
+         tensor_bytes(model, sizing, TensorUse::kExpert, placement);
 }
 
 bool suits_fp8_cache(const ModelSpec& model) {

@@ -13,12 +13,17 @@ namespace {
 // Enough for one longest request with its log-probabilities, or for dozens of ordinary ones; with a
 // tower, also for a photograph of 12 megapixels in a data URL.
 int64_t least_request_bytes(const Footprint& footprint) {
+  if (footprint.schedulers == 0) return 0;
   return (footprint.image_tokens > 0 ? 32 : 16) * kMiB + footprint.max_model_len * kKiB;
 }
 
 // Kept apart from that, so that new requests cannot take what running ones will grow into.
-int64_t reply_growth_bytes(int max_model_len) {
-  return int64_t{max_model_len} * 256;
+int64_t reply_growth_bytes(const Footprint& footprint) {
+  return int64_t{footprint.max_model_len} * 256 * footprint.schedulers;
+}
+
+int64_t bookkeeping_bytes(const Footprint& footprint, const CacheGroup& group) {
+  return group.slab_bookkeeping_bytes() * std::max(footprint.schedulers, 1);
 }
 
 constexpr int64_t kMostRequestBytes = 4 * kGiB;
@@ -38,7 +43,9 @@ Needs needs_of(const AccountBytes& on_device, const AccountBytes& on_host, int64
   AccountBytes device = on_device;
   AccountBytes host = on_host;
   bytes_in(device, Account::kContext) = around.context_bytes;
-  bytes_in(host, Account::kProgram) = around.program_bytes;
+  bytes_in(device, Account::kCollectives) = around.collectives_bytes;
+  const int64_t program_bytes = around.program_bytes + around.tensor_list_bytes;
+  bytes_in(host, Account::kProgram) = program_bytes;
   bytes_in(host, Account::kTokenizer) = around.tokenizer_bytes;
   bytes_in(host, Account::kRequests) = request_bytes;
   // Not only at the start: waking reads the weights again, while requests wait.
@@ -46,7 +53,7 @@ Needs needs_of(const AccountBytes& on_device, const AccountBytes& on_host, int64
   if (traits.is_host) std::ranges::transform(host, device, host.begin(), std::plus());
 
   const PoolBytes host_pool{
-      host, std::max(total_bytes(host), around.program_bytes + around.tokenizer_loading_bytes)};
+      host, std::max(total_bytes(host), program_bytes + around.tokenizer_loading_bytes)};
   if (traits.is_host) return {host_pool, host_pool};
   return {{device, std::max(total_bytes(device), traits.context_opening_bytes)}, host_pool};
 }
@@ -55,11 +62,11 @@ Needs needs_of(const AccountBytes& on_device, const AccountBytes& on_host, int64
 
 Needs least_needs(const Footprint& footprint, const DeviceTraits& traits,
                   const Surroundings& around) {
-  const int context = footprint.max_model_len;
   AccountBytes host = footprint.host;
-  bytes_in(host, Account::kImages) = footprint.decoding_bytes + footprint.named_images_bytes;
+  bytes_in(host, Account::kImages) =
+      footprint.schedulers * footprint.decoding_bytes + footprint.named_images_bytes;
   return needs_of(footprint.device, host,
-                  least_request_bytes(footprint) + reply_growth_bytes(context), traits, around);
+                  least_request_bytes(footprint) + reply_growth_bytes(footprint), traits, around);
 }
 
 Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
@@ -74,21 +81,25 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
     host_spare_bytes -= bytes;
     return bytes;
   };
+  const int64_t schedulers = std::max(footprint.schedulers, 1);
   const int64_t decoding_bytes =
-      footprint.decoding_bytes +
-      take_spare(footprint.image_tokens > 0, kSpareDivisorForDecoding, kMostDecodingBytes);
+      footprint.decoding_bytes + take_spare(footprint.decoding_bytes > 0, kSpareDivisorForDecoding,
+                                            schedulers * kMostDecodingBytes) /
+                                     schedulers;
   const int64_t named_images_bytes =
       footprint.named_images_bytes + take_spare(footprint.may_name_more_images,
                                                 kSpareDivisorForNamedImages, kMostNamedImagesBytes);
   const int64_t least_bytes = least_request_bytes(footprint);
   const int64_t request_spare_bytes =
-      std::min(host_spare_bytes, std::max<int64_t>(kMostRequestBytes - least_bytes, 0));
+      footprint.schedulers == 0
+          ? 0
+          : std::min(host_spare_bytes, std::max<int64_t>(kMostRequestBytes - least_bytes, 0));
   const int64_t promised_bytes = request_spare_bytes / kSpareDivisorForRequests;
   Budget budget{.shape = footprint.shape,
                 .device_floor_bytes = total_bytes(footprint.device),
                 .host_floor_bytes = total_bytes(footprint.host) + around.tokenizer_bytes +
-                                    loader_staging_bytes(traits) +
-                                    reply_growth_bytes(footprint.max_model_len),
+                                    around.tensor_list_bytes + loader_staging_bytes(traits) +
+                                    reply_growth_bytes(footprint),
                 .pinned_bytes = footprint.host[static_cast<size_t>(Account::kWeights)],
                 .request_floor_bytes = least_bytes + promised_bytes,
                 .request_cap_bytes = least_bytes + request_spare_bytes,
@@ -99,7 +110,7 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
   const BatchLimits& limits = budget.shape.limits;
   for (CacheGroup& group : budget.shape.cache_groups) {
     const int64_t host_bytes_per_slab =
-        group.slab_bookkeeping_bytes() + (traits.is_host ? group.slab_bytes : 0);
+        bookkeeping_bytes(footprint, group) + (traits.is_host ? group.slab_bytes : 0);
     const int64_t more_slabs =
         std::min((host_spare_bytes - promised_bytes) / host_bytes_per_slab,
                  spare_of(around.device_limit_bytes, least.device) / group.slab_bytes);
@@ -172,10 +183,10 @@ Needs greatest_needs(const Footprint& footprint, const Budget& budget, const Dev
   AccountBytes device = footprint.device;
   AccountBytes host = footprint.host;
   AccountBytes most{};
-  int64_t bookkeeping_bytes = 0;
+  bytes_in(host, Account::kKvCache) = 0;
   for (const CacheGroup& group : budget.shape.cache_groups) {
     bytes_in(most, group.account()) += group.max_slabs * group.slab_bytes;
-    bookkeeping_bytes += group.max_slabs * group.slab_bookkeeping_bytes();
+    bytes_in(host, Account::kKvCache) += group.max_slabs * bookkeeping_bytes(footprint, group);
   }
   const Needs least = least_needs(footprint, traits, around);
   const int64_t spare_bytes =
@@ -184,13 +195,12 @@ Needs greatest_needs(const Footprint& footprint, const Budget& budget, const Dev
     int64_t& bytes = bytes_in(device, account);
     bytes = std::min(bytes_in(most, account), bytes + spare_bytes);
   }
-  bytes_in(host, Account::kKvCache) = bookkeeping_bytes;
-  bytes_in(host, Account::kImages) = budget.decoding_bytes + budget.named_images_bytes;
+  bytes_in(host, Account::kImages) =
+      footprint.schedulers * budget.decoding_bytes + budget.named_images_bytes;
 
   // The caches and the requests compete, so their peaks need not come together.
-  Needs needs =
-      needs_of(device, host, budget.request_cap_bytes + reply_growth_bytes(footprint.max_model_len),
-               traits, around);
+  Needs needs = needs_of(device, host, budget.request_cap_bytes + reply_growth_bytes(footprint),
+                         traits, around);
   needs.device.total_bytes = std::min(
       needs.device.total_bytes, std::max(around.device_limit_bytes, least.device.total_bytes));
   needs.host.total_bytes =

@@ -18,6 +18,7 @@ struct Surroundings {
   int64_t tokenizer_bytes = 0;
   int64_t tokenizer_loading_bytes = 0;  // in all, at its peak
   int64_t collectives_bytes = 0;        // in the device's pool
+  int64_t tensor_list_bytes = 0;        // fit_model() sets it
 };
 
 // What an engine's claims are set to.
@@ -29,7 +30,7 @@ struct Budget {
   int64_t request_floor_bytes = 0;
   int64_t request_cap_bytes = 0;
   // Promised whole, so that whether an image can be had never depends on the load.
-  int64_t decoding_bytes = 0;
+  int64_t decoding_bytes = 0;  // for each replica
   int64_t named_images_bytes = 0;
 };
 

@@ -5,28 +5,41 @@
 #include <algorithm>
 
 #include "base/byte_size.h"
+#include "base/error.h"
+#include "models/shard.h"
 
 namespace plimsoll {
 namespace {
 
 std::string describe_needs(const Fitter& fitter, const Trial& trial) {
   if (!fitter.cache_fits(trial)) {
-    return format_byte_size(most_cache_bytes(trial.footprint.shape)) +
+    return format_byte_size(most_cache_bytes(trial.front().footprint.shape)) +
            " of --kv-cache-memory-bytes";
   }
   const PlanRequest& request = fitter.request();
-  const Needs& needs = trial.needs;
-  const bool is_host = needs.device.total_bytes <= request.around.device_limit_bytes &&
-                       needs.host.total_bytes > request.around.host_limit_bytes;
-  return fmt::format("{} on {}",
-                     format_byte_size((is_host ? needs.host : needs.device).total_bytes),
-                     is_host ? "the host" : request.sizing.traits().name);
+  const Surroundings& around = request.around;
+  const auto on = [](int64_t bytes, std::string_view pool) {
+    return fmt::format("{} on {}", format_byte_size(bytes), pool);
+  };
+  if (trial.device_bytes() <= around.device_limit_bytes) {
+    const int64_t host_bytes = trial.fullest_on_host().needs.host.total_bytes;
+    if (host_bytes > around.host_limit_bytes) return on(host_bytes, "the host");
+    if (!fits_pools(request, trial))
+      return on(trial.front().needs.host.total_bytes, "the host, in the leader");
+  }
+  return on(trial.device_bytes(),
+            trial.leader ? "the fullest rank's device" : request.sizing.traits().name);
+}
+
+// In the trial's formats, and not divided.
+ModelSpec whole_model(const Fitter& fitter, const Trial& trial) {
+  return arrange(fitter.request().model->spec(), trial.arrangement, fitter.request().sizing);
 }
 
 int64_t all_weights_bytes(const ModelSpec& model, const Sizing& sizing) {
   using enum TensorUse;
   int64_t bytes = 0;
-  for (const TensorUse use : {kLayer, kHead, kLookup, kVector}) {
+  for (const TensorUse use : {kLayer, kExpert, kHead, kLookup, kVector}) {
     bytes += tensor_bytes(model, sizing, use);
   }
   return bytes;
@@ -46,6 +59,62 @@ void decide(Plan& plan, std::string sentence, bool was_asked_for,
   plan.decisions.push_back(std::move(sentence));
 }
 
+void explain_split(const Fitter& fitter, const Trial& trial, Plan& plan) {
+  const ModelSpec& whole = fitter.request().model->spec();
+  const Split& split = plan.split;
+  std::vector<std::string> ways;
+  if (split.replicas > 1) ways.push_back(fmt::format("there are {} replicas", split.replicas));
+  if (split.stages > 1)
+    ways.push_back(fmt::format("{} stages share the {} layers", split.stages, whole.layer_count()));
+  if (split.tensor_ranks > 1) {
+    ways.push_back(fmt::format("{} ranks divide each layer", split.tensor_ranks));
+    if (split.spreads_experts && whole.routing) {
+      const int experts = whole.routing->expert_count;
+      ways.push_back(
+          fmt::format("each holds {} of its {} experts", experts / split.tensor_ranks, experts));
+    }
+  }
+  if (ways.empty()) return;
+  plan.decisions.push_back(
+      fmt::format("The model runs in {} ranks: {}.", split.all_ranks(), fmt::join(ways, "; ")));
+
+  std::vector<std::string_view> decoded;
+  for (size_t index = 0; index < whole.tensors.size(); ++index) {
+    if (std::ranges::any_of(trial.ranks, [&](const ProcessTrial& rank) {
+          return is_decoded_by_cut(whole.tensors[index], rank.model->spec().tensors[index]);
+        })) {
+      decoded.push_back(whole.tensors[index].sources.front().name);
+    }
+  }
+  if (decoded.empty()) return;
+  plan.decisions.push_back(fmt::format(
+      "{} of the matrices, such as {}, are decoded to bf16, which takes more memory, since tensor "
+      "ranks cut through their quantised groups. --pipeline-parallel-size cuts none.",
+      decoded.size(), decoded.front()));
+  plan.compromises.push_back(plan.decisions.back());
+}
+
+std::string describe_host_layers(const Fitter& fitter, const Trial& trial, const Plan& plan) {
+  const auto has_on_host = [&](TensorUse use) {
+    return std::ranges::any_of(trial.ranks, [&](const ProcessTrial& rank) {
+      return tensor_bytes(rank.model->spec(), fitter.request().sizing, use, Placement::kHost) > 0;
+    });
+  };
+  const std::string size = format_byte_size(plan.host_layer_bytes);
+  const std::string_view whose = trial.leader ? " on each rank, at most," : "";
+  const std::string_view head = trial.arrangement.has_head_on_host ? " and the head" : "";
+  if (has_on_host(TensorUse::kExpert) && !has_on_host(TensorUse::kLayer) && head.empty()) {
+    return fmt::format(
+        "{} of the experts{} is in host memory. Every step reads from there those that its tokens "
+        "are sent to, which is much slower.",
+        size, whose);
+  }
+  return fmt::format(
+      "{} of the {}layers{}{} is in host memory, and is read from there in every step, which is "
+      "much slower.",
+      size, has_on_host(TensorUse::kExpert) ? "experts, the rest of the " : "", head, whose);
+}
+
 void explain_lossless_steps(const Fitter& fitter, const Trial& trial, Plan& plan) {
   if (plan.max_num_batched_tokens < fitter.largest_rows()) {
     plan.decisions.push_back(fmt::format(
@@ -57,15 +126,15 @@ void explain_lossless_steps(const Fitter& fitter, const Trial& trial, Plan& plan
     plan.decisions.push_back(
         fmt::format("The embedding table ({}) is in host memory, where the GPU reads it. Answers "
                     "do not change.",
-                    format_byte_size(tensor_bytes(trial.model->spec(), fitter.request().sizing,
-                                                  TensorUse::kLookup))));
+                    format_byte_size(tensor_bytes(whole_model(fitter, trial),
+                                                  fitter.request().sizing, TensorUse::kLookup))));
   }
   if (trial.arrangement.has_tower_on_host) {
     plan.decisions.push_back(fmt::format(
         "The vision tower ({}) is in host memory, and passes through the GPU only for images. "
         "Answers do not change.",
         format_byte_size(
-            tensor_bytes(trial.model->spec(), fitter.request().sizing, TensorUse::kTower))));
+            tensor_bytes(whole_model(fitter, trial), fitter.request().sizing, TensorUse::kTower))));
   }
 }
 
@@ -83,11 +152,11 @@ void explain_lossy_steps(const Fitter& fitter, const Trial& trial, Plan& plan) {
     plan.compromises.push_back(plan.decisions.back());
   }
   if (const int tokens = std::min(wanted.image_tokens, chosen.context_tokens);
-      trial.footprint.image_tokens < tokens) {
+      trial.front().footprint.image_tokens < tokens) {
     plan.decisions.push_back(fmt::format(
         "An image has at most {} tokens instead of {}. A larger one is scaled down, and its reply "
         "says so.",
-        trial.footprint.image_tokens, tokens));
+        trial.front().footprint.image_tokens, tokens));
   }
   if (const std::optional<Precision> precision = chosen.precision) {
     decide(
@@ -95,7 +164,7 @@ void explain_lossy_steps(const Fitter& fitter, const Trial& trial, Plan& plan) {
         fmt::format("The weights are quantised to {} bits ({}) as they load, and take {} instead "
                     "of {}. Answers {}.",
                     bits_of(*precision), precision_name(*precision),
-                    format_byte_size(all_weights_bytes(trial.model->spec(), sizing)),
+                    format_byte_size(all_weights_bytes(whole_model(fitter, trial), sizing)),
                     format_byte_size(all_weights_bytes(fitter.request().model->spec(), sizing)),
                     precision == Precision::kInt4 ? "lose some quality" : "change slightly"),
         wanted.precision.has_value(), "--quantization none");
@@ -108,24 +177,32 @@ void explain_lossy_steps(const Fitter& fitter, const Trial& trial, Plan& plan) {
   }
   if (chosen.cache_format == CacheFormat::kFp8) {
     decide(plan,
-           fmt::format("The KV cache has 8 bits (fp8_e4m3) instead of 16.{}",
-                       suits_fp8_cache(trial.model->spec()) ? " Answers change slightly." : ""),
+           fmt::format(
+               "The KV cache has 8 bits (fp8_e4m3) instead of 16.{}",
+               suits_fp8_cache(fitter.request().model->spec()) ? " Answers change slightly." : ""),
            wanted.cache_format == CacheFormat::kFp8, "--kv-cache-dtype bfloat16");
   }
   if (plan.host_layer_bytes > 0) {
-    decide(
-        plan,
-        fmt::format("{} of the layers{} is in host memory, and is read from there in every step, "
-                    "which is much slower.",
-                    format_byte_size(plan.host_layer_bytes),
-                    chosen.has_head_on_host ? " and the head" : ""),
-        wanted.host_layer_bytes > 0, "--cpu-offload-gb 0");
+    decide(plan, describe_host_layers(fitter, trial, plan), wanted.host_layer_bytes > 0,
+           "--cpu-offload-gb 0");
   }
 }
 
 void add_warnings(const PlanRequest& request, Plan& plan) {
   if (request.options.host_layer_bytes > 0 && request.sizing.traits().is_host) {
     plan.warnings.emplace_back("--cpu-offload-gb has no effect, as the CPU computes.");
+  }
+  if (request.options.host_layer_bytes > 0 && plan.host && plan.host_layer_bytes == 0) {
+    plan.warnings.emplace_back(
+        "--cpu-offload-gb has no effect, as it is less than the first matrix that would move.");
+  }
+  if (plan.split.spreads_experts &&
+      (!request.model->spec().routing || plan.split.tensor_ranks == 1)) {
+    plan.warnings.push_back(
+        fmt::format("--enable-expert-parallel has no effect, as {}.",
+                    request.model->spec().routing
+                        ? "experts are spread over tensor ranks, and --tensor-parallel-size is 1"
+                        : "the model has no experts"));
   }
   if (request.options.has_fp8_activations && !request.sizing.traits().multiplies_fp8) {
     plan.warnings.push_back(fmt::format(
@@ -208,7 +285,7 @@ std::string offer_fitting(const Fitter& fitter) {
 
 std::string cache_refusal(const Fitter& fitter, const Trial& miss) {
   const PlanRequest& request = fitter.request();
-  const int64_t bytes = most_cache_bytes(miss.footprint.shape);
+  const int64_t bytes = most_cache_bytes(miss.front().footprint.shape);
   return fmt::format(
       "{} does not fit in a KV cache of {}\n  with a context of {} tokens the cache needs {}{}\n"
       "  raise --kv-cache-memory-bytes to {}{}",
@@ -217,16 +294,41 @@ std::string cache_refusal(const Fitter& fitter, const Trial& miss) {
       offer_shorter_context(fitter, miss.arrangement));
 }
 
+// The pool that is too small.
+struct Shortfall {
+  const PoolPlan& pool;
+  LimitNote note;
+  bool is_device = false;
+  std::string whose;
+};
+
+Shortfall find_shortfall(const PlanRequest& request, const Trial& miss, const Plan& plan) {
+  const auto is_short = [](const PoolPlan& pool) { return pool.floor_bytes > pool.limit_bytes; };
+  const auto whose = [&](const ProcessTrial& rank) {
+    return miss.leader
+               ? fmt::format(", in rank {} of {}", &rank - miss.ranks.data(), plan.ranks.size())
+               : "";
+  };
+  const PoolPlan& device =
+      plan.ranks.empty() ? plan.device : plan.ranks[&miss.fullest() - miss.ranks.data()].device;
+  if (plan.leader && is_short(*plan.leader) && plan.leader->floor_bytes >= plan.floor_bytes &&
+      !plan.host) {
+    return {*plan.leader, request.leader_limit()};
+  }
+  if (is_short(device)) return {device, request.device_limit(), true, whose(miss.fullest())};
+  if (plan.host && is_short(*plan.host))
+    return {*plan.host, request.host_limit(), false, whose(miss.fullest_on_host())};
+  PLIMSOLL_CHECK(plan.leader.has_value());
+  return {*plan.leader, request.leader_limit()};
+}
+
 std::string pool_refusal(const Fitter& fitter, const Trial& miss, const Plan& plan) {
-  const bool is_device = !plan.host || plan.device.floor_bytes > plan.device.limit_bytes;
-  const PoolPlan& pool = is_device ? plan.device : *plan.host;
-  const LimitNote note =
-      is_device ? fitter.request().device_limit() : fitter.request().host_limit();
+  const auto [pool, note, is_device, whose] = find_shortfall(fitter.request(), miss, plan);
   std::string shortage = note.origin;
   if (const std::string tried = list_changes(fitter.wanted(), miss.arrangement, false);
       !tried.empty()) {
-    shortage += is_device ? ", which is too little even with " + tried
-                          : ", and the model fits the GPU only with " + tried;
+    shortage += is_device || !plan.host ? ", which is too little even with " + tried
+                                        : ", and the model fits the GPU only with " + tried;
   }
   std::vector<std::string> parts;
   for (const PlanLine& line : pool.lines) {
@@ -239,23 +341,28 @@ std::string pool_refusal(const Fitter& fitter, const Trial& miss, const Plan& pl
           : fmt::format("raise {} to allow {}MiB", note.flag, (pool.floor_bytes + kMiB - 1) / kMiB);
   remedy += offer_shorter_context(fitter, miss.arrangement);
   if (plan.host) remedy += ", or run on the CPU with --device cpu";
+  if (plan.host && plan.leader && is_device) {
+    remedy +=
+        fmt::format("\n  `plimsoll plan --gpus {}` compares the other splits", plan.ranks.size());
+  }
   return fmt::format(
-      "{} does not fit on {}\n  {}\n  with a context of {} tokens it needs {}: {}{}{}\n  {}",
-      plan.model, pool.name, shortage, plan.max_model_len, format_byte_size(pool.floor_bytes),
-      fmt::join(parts, ", "), note.holders, offer_fitting(fitter), remedy);
+      "{} does not fit on {}{}\n  {}\n  with a context of {} tokens it needs {}: {}{}{}\n  {}",
+      plan.model, pool.name, whose, shortage, plan.max_model_len,
+      format_byte_size(pool.floor_bytes), fmt::join(parts, ", "), note.holders,
+      offer_fitting(fitter), remedy);
 }
 
 }  // namespace
 
 void explain(const Fitter& fitter, const Trial& smallest, Plan& plan) {
   if (!plan.fits) {
-    plan.refusal = smallest.needs.fit(fitter.request().around)
-                       ? cache_refusal(fitter, smallest)
-                       : pool_refusal(fitter, smallest, plan);
+    plan.refusal = fits_pools(fitter.request(), smallest) ? cache_refusal(fitter, smallest)
+                                                          : pool_refusal(fitter, smallest, plan);
     return;
   }
-  const std::string& notice = smallest.model->spec().notice;
+  const std::string& notice = fitter.request().model->spec().notice;
   if (!notice.empty()) plan.decisions.push_back(notice);
+  explain_split(fitter, smallest, plan);
   explain_lossless_steps(fitter, smallest, plan);
   explain_lossy_steps(fitter, smallest, plan);
   add_warnings(fitter.request(), plan);

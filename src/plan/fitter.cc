@@ -76,25 +76,17 @@ Arrangement Fitter::nearest_miss() const {
 }
 
 Trial Fitter::measure(const Arrangement& arrangement, std::optional<int> rows) const {
-  Trial trial{arrangement, with_spec(request_.model, arrange(request_.model->spec(), arrangement,
-                                                             request_.sizing))};
-  FitOptions options = request_.options;
-  options.kv_cache_format = arrangement.cache_format;
   const int image_tokens = std::clamp(arrangement.context_tokens / kContextPerImageToken,
                                       arrangement.image_tokens, wanted_.image_tokens);
-  trial.footprint =
-      measure_footprint(*trial.model, request_.sizing, options, arrangement.context_tokens,
-                        rows.value_or(smallest_rows_), image_tokens);
-  trial.needs = least_needs(trial.footprint, traits_, request_.around);
-  return trial;
+  return run_trial(request_, arrangement, rows.value_or(smallest_rows_), image_tokens);
 }
 
 bool Fitter::fits(const Trial& trial) const {
-  return trial.needs.fit(request_.around) && cache_fits(trial);
+  return fits_pools(request_, trial) && cache_fits(trial);
 }
 
 bool Fitter::cache_fits(const Trial& trial) const {
-  return most_cache_bytes(trial.footprint.shape) <=
+  return most_cache_bytes(trial.fullest().footprint.shape) <=
          request_.options.kv_cache_limit_bytes.value_or(kBoundlessBytes);
 }
 
@@ -102,13 +94,14 @@ bool Fitter::cache_fits(const Trial& trial) const {
 // has been given up for a fair step already, unless layers had to move as well.
 Trial Fitter::with_chosen_step(const Trial& smallest) const {
   const Arrangement& arrangement = smallest.arrangement;
-  const int64_t floor_bytes = total_bytes(smallest.needs.device.accounts);
+  const int64_t floor_bytes = total_bytes(smallest.fullest().needs.device.accounts);
   const int64_t spare_bytes = request_.around.device_limit_bytes - floor_bytes;
   const bool is_owed_a_fair_step = arrangement.context_tokens < wanted_.context_tokens &&
                                    arrangement.host_layer_bytes == wanted_.host_layer_bytes;
   for (int rows = largest_rows_; rows > smallest_rows_; rows /= 2) {
     Trial candidate = measure(arrangement, rows);
-    const int64_t extra_bytes = total_bytes(candidate.needs.device.accounts) - floor_bytes;
+    const int64_t extra_bytes =
+        total_bytes(candidate.fullest().needs.device.accounts) - floor_bytes;
     if (fits(candidate) &&
         (extra_bytes <= spare_bytes / 2 || (is_owed_a_fair_step && rows <= kFairStepRows))) {
       return candidate;
@@ -117,22 +110,15 @@ Trial Fitter::with_chosen_step(const Trial& smallest) const {
   return smallest;
 }
 
-Budget Fitter::budget(const Trial& trial) const {
-  Budget budget = share_out(trial.footprint, traits_, request_.around);
-  if (const std::optional<int64_t> limit_bytes = request_.options.kv_cache_limit_bytes) {
-    limit_cache(trial.footprint, *limit_bytes, budget);
-  }
-  return budget;
-}
-
 int64_t Fitter::cache_room_bytes(const Trial& trial) const {
-  return most_cache_bytes(trial.footprint.shape) + request_.around.device_limit_bytes -
-         total_bytes(trial.needs.device.accounts);
+  return most_cache_bytes(trial.fullest().footprint.shape) + request_.around.device_limit_bytes -
+         total_bytes(trial.fullest().needs.device.accounts);
 }
 
 int Fitter::longest_requests_at_once(const Trial& trial) const {
-  return most_requests(budget(trial).shape, trial.arrangement.context_tokens,
-                       cache_room_bytes(trial));
+  return request_.options.split.replicas * most_requests(share_out(request_, trial).front().shape,
+                                                         trial.arrangement.context_tokens,
+                                                         cache_room_bytes(trial));
 }
 
 int Fitter::longest_context_below(Arrangement arrangement, int granule,
@@ -272,9 +258,12 @@ std::optional<Arrangement> Fitter::with_layers_on_host(Arrangement arrangement) 
       arrangement.has_tower_on_host = moves_tower;
       arrangement.host_layer_bytes = kBoundlessBytes;
       const Trial emptiest = measure(arrangement);
-      if (emptiest.needs.device.total_bytes > limit_bytes || !cache_fits(emptiest)) continue;
-      arrangement.host_layer_bytes =
-          tensor_bytes(emptiest.model->spec(), request_.sizing, TensorUse::kLayer);
+      if (emptiest.device_bytes() > limit_bytes || !cache_fits(emptiest)) continue;
+      arrangement.host_layer_bytes = 0;
+      for (const ProcessTrial& rank : emptiest.ranks) {
+        arrangement.host_layer_bytes = std::max(arrangement.host_layer_bytes,
+                                                layer_bytes(rank.model->spec(), request_.sizing));
+      }
       for (const int64_t device_bytes : {limit_bytes - kHeadroomBytes, limit_bytes}) {
         const Arrangement fewest = with_fewest_host_layers(arrangement, device_bytes);
         if (fits(fewest)) return fewest;
@@ -290,7 +279,7 @@ Arrangement Fitter::with_fewest_host_layers(Arrangement arrangement, int64_t dev
   for (int64_t low = 0; low < high;) {
     const int64_t middle = (low + high) / 2;
     arrangement.host_layer_bytes = middle * kMappingBytes;
-    if (measure(arrangement).needs.device.total_bytes <= device_bytes) {
+    if (measure(arrangement).device_bytes() <= device_bytes) {
       high = middle;
     } else {
       low = middle + 1;

@@ -2,24 +2,14 @@
 
 // The search for the arrangement that fits and loses least.
 
-#include <memory>
 #include <optional>
 #include <vector>
 
-#include "plan/arrangement.h"
-#include "plan/planner.h"
+#include "plan/trial.h"
 
 namespace plimsoll {
 
 inline constexpr int kFewConcurrentRequests = 4;
-
-// An arrangement, run dry with steps of one size.
-struct Trial {
-  Arrangement arrangement;
-  std::shared_ptr<const Model> model;
-  Footprint footprint;
-  Needs needs;
-};
 
 class Fitter {
  public:
@@ -41,9 +31,9 @@ class Fitter {
   bool cache_fits(const Trial& trial) const;
   // The same arrangement, with the largest step that it has room for.
   Trial with_chosen_step(const Trial& smallest) const;
-  Budget budget(const Trial& trial) const;
-  // What all of the caches' slabs may take together.
+  // What all of the caches' slabs may take together, on each rank.
   int64_t cache_room_bytes(const Trial& trial) const;
+  // In all replicas together.
   int longest_requests_at_once(const Trial& trial) const;
   // A multiple of `granule` below the arrangement's own context; 0 if none fits.
   int longest_context_below(Arrangement arrangement, int granule,

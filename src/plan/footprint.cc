@@ -46,6 +46,7 @@ RunnerShape unmeasured_shape(const ModelSpec& model, const DeviceTraits& traits,
       .cache_groups = group_caches(model, options.kv_slab_bytes.value_or(traits.slab_bytes),
                                    options.kv_cache_format.value_or(CacheFormat::kBf16)),
       .scratch_tiers = {{rows, kBoundlessBytes / 2}},
+      .stages = model.shard.split.stages,
   };
   const int sequences = options.max_num_seqs.value_or(std::min(traits.default_sequences, rows));
   shape.limits = batch_limits(model, shape.cache_groups, max_model_len, rows, sequences);
@@ -80,17 +81,28 @@ ImageShape image_shape(const ModelSpec& model, const VisionSpec& vision, const D
   return shape;
 }
 
-// The tower shares the text's scratch, and has further tiers only where that is too small.
-void add_image_tiers(Runner& runner, int most_tokens, std::vector<ScratchTier>& tiers) {
+std::vector<ScratchTier> rehearse_tower(Runner& runner, int most_tokens) {
   constexpr int kFewestTokens = 64;
+  std::vector<ScratchTier> tiers;
   for (int tokens = 0; tokens < most_tokens;) {
     tokens = std::min(std::max(2 * tokens, kFewestTokens), most_tokens);
-    const int64_t bytes = round_up(runner.rehearse_tower(tokens), kMappingBytes);
-    if (bytes > tiers.back().bytes) tiers.push_back({tiers.back().rows, bytes});
+    tiers.push_back(
+        {.bytes = round_up(runner.rehearse_tower(tokens), kMappingBytes), .image_tokens = tokens});
+  }
+  return tiers;
+}
+
+// The tower shares the text's scratch, and has further tiers only where that is too small.
+void lay_out_scratch(Footprint& footprint) {
+  std::vector<ScratchTier>& tiers = footprint.shape.scratch_tiers;
+  tiers = footprint.text_scratch;
+  for (const ScratchTier& tower : footprint.tower_scratch) {
+    if (tower.bytes > tiers.back().bytes) tiers.push_back({tiers.back().rows, tower.bytes});
     for (ScratchTier& tier : tiers) {
-      if (tier.bytes >= bytes) tier.image_tokens = tokens;
+      if (tier.bytes >= tower.bytes) tier.image_tokens = tower.image_tokens;
     }
   }
+  bytes_in(footprint.device, Account::kScratch) = tiers.back().bytes;
 }
 
 }  // namespace
@@ -110,8 +122,9 @@ Footprint measure_footprint(const Model& model, const Sizing& sizing, const FitO
   RunnerShape shape = unmeasured_shape(model.spec(), traits, options, max_model_len, step_rows);
   const std::optional<VisionSpec>& vision = model.spec().vision;
   image_tokens = vision ? std::clamp(image_tokens, 1, max_model_len) : 0;
-  if (vision)
+  if (vision && model.spec().shard.is_first_stage()) {
     shape.images = image_shape(model.spec(), *vision, traits, options, image_tokens, step_rows);
+  }
   Runner runner(*device, model, shape, {device_claim, host_claim});
 
   MemoryChange longest_request{.scratch_tiers = 1, .has_image_store = true};
@@ -122,18 +135,17 @@ Footprint measure_footprint(const Model& model, const Sizing& sizing, const FitO
   }
   PLIMSOLL_CHECK(!runner.apply(longest_request).was_refused);
 
-  shape.scratch_tiers.clear();
+  Footprint footprint{max_model_len, shape};
   for (int rows = 0; rows < step_rows;) {
     rows = std::min(std::max(2 * rows, traits.smallest_step_rows), step_rows);
     const int64_t bytes = runner.rehearse(rows, Runner::Layers::kAll);
-    shape.scratch_tiers.push_back({rows, round_up(bytes, kMappingBytes)});
+    footprint.text_scratch.push_back({rows, round_up(bytes, kMappingBytes)});
   }
+  if (shape.images) footprint.tower_scratch = rehearse_tower(runner, shape.images->most_tokens());
 
-  if (shape.images) add_image_tiers(runner, shape.images->most_tokens(), shape.scratch_tiers);
-
-  Footprint footprint{max_model_len, shape, device_ledger.report().account_bytes,
-                      host_ledger.report().account_bytes};
-  bytes_in(footprint.device, Account::kScratch) = shape.scratch_tiers.back().bytes;
+  footprint.device = device_ledger.report().account_bytes;
+  footprint.host = host_ledger.report().account_bytes;
+  lay_out_scratch(footprint);
   if (vision) {
     footprint.image_tokens = image_tokens;
     footprint.decoding_bytes = kLeastPictureBytes + image_tokens * vision->processor->token_bytes();
@@ -141,6 +153,26 @@ Footprint measure_footprint(const Model& model, const Sizing& sizing, const FitO
     footprint.may_name_more_images = !options.named_images_bytes;
   }
   return footprint;
+}
+
+void raise_text_scratch(Footprint& footprint, std::span<const ScratchTier> other) {
+  PLIMSOLL_CHECK(other.size() == footprint.text_scratch.size());
+  for (size_t tier = 0; tier < other.size(); ++tier) {
+    int64_t& bytes = footprint.text_scratch[tier].bytes;
+    bytes = std::max(bytes, other[tier].bytes);
+  }
+  lay_out_scratch(footprint);
+}
+
+int64_t tensor_list_bytes(const ModelSpec& model) {
+  constexpr int64_t kSourcesInProgram = 1024;  // more than a dense model has
+  constexpr int64_t kDeclaredBytes = 1280;
+  constexpr int64_t kStoredBytes = 1280;
+  constexpr int64_t kQuantisedParts = 4;  // codes, scales, zeros and group indices
+  int64_t sources = 0;
+  for (const TensorSpec& tensor : model.tensors) sources += std::ssize(tensor.sources);
+  return std::max<int64_t>(sources - kSourcesInProgram, 0) *
+         (kDeclaredBytes + kStoredBytes * (model.quantisation ? kQuantisedParts : 1));
 }
 
 }  // namespace plimsoll

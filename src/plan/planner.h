@@ -30,6 +30,7 @@ struct PlanRequest {
   // With ranks: the process that steers them. It has no device, but the text, the requests and
   // the images.
   std::optional<Surroundings> leader;
+  std::function<LimitNote()> leader_limit = host_limit;
   std::vector<std::string> rank_devices;  // what each rank computes on, replica by replica
 };
 
@@ -44,12 +45,16 @@ struct Fit {
   // Those of one replica. Their shapes have the leader's limits and slabs. Only the first stage has
   // the tiers that are for images alone.
   std::vector<Budget> rank_budgets;
-  // Of the leader's floor, for each replica: the scheduler's lists, and a Step with its message.
+  // Of the leader's floor, for each replica: the scheduler's lists for all of its slabs, and a Step
+  // with its message.
   int64_t steering_bytes = 0;
 };
 
 // Adapts the model to the limits, least loss first. A model that does not fit is a result, with the
 // figures of the arrangement that came nearest.
 Fit fit_model(const PlanRequest& request);
+
+// The same, but only the figures, which takes a fraction of the time.
+PlanSummary summarise_fit(const PlanRequest& request);
 
 }  // namespace plimsoll
