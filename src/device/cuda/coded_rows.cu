@@ -11,15 +11,10 @@ constexpr int kThreads = 256;
 // The rows that are wanted: those of the tokens, or else a run.
 struct RowChoice {
   int count = 0;
-  int first = 0;
+  int first = 0;  // of the run, or the token of the matrix's first row
   const TokenId* tokens = nullptr;
   const TokenId* slots = nullptr;
 };
-
-__device__ uint32_t scaled(uint32_t pair, float scale) {
-  return narrow_pair(__uint_as_float(pair << 16) * scale,
-                     __uint_as_float(pair & 0xffff0000U) * scale);
-}
 
 template <WeightFormat kFormat>
 __global__ void decode_rows_kernel(const Matrix matrix, const CodedLayout layout,
@@ -30,19 +25,18 @@ __global__ void decode_rows_kernel(const Matrix matrix, const CodedLayout layout
   const int output_row = index / layout.spans;
   const int span = index % layout.spans;
   if (output_row >= choice.count) return;
-  const int row = choice.tokens != nullptr ? token_of(choice.tokens[output_row], choice.slots)
-                                           : choice.first + output_row;
+  const int row = choice.tokens != nullptr
+                      ? token_of(choice.tokens[output_row], choice.slots) - choice.first
+                      : choice.first + output_row;
+  const bool exists = row >= 0 && row < matrix.rows;
   CodedSpan<kFormat> weights;
-  weights.load(CodedRow(matrix, layout, row, lane_column), span);
+  weights.load(CodedRow(matrix, layout, exists ? row : 0, lane_column), span);
 #pragma unroll
   for (int quarter = 0; quarter < kQuarters; ++quarter) {
     const int column = span * kSpanColumns + quarter * kStepColumns + lane_column * kVectorValues;
     if (column >= matrix.columns) return;
-    const uint4 codes = weights.centred(quarter);
-    const float scale = weights.scale(quarter);
-    *reinterpret_cast<uint4*>(output + int64_t{output_row} * matrix.columns + column) = {
-        scaled(codes.x, scale), scaled(codes.y, scale), scaled(codes.z, scale),
-        scaled(codes.w, scale)};
+    *reinterpret_cast<uint4*>(output + int64_t{output_row} * matrix.columns + column) =
+        exists ? scaled(weights.centred(quarter), weights.scale(quarter)) : uint4{};
   }
 }
 
@@ -63,8 +57,10 @@ void launch_expand(const Queue& queue, const Matrix& matrix, int first_row, int 
 }
 
 void launch_coded_embed(const Queue& queue, const DeviceBatch& batch, const EmbedOp& op) {
-  decode_rows(queue, op.table, {.count = op.rows, .tokens = batch.tokens, .slots = batch.slots},
-              op.output);
+  decode_rows(
+      queue, op.table,
+      {.count = op.rows, .first = op.first_token, .tokens = batch.tokens, .slots = batch.slots},
+      op.output);
 }
 
 }  // namespace plimsoll::gpu

@@ -74,6 +74,15 @@ __device__ uint32_t byte_pair(uint32_t word, int first_byte, uint32_t zero) {
   }
 }
 
+// Eight weights from their centred codes, rounded to bf16.
+__device__ inline uint4 scaled(uint4 codes, float scale) {
+  const auto pair = [&](uint32_t bits) {
+    return narrow_pair(__uint_as_float(bits << 16) * scale,
+                       __uint_as_float(bits & 0xffff0000U) * scale);
+  };
+  return {pair(codes.x), pair(codes.y), pair(codes.z), pair(codes.w)};
+}
+
 // The groups of one span of one row, as they are stored.
 template <WeightFormat kFormat>
 struct alignas(kSpanColumns / group_columns(kFormat) * group_scale_bytes(kFormat)) SpanScales {
@@ -161,6 +170,12 @@ void with_coded_format(WeightFormat format, const Use& use) {
   if (format == kInt8Group32) use(FormatConstant<kInt8Group32>());
   if (format == kInt8Group128) use(FormatConstant<kInt8Group128>());
   if (format == kFp8Group128) use(FormatConstant<kFp8Group128>());
+}
+
+template <typename Use>
+void with_format(WeightFormat format, const Use& use) {
+  is_coded(format) ? with_coded_format(format, use)
+                   : use(FormatConstant<WeightFormat::kPackedBf16>());
 }
 
 }  // namespace plimsoll::gpu

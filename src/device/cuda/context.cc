@@ -11,13 +11,19 @@ Context::Current::~Current() {
   cuCtxPopCurrent(nullptr);
 }
 
-Context::Context(CUdevice device, const Gpu& gpu, Abilities abilities)
-    : device_(device), gpu_(gpu), abilities_(abilities) {
+Context::Context(CUdevice device, const Gpu& gpu, Abilities abilities, ContextKind kind)
+    : device_(device), gpu_(gpu), abilities_(abilities), kind_(kind) {
+  constexpr const char* kDoing = "creating a context";
+  if (kind == ContextKind::kPrimary) {
+    check(cuDevicePrimaryCtxRetain(&handle_, device), kDoing);
+    cuCtxPushCurrent(handle_);
+  } else {
 #if CUDA_VERSION >= 13000
-  check(cuCtxCreate(&handle_, nullptr, CU_CTX_SCHED_AUTO, device), "creating a context");
+    check(cuCtxCreate(&handle_, nullptr, CU_CTX_SCHED_AUTO, device), kDoing);
 #else
-  check(cuCtxCreate(&handle_, CU_CTX_SCHED_AUTO, device), "creating a context");
+    check(cuCtxCreate(&handle_, CU_CTX_SCHED_AUTO, device), kDoing);
 #endif
+  }
   // The default stack for every thread that the GPU can hold is half of the context. A kernel that
   // needs a stack makes it grow again by itself.
   cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 0);
@@ -25,7 +31,7 @@ Context::Context(CUdevice device, const Gpu& gpu, Abilities abilities)
 }
 
 Context::~Context() {
-  cuCtxDestroy(handle_);
+  kind_ == ContextKind::kPrimary ? cuDevicePrimaryCtxRelease(device_) : cuCtxDestroy(handle_);
 }
 
 StreamHandle::StreamHandle(const Context& context) : Owned(context) {

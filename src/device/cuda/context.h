@@ -8,8 +8,8 @@
 
 namespace plimsoll::gpu {
 
-// A context of our own rather than the process's primary one, so that destroying it returns every
-// byte and disturbs no other library.
+// But for a rank's, it is a context of our own rather than the process's primary one, so that
+// destroying it returns every byte and disturbs no other library.
 class Context {
  public:
   // Makes the context current on this thread for a while. Every call into CUDA needs one: without
@@ -28,7 +28,7 @@ class Context {
     bool uses_cublas = true;
   };
 
-  Context(CUdevice device, const Gpu& gpu, Abilities abilities);
+  Context(CUdevice device, const Gpu& gpu, Abilities abilities, ContextKind kind);
   ~Context();
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
@@ -41,6 +41,7 @@ class Context {
   CUdevice device_;
   const Gpu& gpu_;
   Abilities abilities_;
+  ContextKind kind_;
   CUcontext handle_ = nullptr;
 };
 

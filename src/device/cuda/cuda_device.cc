@@ -181,10 +181,18 @@ class CudaDevice final : public Device {
     return std::make_unique<CudaWriter>(*context_, sizing_->traits().staging_bytes);
   }
   std::unique_ptr<Stream> open_stream(const StreamSpec& spec, std::byte* storage) override {
-    return open_cuda_stream(*context_, spec, storage, sizing_->traits().steps_in_flight);
+    return open_cuda_stream(*context_, spec, storage, sizing_->traits().steps_in_flight,
+                            communicators_.get());
   }
   std::unique_ptr<PictureDecoder> open_picture_decoder() override {
     return open_cuda_picture_decoder(*context_);
+  }
+
+  std::string open_meeting(const Split& /*split*/) override {
+    return Communicators::open_meeting();
+  }
+  void join(const Shard& shard, const std::string& meeting, std::span<std::byte> scratch) override {
+    communicators_ = std::make_unique<Communicators>(*context_, shard, meeting, scratch);
   }
 
  private:
@@ -192,6 +200,7 @@ class CudaDevice final : public Device {
   std::unique_ptr<Sizing> sizing_;
   CudaMapper mapper_;
   PinningMapper host_mapper_;
+  std::unique_ptr<Communicators> communicators_;
 };
 
 }  // namespace

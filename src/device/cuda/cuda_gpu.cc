@@ -51,7 +51,8 @@ GpuCard card_of(CUdevice device) {
           attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
           attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
           canonical_bus_id(bus_id.data()),
-          has_warpgroups(device)};
+          has_warpgroups(device),
+          device};
 }
 
 // Code for X.Y runs on X.Y and later minor versions; with the suffix "a", on X.Y alone.
@@ -129,10 +130,10 @@ class CudaGpu final : public Gpu {
     return others;
   }
 
-  std::unique_ptr<Device> open() override {
+  std::unique_ptr<Device> open_with(ContextKind kind) override {
     const std::lock_guard lock(mutex_);
     free_without_us_bytes_ = free_bytes();
-    auto context = std::make_shared<Context>(device_, *this, abilities_of(device_));
+    auto context = std::make_shared<Context>(device_, *this, abilities_of(device_), kind);
     context_ = context;
     std::unique_ptr<Device> device = open_cuda_device(std::move(context));
     if (!nvml_) free_without_us_bytes_ = free_bytes() + device->sizing().traits().context_bytes;
@@ -179,7 +180,7 @@ void check_usable(CUdevice device) {
   }
 }
 
-GpuSearch search_for_gpu() {
+GpuSearch search_for_gpu(int index) {
   const CUresult status = cuInit(0);
   if (status == CUDA_ERROR_NO_DEVICE || status == CUDA_ERROR_STUB_LIBRARY) {
     return {.problem = "the driver shows no GPU; see whether CUDA_VISIBLE_DEVICES hides it"};
@@ -188,18 +189,29 @@ GpuSearch search_for_gpu() {
     fail_input("the driver does not start: {}\n  see what nvidia-smi says; after an update, reboot",
                describe(status));
   }
+  int count = 0;
+  check(cuDeviceGetCount(&count), "being found");
+  if (index >= count) {
+    return {.hardware_is_present = true,
+            .problem = fmt::format("there is no GPU {}: they count from 0, and {} can be seen\n"
+                                   "  check --device-ids and CUDA_VISIBLE_DEVICES",
+                                   index, count),
+            .visible_count = count};
+  }
   CUdevice device = 0;
-  check(cuDeviceGet(&device, 0), "being found");
+  check(cuDeviceGet(&device, index), "being found");
   check_usable(device);
-  return {.gpu = std::make_unique<CudaGpu>(device), .hardware_is_present = true};
+  return {.gpu = std::make_unique<CudaGpu>(device),
+          .hardware_is_present = true,
+          .visible_count = count};
 }
 
 }  // namespace
 }  // namespace plimsoll::gpu
 
-void plimsoll_find_gpu(plimsoll::GpuSearch* search) {
+void plimsoll_find_gpu(int index, plimsoll::GpuSearch* search) {
   try {
-    *search = plimsoll::gpu::search_for_gpu();
+    *search = plimsoll::gpu::search_for_gpu(index);
   } catch (const plimsoll::Error& error) {
     *search = {.hardware_is_present = true, .problem = error.what()};
   }

@@ -11,6 +11,7 @@
 #include "device/cuda/hardware_limits.h"
 #include "device/cuda/linear.h"
 #include "device/cuda/one_row_linear.h"
+#include "device/gpu_experts.h"
 #include "device/gpu_layout.h"
 
 namespace plimsoll::gpu {
@@ -36,8 +37,9 @@ struct Flight {
 class CudaStream final : public Stream {
  public:
   CudaStream(const Context& context, const StreamSpec& spec, std::byte* storage,
-             int steps_in_flight)
+             int steps_in_flight, const Communicators* communicators)
       : context_(context),
+        communicators_(communicators),
         spec_(spec),
         layout_(context.gpu().card(), spec),
         inputs_(storage + layout_.inputs),
@@ -99,6 +101,11 @@ class CudaStream final : public Stream {
     results.assign(staged, staged + flight.pick_count);
   }
 
+  bool has_finished_step() override {
+    const Context::Current current(context_);
+    return cudaEventQuery(flights_[waited_ % flights_.size()].done.get()) != cudaErrorNotReady;
+  }
+
   void run(const EmbedOp& op) override {
     PLIMSOLL_CHECK(!op.table.is_reordered);
     (is_coded(op.table.format) ? launch_coded_embed : launch_embed)(queue_, batch_, op);
@@ -108,6 +115,14 @@ class CudaStream final : public Stream {
 
   void run(const LinearOp& op, std::byte* workspace) override {
     run_linear(queue_, gemm_, context_.gpu().card(), op, workspace);
+  }
+
+  void run(const ExpertsOp& op, std::byte* workspace) override {
+    PLIMSOLL_CHECK(!op.gate_up.is_reordered && !op.down.is_reordered);
+    const ExpertsWorkspace layout(op);
+    layout.is_direct
+        ? launch_direct_experts(queue_, op, reinterpret_cast<Bf16*>(workspace + layout.gated))
+        : launch_grouped_experts(queue_, op, workspace);
   }
 
   void run(const AttentionOp& op, std::byte* workspace) override {
@@ -135,6 +150,13 @@ class CudaStream final : public Stream {
                   .chunk_decays = reinterpret_cast<float*>(workspace + layout.chunk_decays),
                   .chunk_matrices = reinterpret_cast<Bf16*>(workspace + layout.chunk_matrices)});
   }
+
+  void run(const SumOp& op) override { communicators().run(queue_, op); }
+  void run(const JoinColumnsOp& op, std::byte* workspace) override {
+    communicators().run(queue_, op, workspace);
+  }
+  void run(const SendOp& op) override { communicators().run(queue_, op); }
+  void run(const ReceiveOp& op) override { communicators().run(queue_, op); }
 
   void queue_apart(bool is_warm_up, const std::function<void()>& issue) override {
     const Context::Current current(context_);
@@ -172,6 +194,11 @@ class CudaStream final : public Stream {
   int64_t measured_kernels_bytes() const override { return meter_.measured_bytes(); }
 
  private:
+  const Communicators& communicators() const {
+    PLIMSOLL_CHECK(communicators_ != nullptr);
+    return *communicators_;
+  }
+
   void transfer(void* to, const void* from, size_t bytes) {
     if (bytes == 0) return;
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, queue_.stream), "copying");
@@ -237,6 +264,7 @@ class CudaStream final : public Stream {
   }
 
   const Context& context_;
+  const Communicators* const communicators_;
   const StreamSpec spec_;
   const StreamStorage layout_;
   std::byte* const inputs_;
@@ -257,8 +285,9 @@ class CudaStream final : public Stream {
 }  // namespace
 
 std::unique_ptr<Stream> open_cuda_stream(const Context& context, const StreamSpec& spec,
-                                         std::byte* storage, int steps_in_flight) {
-  return std::make_unique<CudaStream>(context, spec, storage, steps_in_flight);
+                                         std::byte* storage, int steps_in_flight,
+                                         const Communicators* communicators) {
+  return std::make_unique<CudaStream>(context, spec, storage, steps_in_flight, communicators);
 }
 
 }  // namespace plimsoll::gpu

@@ -38,6 +38,10 @@ void launch_expand(const Queue& queue, const Matrix& matrix, int first_row, int 
 void launch_swiglu(const Queue& queue, const Bf16* gate_up, int rows, int width, Bf16* output);
 void launch_add_bias(const Queue& queue, float* values, int rows, int width, const Bf16* bias);
 
+// The whole of an ExpertsOp, as ExpertsWorkspace::is_direct decides.
+void launch_direct_experts(const Queue& queue, const ExpertsOp& op, Bf16* gated);
+void launch_grouped_experts(const Queue& queue, const ExpertsOp& op, std::byte* workspace);
+
 // Room for the results of split contexts.
 struct PartialAttention {
   float* means = nullptr;

@@ -270,12 +270,6 @@ __global__ PLIMSOLL_ONE_ROW_BOUNDS void one_row_kernel(const __grid_constant__ L
   }
 }
 
-template <typename Use>
-void with_format(WeightFormat format, const Use& use) {
-  is_coded(format) ? with_coded_format(format, use)
-                   : use(FormatConstant<WeightFormat::kPackedBf16>());
-}
-
 OneRowPlan plan_for(const LinearOp& op) {
   const Matrix& weight = op.weight;
   OneRowPlan plan{.row_bytes = weight.columns * int{sizeof(Bf16)}};

@@ -9,19 +9,22 @@ namespace {
 
 constexpr int kThreads = 256;
 
+// Zeros, if `from` is null.
 __device__ void copy_row(Bf16* to, const Bf16* from, int width) {
   for (int column = threadIdx.x * kVectorValues; column < width;
        column += kThreads * kVectorValues) {
-    store_vector(to + column, load_vector(from + column));
+    store_vector(to + column, from != nullptr ? load_vector(from + column) : Bf16x8{});
   }
 }
 
 __global__ void embed_kernel(const TokenId* tokens, const TokenId* slots, EmbedOp op) {
   wait_for_earlier_kernels();
   const int64_t width = op.table.columns;
-  const TokenId token = token_of(tokens[blockIdx.x], slots);
+  const TokenId token = token_of(tokens[blockIdx.x], slots) - op.first_token;
+  const bool exists = token >= 0 && token < op.table.rows;
   copy_row(op.output + blockIdx.x * width,
-           reinterpret_cast<const Bf16*>(op.table.data) + token * width, op.table.columns);
+           exists ? reinterpret_cast<const Bf16*>(op.table.data) + token * width : nullptr,
+           op.table.columns);
 }
 
 __global__ void gather_kernel(const Pick* picks, GatherOp op) {
