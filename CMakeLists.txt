@@ -24,9 +24,10 @@ if(missing_packages)
 endif()
 
 # One library a folder, lowest layer first.
-plimsoll_library(base base plimsoll_fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
+plimsoll_library(base base plimsoll_fmt nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads
+                 ${CMAKE_DL_LIBS})
 plimsoll_library(memory memory plimsoll_base)
-plimsoll_library(device device plimsoll_memory ${CMAKE_DL_LIBS})
+plimsoll_library(device device plimsoll_memory)
 plimsoll_library(dry device/dry plimsoll_device)
 plimsoll_library(cpu device/cpu plimsoll_device)
 plimsoll_library(checkpoint checkpoint plimsoll_base CURL::libcurl PkgConfig::PCRE2)
@@ -44,6 +45,8 @@ plimsoll_library(neighbours engine/neighbours plimsoll_base)
 plimsoll_library(vllm engine/vllm plimsoll_base)
 plimsoll_library(engine engine plimsoll_vllm plimsoll_plan plimsoll_cpu plimsoll_chat plimsoll_reply plimsoll_grammar
                  plimsoll_neighbours)
+file(GLOB rank_sources CONFIGURE_DEPENDS src/engine/ranks/*.cc)
+target_sources(plimsoll_engine PRIVATE ${rank_sources})
 plimsoll_library(pipelines engine/pipelines plimsoll_engine plimsoll_pipeline)
 plimsoll_library(http server/http plimsoll_memory Boost::headers)
 plimsoll_library(server_common server/common plimsoll_http plimsoll_engine)

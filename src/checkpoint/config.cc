@@ -198,6 +198,10 @@ bool Config::is_flag(std::string_view key) const {
   return value != nullptr && value->is_boolean();
 }
 
+std::string Config::text() const {
+  return object_->dump(-1, ' ', false, Tree::error_handler_t::replace);
+}
+
 Config Config::with_flag(std::string_view key, bool value) const {
   return with_field(key, value);
 }

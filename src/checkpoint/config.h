@@ -22,6 +22,9 @@ class Config {
   static Config read(const std::filesystem::path& path);
   static Config parse(std::string_view text, std::string source);
 
+  // What parse() takes.
+  std::string text() const;
+
   bool has(std::string_view key) const;
   // For the few fields where null means "none" and absence means a default.
   bool is_null(std::string_view key) const;

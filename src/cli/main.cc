@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "cli/command_line.h"
 #include "cli/commands.h"
+#include "engine/ranks/rank.h"
 #include "memory/host_memory.h"
 
 int main(int argc, char** argv) {
@@ -13,6 +14,7 @@ int main(int argc, char** argv) {
   configure_heap();
   try {
     std::vector<std::string> arguments(argv + 1, argv + argc);
+    ranks::serve_if_rank(arguments);
     // A link of that name takes Triton's place in a script or an image.
     if (std::filesystem::path(argv[0]).filename() == "tritonserver") {
       arguments.insert(arguments.begin(), "serve");

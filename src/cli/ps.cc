@@ -16,14 +16,15 @@ namespace plimsoll {
 namespace {
 
 bool is_on(const EngineListing& listing, const GpuUsage& gpu) {
-  return ::strcasecmp(listing.device_id.c_str(), gpu.bus_id.c_str()) == 0;
+  return ::strcasestr(listing.device_id.c_str(), gpu.bus_id.c_str()) != nullptr;
 }
 
 std::string device_name(const EngineListing& listing, const std::vector<GpuUsage>& gpus) {
+  std::string names;
   for (const GpuUsage& gpu : gpus) {
-    if (is_on(listing, gpu)) return fmt::format("gpu{}", gpu.index);
+    if (is_on(listing, gpu)) names += fmt::format("{}gpu{}", names.empty() ? "" : ",", gpu.index);
   }
-  return listing.device_id;
+  return names.empty() ? listing.device_id : names;
 }
 
 // Leaves what the listed engines do not account for, such as PyTorch's share of a Python program.

@@ -1,12 +1,12 @@
 #include "device/gpu.h"
 
 #include <dlfcn.h>
-#include <link.h>
 
 #include <filesystem>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/installation.h"
 #include "device/gpu_plugin.h"
 
 namespace plimsoll {
@@ -25,24 +25,6 @@ bool has_nvidia_display_device() {
   return false;
 }
 
-// In lib/, beside the program's bin/ or at most two folders above the Python module.
-fs::path plugin_path() {
-  constexpr const char* kPlugin = "lib/libplimsoll_cuda.so";
-  Dl_info ignored_info{};
-  link_map* self = nullptr;
-  ::dladdr1(reinterpret_cast<void*>(&plugin_path), &ignored_info, reinterpret_cast<void**>(&self),
-            RTLD_DL_LINKMAP);
-  std::error_code ignored;
-  if (self == nullptr || *self->l_name == '\0') {
-    return fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path() / kPlugin;
-  }
-  const fs::path folder = fs::absolute(self->l_name, ignored).parent_path();
-  for (const fs::path& home : {folder, folder.parent_path(), folder.parent_path().parent_path()}) {
-    if (fs::exists(home / kPlugin, ignored)) return home / kPlugin;
-  }
-  return folder / kPlugin;
-}
-
 struct PluginEntry {
   void* function = nullptr;
   bool hardware_is_present = true;
@@ -59,7 +41,7 @@ PluginEntry find_entry(const char* name) {
                 "an NVIDIA GPU is present, but its driver (libcuda.so.1) is not\n"
                 "  install the driver, or start the container with --gpus all"};
   }
-  const fs::path path = plugin_path();
+  const fs::path path = installed_path("lib/libplimsoll_cuda.so");
   if (!fs::exists(path)) {
     return {.problem = fmt::format(
                 "this build has no CUDA plug-in ({})\n"

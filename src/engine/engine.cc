@@ -9,13 +9,13 @@
 #include "base/stage_timer.h"
 #include "device/sampling_math.h"
 #include "engine/chat_parts.h"
+#include "engine/deployment.h"
 #include "engine/image_binder.h"
 #include "engine/machine.h"
 #include "engine/mask_maker.h"
 #include "engine/model_text.h"
 #include "engine/neighbours/neighbours.h"
-#include "engine/planning.h"
-#include "engine/step_loop.h"
+#include "engine/replicas.h"
 #include "engine/text_only.h"
 #include "runner/checkpoint_check.h"
 
@@ -27,24 +27,6 @@ bool try_promise(Claim& claim, int64_t bytes) {
   return claim.try_set_floor(bytes);
 }
 
-void announce(const Plan& plan) {
-  log_info("{} on {}: weights {}, at least {} and at most {}, under a limit of {}", plan.model,
-           plan.device.name, format_byte_size(plan.weights_bytes),
-           format_byte_size(plan.device.floor_bytes), format_byte_size(plan.device.peak_bytes),
-           format_byte_size(plan.device.limit_bytes));
-  for (const std::string& decision : plan.decisions) {
-    if (std::ranges::count(plan.compromises, decision) > 0) {
-      log_warning("{}", decision);
-    } else {
-      log_info("{}", decision);
-    }
-  }
-  log_info("The context is {} tokens, and {} such request{} can run at once.", plan.max_model_len,
-           plan.concurrent_longest_requests, plan.concurrent_longest_requests == 1 ? "" : "s");
-  if (plan.max_image_tokens > 0) log_info("An image has up to {} tokens.", plan.max_image_tokens);
-  for (const std::string& warning : plan.warnings) log_warning("{}", warning);
-}
-
 }  // namespace
 
 struct Engine::Parts {
@@ -53,21 +35,17 @@ struct Engine::Parts {
         options(std::move(engine_options)),
         host_claim(runtime.host_ledger().open_claim()),
         request_claim(runtime.host_ledger().open_claim()),
-        decoding_claim(runtime.host_ledger().open_claim()),
         named_images_claim(runtime.host_ledger().open_claim()),
+        deployment(runtime, options),
         presence({[this] { return listing(); }, [this] { give_back_and_wait(); },
                   options.on_stop_request}) {}
 
   int vocabulary_size() const { return model->spec().vocabulary_size; }
 
-  void make_plan() {
-    fit =
-        fit_on(runtime.machine(), runtime.surroundings(vocabulary_size()), nullptr, model, options);
-    if (!fit.plan.fits) throw Error(ErrorKind::kDoesNotFit, fit.plan.refusal);
-  }
+  const Fit& fit() const { return deployment.fit(); }
 
   // Plans, and only then fetches the rest.
-  std::unique_ptr<Safetensors> read_files() {
+  void load() {
     StageTimer timer;
     const std::unique_ptr<ModelSource> source = ModelSource::open(options.model, options.source);
     const std::filesystem::path folder = source->folder();
@@ -77,7 +55,7 @@ struct Engine::Parts {
       unread_placeholders = PlaceholderFinder(config);
     }
     model = make_model(config);
-    make_plan();
+    deployment.plan(model);
     timer.finished("planning");
 
     source->fetch_text_files();
@@ -86,31 +64,41 @@ struct Engine::Parts {
     source->fetch_weights();
     auto checkpoint = std::make_unique<Safetensors>(folder);
     model = match_checkpoint(model, config, *checkpoint);
-    return checkpoint;
+    try {
+      deployment.start(model, std::move(checkpoint), folder, config, host_claim);
+      promise_floors();
+      start_stepping();
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kUnavailable) throw;
+      throw Error(error.kind(), error.what() + runtime.describe_holders());
+    }
   }
 
-  void start(std::unique_ptr<Safetensors> checkpoint) {
-    const std::shared_ptr<Device> device = runtime.share_device();
-    make_plan();  // again, now that the context is measured
-    announce(fit.plan);
-    residency.emplace(runtime, *fit.model, std::move(checkpoint), fit.budget, host_claim);
-    residency->wake(options.source.is_cancelled);
-    request_claim.set_cap(fit.budget.request_cap_bytes);
-    if (!host_claim.try_set_floor(fit.budget.host_floor_bytes) ||
-        !request_claim.try_set_floor(fit.budget.request_floor_bytes) ||
-        !try_promise(decoding_claim, fit.budget.decoding_bytes) ||
-        !try_promise(named_images_claim, fit.budget.named_images_bytes)) {
-      fail(ErrorKind::kDoesNotFit,
-           "{} does not fit after all: libraries took more of the host's memory than was planned\n"
-           "  raise the host's limit a little, or lower --max-model-len from {}",
-           options.model, fit.plan.max_model_len);
+  void promise_floors() {
+    const Budget& budget = fit().budget;
+    request_claim.set_cap(budget.request_cap_bytes);
+    bool has_room = host_claim.try_set_floor(budget.host_floor_bytes) &&
+                    request_claim.try_set_floor(budget.request_floor_bytes) &&
+                    try_promise(named_images_claim, budget.named_images_bytes);
+    for (int replica = 0; replica < options.fit.split.replicas; ++replica) {
+      decoding_claims.push_back(runtime.host_ledger().open_claim());
+      has_room = has_room && try_promise(decoding_claims.back(), budget.decoding_bytes);
     }
+    if (has_room) return;
+    fail(ErrorKind::kDoesNotFit,
+         "{} does not fit after all: libraries took more of the host's memory than was planned\n"
+         "  raise the host's limit a little, or lower --max-model-len from {}",
+         options.model, fit().plan.max_model_len);
+  }
+
+  void start_stepping() {
     start_mask_maker();
     const std::optional<VisionSpec>& vision = model->spec().vision;
     if (vision) start_image_binder(*vision);
-    loop.emplace(runtime, *residency, options, *mask_maker, vision ? vision->processor : nullptr,
-                 decoding_claim);
-    has_loop = true;
+    replicas.emplace(Replicas::Ground{runtime, options, *mask_maker,
+                                      vision ? vision->processor : nullptr,
+                                      deployment.residencies(), decoding_claims});
+    is_stepping = true;
   }
 
   // Grammars share the memory of requests, whose floor a full cache cannot take.
@@ -122,12 +110,12 @@ struct Engine::Parts {
                        int64_t bytes) { grow_charge(charge, bytes, "the output format"); }};
     mask_maker.emplace(MaskVocabulary{text->tokenizer, vocabulary_size(), text->end_tokens},
                        std::move(funds),
-                       std::min(kLargestCacheBytes, fit.budget.request_floor_bytes / 2));
+                       std::min(kLargestCacheBytes, fit().budget.request_floor_bytes / 2));
   }
 
   void start_image_binder(const VisionSpec& vision) {
-    const ImageRoom room{fit.plan.max_model_len, fit.plan.max_image_tokens,
-                         fit.budget.decoding_bytes};
+    const ImageRoom room{fit().plan.max_model_len, fit().plan.max_image_tokens,
+                         fit().budget.decoding_bytes};
     image_binder.emplace(vision, options, text->tokenizer, room, named_images_claim,
                          [this](int64_t bytes, std::string_view what) {
                            Reservation charge = request_claim.reserve(Account::kRequests, 0);
@@ -176,26 +164,28 @@ struct Engine::Parts {
          format_byte_size(claim.used_bytes()));
   }
 
-  EngineState state() const { return has_loop ? loop->state() : EngineState::kLoading; }
+  EngineState state() const { return is_stepping ? replicas->state() : EngineState::kLoading; }
 
   EngineListing listing() const {
-    const Machine& machine = runtime.machine();
-    return {.pid = ::getpid(),
-            .model = options.model,
-            .url = options.url,
-            .state = std::string(engine_state_name(state())),
-            .device_id = machine.device_id(),
-            .device_bytes = machine.gpu ? runtime.device_ledger().report().charged_bytes : 0,
-            .host_bytes = runtime.host_ledger().report().charged_bytes};
+    EngineListing listing{.pid = ::getpid(),
+                          .model = options.model,
+                          .url = options.url,
+                          .state = std::string(engine_state_name(state())),
+                          .device_id = deployment.device_id()};
+    for (const PoolReport& pool : runtime.pools()) {
+      (pool.id.ends_with("host") ? listing.host_bytes : listing.device_bytes) +=
+          pool.ledger.charged_bytes;
+    }
+    return listing;
   }
 
   void give_back_and_wait() {
     // One that is waking has no cache, and is itself the one who asks.
-    if (state() != EngineState::kLoading) loop->give_back().wait_for(std::chrono::seconds(1));
+    if (state() != EngineState::kLoading) replicas->give_back().wait_for(std::chrono::seconds(1));
   }
 
   int checked_max_tokens(const Request& request) const {
-    const int context = fit.plan.max_model_len;
+    const int context = fit().plan.max_model_len;
     const auto prompt_tokens = std::ssize(request.prompt);
     if (prompt_tokens == 0) fail_input("the prompt is empty");
     const std::optional<int> wanted = request.sampling.max_tokens;
@@ -221,21 +211,21 @@ struct Engine::Parts {
   const EngineOptions options;
   Claim host_claim;
   Claim request_claim;
-  Claim decoding_claim;
+  std::vector<Claim> decoding_claims;  // one a replica
   Claim named_images_claim;
   std::shared_ptr<const Model> model;  // before fitting
   bool has_vision_config = false;
   PlaceholderFinder unread_placeholders;
-  Fit fit;
   std::optional<ModelText> text;
   std::optional<ImageBinder> image_binder;
   std::atomic<uint64_t> unseeded_requests = 0;
 
-  // These end in reverse: first all who can reach the loop, then the loop, then the device's state.
-  std::optional<Residency> residency;
+  // These end in reverse: first all who can reach the loops, then the loops, then the device's
+  // state.
+  Deployment deployment;
   std::optional<MaskMaker> mask_maker;
-  std::optional<StepLoop> loop;
-  std::atomic<bool> has_loop = false;
+  std::optional<Replicas> replicas;
+  std::atomic<bool> is_stepping = false;
   Tenancy tenancy;
   Presence presence;
 };
@@ -248,14 +238,8 @@ std::string_view engine_state_name(EngineState state) {
 
 Engine::Engine(Runtime& runtime, EngineOptions options)
     : parts_(std::make_unique<Parts>(runtime, std::move(options))) {
-  std::unique_ptr<Safetensors> checkpoint = parts_->read_files();
-  try {
-    parts_->start(std::move(checkpoint));
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kUnavailable) throw;
-    throw Error(error.kind(), error.what() + runtime.describe_holders());
-  }
-  parts_->tenancy = runtime.add_tenant([&loop = *parts_->loop] { loop.give_back(); });
+  parts_->load();
+  parts_->tenancy = runtime.add_tenant([&replicas = *parts_->replicas] { replicas.give_back(); });
 }
 
 Engine::~Engine() = default;
@@ -289,14 +273,15 @@ Generation Engine::submit(Request request, std::function<void()> on_output) {
   state->charge = charge_request(
       job_bytes, fmt::format("the prompt and {} x {} tokens of reply", sampling.n, prepaid_tokens));
   state->growth_charge = parts.host_claim.reserve(Account::kRequests, 0);
+  StepLoop& loop = parts.replicas->choose(request, images.pieces);
   state->request = std::move(request);
   state->images = std::move(images.reports);
   state->on_output = std::move(on_output);
-  state->inbox = parts.loop->inbox();
+  state->inbox = loop.inbox();
   auto job = std::make_shared<Job>(state, std::move(images.pieces), parts.text->tokenizer,
                                    parts.text->end_tokens, prepaid_tokens, *parts.mask_maker);
 
-  parts.loop->submit(std::move(job), *state);
+  loop.submit(std::move(job), *state);
   return Generation(std::move(state));
 }
 
@@ -382,15 +367,15 @@ std::optional<int> Engine::max_reply_tokens() const {
 }
 
 const Plan& Engine::plan() const {
-  return parts_->fit.plan;
+  return parts_->fit().plan;
 }
 
 EngineStats Engine::stats() const {
-  return parts_->loop->stats();
+  return parts_->replicas->stats();
 }
 
 std::optional<std::string> Engine::health_problem() const {
-  return parts_->loop->health_problem();
+  return parts_->replicas->health_problem();
 }
 
 EngineState Engine::state() const {
@@ -398,28 +383,33 @@ EngineState Engine::state() const {
 }
 
 std::future<void> Engine::sleep(Unfinished unfinished) {
-  return parts_->loop->sleep(unfinished);
+  return parts_->replicas->order_all(
+      [=](StepLoop& loop, auto answer) { loop.sleep(unfinished, std::move(answer)); });
 }
 
 std::future<void> Engine::pause(Unfinished unfinished) {
-  return parts_->loop->pause(unfinished);
+  return parts_->replicas->order_all(
+      [=](StepLoop& loop, auto answer) { loop.pause(unfinished, std::move(answer)); });
 }
 
 std::future<void> Engine::wake_up() {
-  return parts_->loop->wake_up();
+  return parts_->replicas->order_all(&StepLoop::wake_up);
 }
 
 void Engine::finish_held_requests() {
-  parts_->loop->finish_held_requests();
+  parts_->replicas->order_all(&StepLoop::finish_held_requests);
 }
 
 std::future<void> Engine::reset_prefix_cache() {
-  return parts_->loop->reset_prefix_cache();
+  return parts_->replicas->reset_prefix_cache();
 }
 
 HardwareLimits Engine::measure_hardware() {
   HardwareLimits limits;
-  parts_->loop->use_runner([&](Runner& runner) { limits = runner.measure_limits(); }).get();
+  auto answer = std::make_shared<Completion>();
+  std::future<void> future = answer->future();
+  parts_->replicas->first().measure_hardware(limits, std::move(answer));
+  future.get();
   return limits;
 }
 

@@ -66,6 +66,8 @@ struct EngineStats {
   int64_t live_cache_bytes = 0;  // in the blocks that sequences hold
   bool shares_prefixes = false;
   RequestStats requests;
+
+  EngineStats& operator+=(const EngineStats& more);
 };
 
 }  // namespace plimsoll

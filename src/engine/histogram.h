@@ -23,6 +23,14 @@ struct Histogram {
     sum += value;
   }
 
+  // With the same bounds.
+  Histogram& operator+=(const Histogram& more) {
+    for (size_t bucket = 0; bucket < counts.size(); ++bucket) counts[bucket] += more.counts[bucket];
+    count += more.count;
+    sum += more.sum;
+    return *this;
+  }
+
   std::span<const double> bounds;
   std::array<int64_t, kMaxBounds + 1> counts{};  // of each bucket alone; one more has no bound
   int64_t count = 0;

@@ -43,6 +43,10 @@ struct Inbox {
     changed.notify_one();
   }
 
+  void wake_reader() {
+    post([] { return Command([] {}); });
+  }
+
   std::mutex mutex;
   std::condition_variable changed;
   std::vector<Letter> letters;

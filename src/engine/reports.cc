@@ -61,6 +61,7 @@ Json to_json(const PoolReport& pool) {
   const LedgerReport& ledger = pool.ledger;
   Json report = {{"id", pool.id},
                  {"name", ledger.pool_name},
+                 {"pid", pool.pid},
                  {"limit_bytes", ledger.limit_bytes},
                  {"charged_bytes", ledger.charged_bytes},
                  {"promised_bytes", ledger.promised_bytes},

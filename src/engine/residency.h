@@ -1,48 +1,41 @@
 #pragma once
 
 #include <functional>
-#include <memory>
+#include <vector>
 
-#include "engine/runtime.h"
-#include "plan/budget.h"
-#include "runner/runner.h"
+#include "device/device.h"
+#include "runner/runner_shape.h"
+#include "runner/step.h"
 
 namespace plimsoll {
 
-// All of an engine's state on its device. Sleep destroys it, and waking builds it again from the
-// same plan. The checkpoint's files stay open, so it wakes even if they have been deleted.
+// All of one copy of a model on its devices, as the step loop sees it. Sleep destroys that, and
+// waking builds it again from the same plan. One thread uses it at a time.
 class Residency {
  public:
-  // Starts asleep. The runtime, the model and the host's claim outlive it.
-  Residency(Runtime& runtime, const Model& model, std::unique_ptr<Safetensors> checkpoint,
-            Budget budget, const Claim& host_claim);
+  virtual ~Residency() = default;
 
-  bool is_awake() const { return runner_ != nullptr; }
+  virtual const RunnerShape& shape() const = 0;
+
+  virtual bool is_awake() const = 0;
   // After a failure it is still asleep.
-  void wake(const std::function<bool()>& is_cancelled);
-  // No step may be in flight.
-  void sleep();
+  virtual void wake(const std::function<bool()>& is_cancelled) = 0;
+  // The steps in flight are lost.
+  virtual void sleep() = 0;
+
+  // Throws if it has broken by itself, which `alarm` is told of at once, on another thread.
+  virtual void check() const {}
+  virtual void set_alarm(const std::function<void()>& /*alarm*/) {}
+
+  // The rest are for one that is awake. Runner describes those that it has too.
+  virtual int64_t available_bytes() const = 0;
+  virtual MappingReport apply(const MemoryChange& change) = 0;
+  virtual void launch(const Step& step) = 0;
+  virtual void wait(std::vector<PickResult>& results) = 0;
+  virtual void take_eagerly() = 0;
   // Promises the engine all that it now has, for as long as it is awake.
-  void keep_what_is_mapped();
-
-  Runner& runner() { return *runner_; }
-  const RunnerShape& shape() const { return budget_.shape; }
-  int64_t available_bytes() const { return claim_.available_bytes(); }
-
- private:
-  // Troubles the neighbours only if the floor is not free, and throws if it still is not.
-  void make_room() const;
-  void build(const std::function<bool()>& is_cancelled);
-
-  Runtime& runtime_;
-  const Model& model_;
-  const std::unique_ptr<Safetensors> checkpoint_;
-  const Budget budget_;
-  const Claim& host_claim_;
-  Claim claim_;
-  bool has_woken_before_ = false;
-  std::shared_ptr<Device> device_;
-  std::unique_ptr<Runner> runner_;
+  virtual void keep_what_is_mapped() = 0;
+  virtual HardwareLimits measure_limits() = 0;
 };
 
 }  // namespace plimsoll

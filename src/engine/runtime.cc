@@ -1,5 +1,7 @@
 #include "engine/runtime.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <list>
 #include <mutex>
@@ -8,6 +10,7 @@
 #include "base/log.h"
 #include "engine/machine.h"
 #include "memory/host_memory.h"
+#include "runner/weights.h"
 
 namespace plimsoll {
 namespace {
@@ -24,8 +27,10 @@ struct OpenDevice {
 }  // namespace
 
 struct Runtime::Parts {
-  explicit Parts(const RuntimeOptions& options)
-      : machine(Machine::for_running(options)),
+  Parts(const RuntimeOptions& given, Role role)
+      : options(given),
+        context_kind(role == Role::kRank ? ContextKind::kPrimary : ContextKind::kPrivate),
+        machine(Machine::for_running(options)),
         host_ledger("the host's memory", machine.host_limit.bytes),
         device_ledger(machine.gpu
                           ? Ledger(machine.sizing->traits().name, machine.device_limit.bytes)
@@ -59,7 +64,7 @@ struct Runtime::Parts {
         device_claim.reserve(Account::kContext, has_room ? 0 : traits.context_opening_bytes);
     open->context_charge.correct(traits.context_opening_bytes);
     const int64_t before_bytes = machine.gpu->process_bytes();
-    open->device = machine.gpu->open();
+    open->device = machine.gpu->open_with(context_kind);
     const int64_t measured_bytes = machine.gpu->process_bytes() - before_bytes;
     log_debug("the context takes {}", format_byte_size(measured_bytes));
     const bool is_ours =
@@ -69,6 +74,19 @@ struct Runtime::Parts {
     return open;
   }
 
+  // Listed for as long as the result lasts.
+  template <typename Entry>
+  Tenancy enlist(std::list<Entry>& list, Entry entry) {
+    const std::lock_guard lock(tenants_mutex);
+    const auto place = list.insert(list.end(), std::move(entry));
+    return {&*place, [this, &list, place](void*) {
+              const std::lock_guard leaving(tenants_mutex);
+              list.erase(place);
+            }};
+  }
+
+  const RuntimeOptions options;
+  const ContextKind context_kind;
   const HostProbe host_probe;
   const Machine machine;
   const Ledger host_ledger;
@@ -80,15 +98,18 @@ struct Runtime::Parts {
   Reservation program_charge;
   int64_t measured_program_bytes;
   int64_t context_bytes = 0;
+  Reservation collectives_charge;
   std::weak_ptr<OpenDevice> device;
   bool has_opened_device = false;
 
   std::mutex tenants_mutex;
   std::list<std::function<void()>> tenants;
+  std::list<std::function<std::vector<PoolReport>()>> other_pools;
   ThreadPool workers;
 };
 
-Runtime::Runtime(const RuntimeOptions& options) : parts_(std::make_unique<Parts>(options)) {
+Runtime::Runtime(const RuntimeOptions& options, Role role)
+    : parts_(std::make_unique<Parts>(options, role)) {
   for (const std::string& warning : parts_->machine.warnings) log_warning("{}", warning);
 }
 
@@ -106,14 +127,23 @@ std::vector<PoolReport> Runtime::pools() const {
   std::vector<PoolReport> pools = {
       {"host", parts_->host_ledger.report(), host.process_bytes(), host.highest_process_bytes()}};
   if (parts_->machine.gpu) {
-    pools.push_back({"gpu0", parts_->device_ledger.report(), parts_->machine.gpu->process_bytes()});
+    const Gpu& gpu = *parts_->machine.gpu;
+    pools.push_back({fmt::format("gpu{}", gpu.card().index), parts_->device_ledger.report(),
+                     gpu.process_bytes()});
   }
+  for (PoolReport& pool : pools) pool.pid = ::getpid();
+  const std::lock_guard lock(parts_->tenants_mutex);
+  for (const auto& list : parts_->other_pools) std::ranges::move(list(), std::back_inserter(pools));
   return pools;
 }
 
 void Runtime::ask_to_give_back() {
   const std::lock_guard lock(parts_->tenants_mutex);
   for (const std::function<void()>& give_back : parts_->tenants) give_back();
+}
+
+const RuntimeOptions& Runtime::options() const {
+  return parts_->options;
 }
 
 const Machine& Runtime::machine() const {
@@ -139,6 +169,7 @@ Surroundings Runtime::surroundings(int vocabulary_size) const {
   Surroundings around = parts_->machine.surroundings(vocabulary_size);
   around.context_bytes = std::max(around.context_bytes, parts_->context_bytes);
   around.program_bytes = parts_->program_charge.bytes();
+  around.collectives_bytes = parts_->collectives_charge.bytes();
   // What other tenants are promised is not this one's to plan with.
   around.host_limit_bytes = parts_->host_claim.ceiling_bytes();
   around.device_limit_bytes =
@@ -169,13 +200,38 @@ void Runtime::measure_program_around(const std::function<void()>& call, int64_t 
   parts_->charge_program();
 }
 
+std::string Runtime::open_meeting(const Split& split) {
+  std::string meeting;
+  measure_program_around([&] { meeting = share_device()->open_meeting(split); });
+  return meeting;
+}
+
+void Runtime::join(const Shard& shard, const std::string& meeting) {
+  const std::shared_ptr<Device> device = share_device();
+  const Gpu* const gpu = parts_->machine.gpu.get();
+  Reservation& charge = parts_->collectives_charge;
+  charge = parts_->device_claim.reserve(
+      Account::kCollectives, device->sizing().collectives_footprint(shard.split).device_bytes);
+  if (gpu == nullptr) return device->join(shard, meeting, {});
+
+  constexpr int64_t kScratchBytes = 24 * kMiB;
+  Region scratch(device->mapper(), parts_->device_claim, Account::kScratch, kScratchBytes);
+  require_mapped(scratch.grow_to(kScratchBytes), *device, "joining the ranks", kScratchBytes);
+  const int64_t before_bytes = gpu->process_bytes();
+  measure_program_around([&] { device->join(shard, meeting, {scratch.base(), kScratchBytes}); });
+  const int64_t measured_bytes = gpu->process_bytes() - before_bytes;
+  log_debug("the collectives take {}", format_byte_size(measured_bytes));
+  // Where only the card's free memory is known, another rank on it would be counted too.
+  const bool is_ours = gpu->sees_own_process() || measured_bytes < 2 * charge.bytes();
+  if (is_ours) charge.correct(std::max(charge.bytes(), measured_bytes));
+}
+
 Tenancy Runtime::add_tenant(std::function<void()> give_back) {
-  const std::lock_guard lock(parts_->tenants_mutex);
-  const auto tenant = parts_->tenants.insert(parts_->tenants.end(), std::move(give_back));
-  return {&*tenant, [parts = parts_.get(), tenant](void*) {
-            const std::lock_guard leaving(parts->tenants_mutex);
-            parts->tenants.erase(tenant);
-          }};
+  return parts_->enlist(parts_->tenants, std::move(give_back));
+}
+
+Tenancy Runtime::add_pools(std::function<std::vector<PoolReport>()> list) {
+  return parts_->enlist(parts_->other_pools, std::move(list));
 }
 
 bool Runtime::has_several_tenants() const {

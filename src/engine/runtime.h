@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/split.h"
 #include "base/thread_pool.h"
 #include "engine/runtime_options.h"
 #include "memory/ledger.h"
@@ -17,10 +18,11 @@ struct Machine;
 struct Surroundings;
 
 struct PoolReport {
-  std::string id;  // "host", "gpu0"
+  std::string id;  // "host", "gpu0"; a rank's: "rank1.host", "rank1.gpu1"
   LedgerReport ledger;
   int64_t measured_bytes = 0;                     // from outside: VmRSS, or the driver's figure
   std::optional<int64_t> highest_measured_bytes;  // VmHWM
+  int pid = 0;
 };
 
 using Tenancy = std::shared_ptr<void>;
@@ -28,12 +30,15 @@ using Tenancy = std::shared_ptr<void>;
 // Owns the ledgers, the device and the thread pool. Engines are its tenants, and end before it.
 class Runtime {
  public:
-  explicit Runtime(const RuntimeOptions& options);
+  enum class Role { kOwnMaster, kRank };
+
+  explicit Runtime(const RuntimeOptions& options, Role role = Role::kOwnMaster);
   ~Runtime();
 
   // For tokenizing, templates and other work that must stay off the network and step threads.
   ThreadPool& workers();
 
+  // This process's, then its ranks'.
   std::vector<PoolReport> pools() const;
 
   // Asks every tenant to give back what it holds above its floor and does not need now. Returns at
@@ -41,6 +46,7 @@ class Runtime {
   void ask_to_give_back();
 
   // For tenants.
+  const RuntimeOptions& options() const;
   const Machine& machine() const;
   // Lines that name who else holds the device's memory; possibly none.
   std::string describe_holders() const;
@@ -56,6 +62,12 @@ class Runtime {
   // `give_back` is called by ask_to_give_back() for as long as the Tenancy lasts.
   Tenancy add_tenant(std::function<void()> give_back);
   bool has_several_tenants() const;
+  // `list` is called by pools() for as long as the Tenancy lasts.
+  Tenancy add_pools(std::function<std::vector<PoolReport>()> list);
+
+  // For a rank whose device is open. As Device's functions, with what they take charged.
+  std::string open_meeting(const Split& split);
+  void join(const Shard& shard, const std::string& meeting);
 
  private:
   struct Parts;

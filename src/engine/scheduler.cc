@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 
 namespace plimsoll {
@@ -22,6 +23,7 @@ bool is_held_by_mask(const Sequence& sequence, int free_mask_words) {
 Scheduler::Scheduler(const RunnerShape& shape, bool shares_prefixes, const SnapshotSpacing& spacing,
                      StepSize step_size)
     : limits_(shape.limits),
+      stages_(shape.stages),
       step_size_(step_size),
       cache_(shape.cache_groups, shares_prefixes, spacing),
       memory_(cache_, shape.scratch_tiers, shape.images ? shape.images->store_bytes : 0),
@@ -282,12 +284,16 @@ bool Scheduler::plan_memory(const MemoryAllowance& allowance, int step_rows) {
 Scheduler::Fitting Scheduler::choose_running(Room& room, std::vector<Share>& shares) {
   Fitting fitting = Fitting::kAllFit;
   auto later_streams = static_cast<int>(std::ranges::count_if(running_, &Sequence::is_decoding));
+  int free_streams = most_streams_in_a_step();
   for (size_t index = 0; index < running_.size(); ++index) {
     Sequence& sequence = *running_[index];
     if (sequence.is_decoding()) --later_streams;
+    // The last stage samples a token, so the first learns of it only through the host.
+    if (stages_ > 1 && sequence.pending_samples > 0) continue;
     // A prompt leaves rows for the streams that have overtaken it, but keeps half.
     const int rows = next_rows(sequence, room.rows - std::min(later_streams, room.rows / 2));
     if (rows == 0 || is_held_by_mask(sequence, room.mask_words)) continue;
+    if (sequence.is_decoding() && free_streams-- <= 0) continue;
     while (!cache_.try_extend(sequence, rows)) {
       if (index + 1 == running_.size()) return Fitting::kSomeWait;
       // A victim's blocks are free only once no step names them.
@@ -340,11 +346,17 @@ bool Scheduler::try_take(Room& room, const Sequence& sequence, int rows) const {
   return true;
 }
 
+// Each stage is kept busy with a share of them.
+int Scheduler::most_streams_in_a_step() const {
+  return ceil_div(static_cast<int>(std::ranges::count_if(running_, &Sequence::is_decoding)),
+                  stages_);
+}
+
 // A step that is queued behind another lacks that one's masked sequences, which then run at half
 // speed. Where they are many, that costs more than the overlap gains.
 bool Scheduler::is_worth_draining_for_masks() const {
   constexpr int kOneIn = 5;
-  if (flights_.empty()) return false;
+  if (flights_.empty() || stages_ > 1) return false;
   const auto left_out = std::ranges::count_if(flights_.back().shares, [](const Share& share) {
     return share.sequence->awaits_mask() && share.sequence->unscheduled_rows() > 0;
   });

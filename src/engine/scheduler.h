@@ -112,6 +112,7 @@ class Scheduler {
   Fitting choose_running(Room& room, std::vector<Share>& shares);
   void admit_waiting(Room& room, std::vector<Share>& shares, bool is_overdrawn);
   bool try_take(Room& room, const Sequence& sequence, int rows) const;
+  int most_streams_in_a_step() const;
   bool is_worth_draining_for_masks() const;
   bool waits_for_leader(const Sequence& sequence) const;
   void append_to_batch(Share& share);
@@ -120,6 +121,7 @@ class Scheduler {
   void stop_running(Sequence& sequence);
 
   BatchLimits limits_;
+  int stages_;
   StepSize step_size_;
   CacheBook cache_;
   MemoryPolicy memory_;

@@ -50,6 +50,7 @@ StepLoop::StepLoop(const Runtime& runtime, Residency& residency, const EngineOpt
     : runtime_(runtime),
       traits_(runtime.machine().sizing->traits()),
       residency_(residency),
+      most_steps_in_flight_(residency.shape().stages - 1 + traits_.steps_in_flight),
       options_(options),
       mask_maker_(mask_maker),
       scheduler_(residency.shape(), options.enable_prefix_caching, {},
@@ -59,12 +60,13 @@ StepLoop::StepLoop(const Runtime& runtime, Residency& residency, const EngineOpt
       jobs_(scheduler_, *inbox_, counts_.requests),
       published_stats_(counts_) {
   take_reserve();
+  residency.set_alarm([inbox = inbox_] { inbox->wake_reader(); });
   thread_ = std::thread([this] { run(); });
 }
 
 StepLoop::~StepLoop() {
   is_stopping_ = true;
-  inbox_->post([] { return Inbox::Command([] {}); });
+  inbox_->wake_reader();
   thread_.join();
 }
 
@@ -88,6 +90,13 @@ void StepLoop::submit(std::shared_ptr<Job> job, GenerationState& state) {
     state.first_id = std::exchange(inbox.next_id, inbox.next_id + sequences);
     return std::move(job);
   });
+}
+
+ReplicaLoad StepLoop::load(int more_sequences) const {
+  const std::lock_guard lock(inbox_->mutex);
+  const int sequences = inbox_->queued_sequences;
+  return {sequences, state_ == EngineState::kAsleep,
+          !inbox_->closed_because && sequences + more_sequences <= options_.max_queued_sequences};
 }
 
 EngineStats StepLoop::stats() const {
@@ -210,6 +219,7 @@ void StepLoop::collect_images() {
 }
 
 StepLoop::WaitUntil StepLoop::advance() {
+  residency_.check();
   collect_images();
   if (halting_ && !jobs_.has_started_jobs()) finish_halting();
   if (order_ != Order::kRun && !halting_) return Clock::now() + kUntilNextLetter;
@@ -240,7 +250,7 @@ StepLoop::WaitUntil StepLoop::step() {
   }
   if (step.has_work()) {
     launch_times_.push_back(now);
-    residency_.runner().launch(step);
+    residency_.launch(step);
   }
   // After the launch, which was the last to read the pixels of what it encodes.
   image_feeder_.want(scheduler_.wanted_images());
@@ -249,7 +259,7 @@ StepLoop::WaitUntil StepLoop::step() {
     if (tokens > 0) counts_.requests.step_tokens.observe(tokens);
     // While mappings are refused, each request that is too large must not start the wait afresh.
     if (now > no_growth_until_ + kShortageEndsAfter) starved_since_.reset();
-    if (scheduler_.steps_in_flight() < traits_.steps_in_flight) return std::nullopt;
+    if (scheduler_.steps_in_flight() < most_steps_in_flight_) return std::nullopt;
   }
   if (scheduler_.steps_in_flight() > 0) {
     complete_step();
@@ -338,14 +348,14 @@ StepLoop::WaitUntil StepLoop::starve(const std::string& cause, Clock::duration r
 MappingReport StepLoop::change_memory(const Step& step) {
   // The ledger has been repaid for what requests freed, but the heap may still hold it.
   if (traits_.is_host && !step.memory.map.empty()) trim_heap();
-  const MappingReport report = residency_.runner().apply(step.memory);
+  const MappingReport report = residency_.apply(step.memory);
   scheduler_.record_mapping(report);
   has_caches_to_release_ = true;
   return report;
 }
 
 void StepLoop::complete_step() {
-  residency_.runner().wait(results_);
+  residency_.wait(results_);
   ++counts_.steps;
   const StepTimes times{launch_times_.front(), Clock::now()};
   launch_times_.pop_front();

@@ -11,6 +11,7 @@
 #include "engine/engine.h"
 #include "engine/image_feeder.h"
 #include "engine/job_table.h"
+#include "engine/replica_chooser.h"
 #include "engine/residency.h"
 
 namespace plimsoll {
@@ -31,14 +32,17 @@ class StepLoop {
   // Gives the job its ids. Throws if the engine cannot take it now.
   void submit(std::shared_ptr<Job> job, GenerationState& state);
 
-  std::future<void> sleep(Unfinished unfinished);
-  std::future<void> pause(Unfinished unfinished);
-  std::future<void> wake_up();
-  void finish_held_requests();
-  std::future<void> reset_prefix_cache();
-  std::future<void> give_back();
-  // Runs `work` between two steps, with none in flight.
-  std::future<void> use_runner(std::function<void(Runner&)> work);
+  ReplicaLoad load(int more_sequences) const;
+
+  using Answer = std::shared_ptr<Completion>;
+  void sleep(Unfinished unfinished, Answer answer);
+  void pause(Unfinished unfinished, Answer answer);
+  void wake_up(Answer answer);
+  void finish_held_requests(Answer answer);
+  void reset_prefix_cache(Answer answer);
+  void give_back(Answer answer);
+  // Between two steps, with none in flight.
+  void measure_hardware(HardwareLimits& limits, Answer answer);
 
   EngineState state() const { return state_; }
   EngineStats stats() const;
@@ -51,10 +55,10 @@ class StepLoop {
   // What the engine was told. One that fell asleep by itself is still kRun.
   enum class Order { kRun, kPause, kSleep };
 
-  // `action` runs on the loop's thread. Its future succeeds when it returns, unless it has moved
-  // the completion elsewhere.
-  std::future<void> command(std::function<void(std::shared_ptr<Completion>&)> action,
-                            std::optional<bool> is_told_to_sleep = {});
+  // `action` runs on the loop's thread. The answer is a success when it returns, unless it has
+  // moved that elsewhere.
+  void command(Answer answer, std::function<void(Answer&)> action,
+               std::optional<bool> is_told_to_sleep = {});
 
   void run();
   void read_letters(WaitUntil wait_until);
@@ -73,7 +77,7 @@ class StepLoop {
   void complete_step();
   void drain();
 
-  void halt(Order order, Unfinished unfinished, std::shared_ptr<Completion>& completion);
+  void halt(Order order, Unfinished unfinished, Answer& completion);
   void finish_halting();
   void cancel_halting();
   void resume();
@@ -84,6 +88,7 @@ class StepLoop {
   const Runtime& runtime_;
   const DeviceTraits& traits_;
   Residency& residency_;
+  const int most_steps_in_flight_;
   const EngineOptions& options_;
   MaskMaker& mask_maker_;
   const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
@@ -95,9 +100,9 @@ class StepLoop {
   std::vector<PickResult> results_;
 
   Order order_ = Order::kRun;
-  std::shared_ptr<Completion> halting_;  // a sleep or a pause that waits for requests to finish
-  Clock::time_point no_growth_until_;    // after a refused mapping
-  Clock::time_point no_reuse_until_;     // after being asked to give back
+  Answer halting_;                     // a sleep or a pause that waits for requests to finish
+  Clock::time_point no_growth_until_;  // after a refused mapping
+  Clock::time_point no_reuse_until_;   // after being asked to give back
   std::optional<Clock::time_point> starved_since_;
   bool has_logged_starving_ = false;
   Clock::time_point last_work_ = Clock::now();

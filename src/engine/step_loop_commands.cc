@@ -12,34 +12,34 @@ constexpr std::chrono::seconds kKeepClearAfterGivingBack{10};
 
 }  // namespace
 
-std::future<void> StepLoop::command(std::function<void(std::shared_ptr<Completion>&)> action,
-                                    std::optional<bool> is_told_to_sleep) {
-  auto completion = std::make_shared<Completion>();
-  std::future<void> future = completion->future();
+void StepLoop::command(Answer answer, std::function<void(Answer&)> action,
+                       std::optional<bool> is_told_to_sleep) {
   inbox_->post([&] {
-    if (inbox_->closed_because) completion->fail(*inbox_->closed_because);
+    if (inbox_->closed_because) answer->fail(*inbox_->closed_because);
     inbox_->is_told_to_sleep = is_told_to_sleep.value_or(inbox_->is_told_to_sleep);
     return Inbox::Command(
-        [this, action = std::move(action), completion = std::move(completion)]() mutable {
+        [this, action = std::move(action), completion = std::move(answer)]() mutable {
           action(completion);
           publish();  // so that whoever waited sees the new state
           if (completion) completion->succeed();
         });
   });
-  return future;
 }
 
-std::future<void> StepLoop::sleep(Unfinished unfinished) {
-  return command([=, this](auto& completion) { halt(Order::kSleep, unfinished, completion); },
-                 true);
+void StepLoop::sleep(Unfinished unfinished, Answer answer) {
+  command(
+      std::move(answer),
+      [=, this](auto& completion) { halt(Order::kSleep, unfinished, completion); }, true);
 }
 
-std::future<void> StepLoop::pause(Unfinished unfinished) {
-  return command([=, this](auto& completion) { halt(Order::kPause, unfinished, completion); });
+void StepLoop::pause(Unfinished unfinished, Answer answer) {
+  command(std::move(answer),
+          [=, this](auto& completion) { halt(Order::kPause, unfinished, completion); });
 }
 
-std::future<void> StepLoop::wake_up() {
-  return command(
+void StepLoop::wake_up(Answer answer) {
+  command(
+      std::move(answer),
       [this](auto& completion) {
         cancel_halting();
         try {
@@ -54,23 +54,23 @@ std::future<void> StepLoop::wake_up() {
       false);
 }
 
-void StepLoop::finish_held_requests() {
-  command([this](auto&) {
+void StepLoop::finish_held_requests(Answer answer) {
+  command(std::move(answer), [this](auto&) {
     if (order_ == Order::kSleep && jobs_.empty()) return;
     cancel_halting();
     resume();
   });
 }
 
-std::future<void> StepLoop::reset_prefix_cache() {
-  return command([this](auto&) {
+void StepLoop::reset_prefix_cache(Answer answer) {
+  command(std::move(answer), [this](auto&) {
     drain();
     scheduler_.forget_prefixes();
   });
 }
 
-std::future<void> StepLoop::give_back() {
-  return command([this](auto&) {
+void StepLoop::give_back(Answer answer) {
+  command(std::move(answer), [this](auto&) {
     if (!residency_.is_awake() || options_.reserve) return;
     change_memory(scheduler_.give_back());
     if (traits_.is_host) mask_maker_.drop_caches();
@@ -79,19 +79,19 @@ std::future<void> StepLoop::give_back() {
   });
 }
 
-std::future<void> StepLoop::use_runner(std::function<void(Runner&)> work) {
-  return command([this, work = std::move(work)](auto& completion) {
+void StepLoop::measure_hardware(HardwareLimits& limits, Answer answer) {
+  command(std::move(answer), [this, &limits](auto& completion) {
     drain();
     try {
       if (!residency_.is_awake()) fail(ErrorKind::kUnavailable, "the engine is asleep");
-      work(residency_.runner());
+      limits = residency_.measure_limits();
     } catch (const Error& error) {
       completion->fail(error);
     }
   });
 }
 
-void StepLoop::halt(Order order, Unfinished unfinished, std::shared_ptr<Completion>& completion) {
+void StepLoop::halt(Order order, Unfinished unfinished, Answer& completion) {
   if (halting_) halting_->fail(Error(ErrorKind::kUnavailable, "a later sleep or pause took over"));
   halting_ = std::move(completion);
   order_ = std::max(order_, order);  // pausing does not wake
@@ -112,7 +112,7 @@ void StepLoop::halt(Order order, Unfinished unfinished, std::shared_ptr<Completi
 void StepLoop::finish_halting() {
   drain();
   if (order_ == Order::kSleep && residency_.is_awake()) fall_asleep();
-  const std::shared_ptr<Completion> completion = std::move(halting_);
+  const Answer completion = std::move(halting_);
   publish();
   completion->succeed();
 }
@@ -151,7 +151,7 @@ void StepLoop::wake() {
 
 void StepLoop::take_reserve() {
   if (!options_.reserve) return;
-  residency_.runner().take_eagerly();
+  residency_.take_eagerly();
   const MappingReport report = change_memory(scheduler_.take_all(residency_.available_bytes()));
   if (report.was_out_of_memory) {
     fail(ErrorKind::kUnavailable, "--reserve cannot take the whole limit on {}; lower the limit",

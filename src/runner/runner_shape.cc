@@ -29,6 +29,12 @@ int CacheGroup::most_blocks(int tokens, int step_rows) const {
   return std::min(end_block(tokens), end_block(cache.shape.window_tokens - 1 + step_rows) + 1);
 }
 
+int64_t RunnerShape::unmapped_bytes(const MappingReport& mapped) const {
+  const int tiers = mapped.scratch_tiers;
+  return scratch_tiers.back().bytes - (tiers > 0 ? scratch_tiers[tiers - 1].bytes : 0) +
+         (images && !mapped.has_image_store ? images->store_bytes : 0);
+}
+
 std::vector<CacheGroup> group_caches(const ModelSpec& model, int64_t slab_bytes,
                                      CacheFormat format) {
   std::vector<CacheGroup> groups;

@@ -81,6 +81,9 @@ struct RunnerShape {
   std::vector<ScratchTier> scratch_tiers;  // rising, up to limits.rows and the largest image
   std::optional<ImageShape> images;        // not after the first stage
   int stages = 1;
+
+  // Of the scratch and the image store.
+  int64_t unmapped_bytes(const MappingReport& mapped) const;
 };
 
 }  // namespace plimsoll

@@ -117,6 +117,8 @@ Scenario roll_scenario(Dice& dice) {
 
   RunnerShape& shape = scenario.shape;
   shape.cache_groups = group_caches(model, dice.between(1, 3) * kMappingBytes);
+  if (dice.one_in(4)) shape.stages = dice.between(2, 4);
+  scenario.steps_in_flight += shape.stages - 1;
   shape.scratch_tiers = roll_tiers(dice);
   if (dice.one_in(3)) roll_tower(dice, shape);
   shape.limits = {.rows = shape.scratch_tiers.back().rows,

@@ -132,7 +132,7 @@ TEST(LayerKinds, EachCacheFormatAndPlacementBringsOneLayer) {
   const auto model = make_model(Config::read(PLIMSOLL_CONFIGS "/Qwen3.5-0.8B.json"));
   std::vector<LayerPages> pages;
   for (const LayerCache& cache : model->spec().caches) {
-    pages.push_back({cache.kind == CacheKind::kState ? 0 : 1});
+    pages.push_back({cache.kind == CacheKind::kState ? 0 : 1, nullptr, cache});
   }
   const auto layers_with = [&](const std::function<void(const std::string&, Matrix&)>& change) {
     std::vector<Matrix> matrices;

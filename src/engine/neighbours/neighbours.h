@@ -19,7 +19,7 @@ struct EngineListing {
   std::string model;
   std::string url;           // empty for an engine that serves no HTTP
   std::string state;         // "loading", "busy", "idle", "paused", "asleep", "failed"
-  std::string device_id;     // kCpuDeviceId, or a GPU's GpuCard::bus_id
+  std::string device_id;     // kCpuDeviceId, or the GpuCard::bus_id of each GPU, with commas
   int64_t device_bytes = 0;  // charged on a GPU; 0 with the CPU
   int64_t host_bytes = 0;    // charged on the host
 };

@@ -116,7 +116,8 @@ struct Presence::Parts {
     if (request.starts_with(kGiveBack)) {
       const EngineListing listing = hooks.describe();
       const bool has_caches = listing.state != "loading" && listing.state != "asleep";
-      const bool is_meant = listing.device_id == request.substr(kGiveBack.size());
+      const bool is_meant =
+          listing.device_id.find(request.substr(kGiveBack.size())) != std::string::npos;
       if (has_caches && is_meant && hooks.give_back) hooks.give_back();
     } else if (request == kStop && hooks.stop) {
       hooks.stop();

@@ -1,4 +1,4 @@
-#include "engine/residency.h"
+#include "engine/local_residency.h"
 
 #include "base/stage_timer.h"
 #include "engine/machine.h"
@@ -7,8 +7,9 @@
 
 namespace plimsoll {
 
-Residency::Residency(Runtime& runtime, const Model& model, std::unique_ptr<Safetensors> checkpoint,
-                     Budget budget, const Claim& host_claim)
+LocalResidency::LocalResidency(Runtime& runtime, const Model& model,
+                               std::unique_ptr<Safetensors> checkpoint, Budget budget,
+                               const Claim& host_claim)
     : runtime_(runtime),
       model_(model),
       checkpoint_(std::move(checkpoint)),
@@ -16,7 +17,7 @@ Residency::Residency(Runtime& runtime, const Model& model, std::unique_ptr<Safet
       host_claim_(host_claim),
       claim_(runtime.device_ledger().open_claim()) {}
 
-void Residency::wake(const std::function<bool()>& is_cancelled) {
+void LocalResidency::wake(const std::function<bool()>& is_cancelled) {
   try {
     // The first start has asked and planned already.
     if (has_woken_before_) make_room();
@@ -28,7 +29,7 @@ void Residency::wake(const std::function<bool()>& is_cancelled) {
   }
 }
 
-void Residency::sleep() {
+void LocalResidency::sleep() {
   runner_.reset();
   device_.reset();
   // A promise holds no memory, and another tenant would fill the room that waking needs.
@@ -36,11 +37,11 @@ void Residency::sleep() {
   trim_heap();
 }
 
-void Residency::keep_what_is_mapped() {
+void LocalResidency::keep_what_is_mapped() {
   PLIMSOLL_CHECK(claim_.try_set_floor(claim_.used_bytes()));
 }
 
-void Residency::make_room() const {
+void LocalResidency::make_room() const {
   const Machine& machine = runtime_.machine();
   const DeviceTraits& traits = machine.sizing->traits();
   const int64_t needed_bytes =
@@ -58,7 +59,7 @@ void Residency::make_room() const {
        format_byte_size(needed_bytes), traits.name, format_byte_size(free_bytes));
 }
 
-void Residency::build(const std::function<bool()>& is_cancelled) {
+void LocalResidency::build(const std::function<bool()>& is_cancelled) {
   StageTimer timer;
   device_ = runtime_.share_device();
   timer.finished("opening the device");
