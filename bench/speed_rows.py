@@ -227,6 +227,12 @@ def qwen(lab: Lab) -> Lines:
         yield from variant(lab, precision, Setup("Qwen3.5-9B", (*flags, "--language-model-only")))
 
 
+def experts(lab: Lab) -> Lines:
+    """The same for Qwen3-30B-A3B in bf16 and at 4 bits; the limit counts its active weights"""
+    for precision, flags in {"bf16": (), "4 bits": INT4}.items():
+        yield from variant(lab, precision, Setup("Qwen3-30B-A3B", flags))
+
+
 def start(lab: Lab) -> Lines:
     """From process start to the first token"""
     if lab.start_count == 0:
@@ -368,6 +374,7 @@ ROWS: dict[str, Callable[[Lab], Lines]] = {
     "int4": int4,
     "portable": portable,
     "qwen": qwen,
+    "experts": experts,
     "start": start,
     "growth": growth,
     "transformers": transformers,

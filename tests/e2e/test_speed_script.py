@@ -21,7 +21,7 @@ def cells_by_title(text):
 
 @pytest.fixture
 def measure(bin_dir, tiny_checkpoint, tmp_path):
-    for name in ("Llama-3.1-8B-Instruct", "Qwen3.5-9B", "Qwen2.5-VL-7B-Instruct"):
+    for name in ("Llama-3.1-8B-Instruct", "Qwen3.5-9B", "Qwen3-30B-A3B", "Qwen2.5-VL-7B-Instruct"):
         (tmp_path / name).symlink_to(tiny_checkpoint(name))
     flags = ["--plimsoll", bin_dir / "plimsoll", "--checkpoints", tmp_path, "--device", "cpu"]
     flags += ["--shrink", "32", "--threads", "1", "--memory-limit", "1GiB"]

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 PERIOD_SECONDS = 0.001
+FULLEST_CHILD_ON_GPU = "cuda-ranks"  # in place of a device's name
 
 
 @dataclass
@@ -51,7 +52,14 @@ def watch(device_name):
         yield Watcher(process)
 
 
-def open_nvml():
+def parent_of(pid):
+    try:
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    except OSError:
+        return None
+
+
+def open_nvml(owner_of=lambda pid: pid):
     import pynvml
 
     pynvml.nvmlInit()
@@ -63,7 +71,7 @@ def open_nvml():
                 holder.usedGpuMemory or 0
                 for card in cards
                 for holder in pynvml.nvmlDeviceGetComputeRunningProcesses(card)
-                if holder.pid == pid
+                if owner_of(holder.pid) == pid
             ),
             default=0,
         )
@@ -85,7 +93,10 @@ def held_bytes(device_name, pid):
 
 def main(device_name):
     """Reads a pid, then answers each line with the usage so far, until its input ends."""
-    measure = open_nvml() if device_name == "cuda" else resident_bytes
+    if device_name == FULLEST_CHILD_ON_GPU:
+        measure = open_nvml(parent_of)
+    else:
+        measure = open_nvml() if device_name == "cuda" else resident_bytes
     print("ready", flush=True)
     line = sys.stdin.readline()
     pid = int(line or 0)
