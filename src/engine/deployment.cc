@@ -81,7 +81,6 @@ Deployment::Deployment(Runtime& runtime, const EngineOptions& options)
   if (options.fit.split.all_ranks() == 1) return;
   const RankPlacement& placement =
       placement_.emplace(place_ranks(runtime.machine(), runtime.options(), options.fit.split));
-  for (const std::string& warning : placement.warnings) log_warning("{}", warning);
   if (runtime.machine().gpu) device_id_ = bus_ids_of(placement);
 }
 

@@ -95,7 +95,7 @@ struct Engine::Parts {
     start_mask_maker();
     const std::optional<VisionSpec>& vision = model->spec().vision;
     if (vision) start_image_binder(*vision);
-    replicas.emplace(Replicas::Ground{runtime, options, *mask_maker,
+    replicas.emplace(Replicas::Ground{runtime, options, host_claim, *mask_maker,
                                       vision ? vision->processor : nullptr,
                                       deployment.residencies(), decoding_claims});
     is_stepping = true;

@@ -1,13 +1,16 @@
 #include "engine/replicas.h"
 
 #include <algorithm>
-#include <array>
 
 namespace plimsoll {
 
 Replicas::Replicas(const Ground& ground) {
   const auto count = static_cast<int>(ground.residencies.size());
-  if (count > 1) chooser_.emplace(count, ground.options.enable_prefix_caching);
+  if (count > 1) {
+    chooser_charge_ =
+        ground.host_claim.reserve(Account::kKvCache, ReplicaChooser::bytes_for(count));
+    chooser_.emplace(count, ground.options.enable_prefix_caching);
+  }
   for (int index = 0; index < count; ++index) {
     loops_.emplace_back(ground.runtime, *ground.residencies[index], ground.options,
                         ground.mask_maker, ground.image_processor, ground.decoding_claims[index]);

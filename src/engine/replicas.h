@@ -17,6 +17,7 @@ class Replicas {
   struct Ground {
     const Runtime& runtime;
     const EngineOptions& options;
+    const Claim& host_claim;
     MaskMaker& mask_maker;
     std::shared_ptr<const ImageProcessor> image_processor;
     std::span<const std::unique_ptr<Residency>> residencies;  // awake
@@ -39,6 +40,7 @@ class Replicas {
   std::optional<std::string> health_problem() const;
 
  private:
+  Reservation chooser_charge_;
   std::optional<ReplicaChooser> chooser_;
   std::deque<StepLoop> loops_;
 };
