@@ -173,7 +173,8 @@ void explain_lossy_steps(const Fitter& fitter, const Trial& trial, Plan& plan) {
     plan.decisions.emplace_back(
         "The inputs of the layers' products are rounded to 8 bits (fp8), with a scale for each "
         "token. Answers change more than with FP8 weights alone.");
-    if (trial.model->spec().routing) plan.decisions.back() += " Routed experts keep 16-bit inputs.";
+    if (fitter.request().model->spec().routing)
+      plan.decisions.back() += " Routed experts keep 16-bit inputs.";
   }
   if (chosen.cache_format == CacheFormat::kFp8) {
     decide(plan,
