@@ -41,6 +41,7 @@ if(SKBUILD)
   else()
     list(PREPEND library_folders $ORIGIN/../../nvidia/cu${CUDAToolkit_VERSION_MAJOR}/lib)
   endif()
+  list(PREPEND library_folders $ORIGIN/../../nvidia/nccl/lib)
   install(TARGETS plimsoll_cuda LIBRARY DESTINATION plimsoll/lib)
 endif()
 set_target_properties(plimsoll_cuda PROPERTIES

@@ -7,22 +7,14 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from . import __path__ as package_folders
-from ._loader import explain_load_failure
-
-
-def _find_program() -> Path:
-    # An editable install has two folders: the sources, and what was built.
-    for folder in package_folders:
-        if (program := Path(folder, "bin", "plimsoll")).is_file():
-            return program
-    sys.exit(
-        "error: this copy of the package has no program\n  run `pip install .` in the checkout"
-    )
+from ._loader import explain_load_failure, find_program
 
 
 def main() -> NoReturn:
-    program = _find_program()
+    try:
+        program = find_program()
+    except FileNotFoundError as error:
+        sys.exit(f"error: {error}")
     try:
         # After the exec, nobody is left to explain why the program does not load.
         trial = subprocess.run(

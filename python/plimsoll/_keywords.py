@@ -1,13 +1,17 @@
 """Turning down names and features, with a word on what to write instead."""
 
+import contextlib
 import difflib
 import inspect
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from types import FrameType
 
 from .errors import PlimsollWarning, UnsupportedError
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 def describe_unknown(
@@ -29,8 +33,23 @@ def refuse_if_set(**features: object) -> None:
             )
 
 
+@contextlib.contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Those of this task alone, which `warnings.catch_warnings` cannot tell from the others'."""
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
+
+
 def warn(message: str) -> None:
     """Warns at the line that called into the package."""
+    if (messages := _collected.get()) is not None:
+        if message not in messages:
+            messages.append(message)
+        return
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:

@@ -2,7 +2,10 @@
 
 import importlib
 import re
+from pathlib import Path
 from types import ModuleType
+
+from . import __path__ as package_folders
 
 # The Debian and Ubuntu package of each library, by its name up to ".so". "{}" is its version.
 _PACKAGES = {
@@ -42,6 +45,21 @@ def explain_load_failure(loader_message: str) -> str | None:
             "or install Plimsoll from source on this machine"
         )
     return None
+
+
+def find_program() -> Path:
+    # An editable install has two folders: the sources, and what was built. A build folder has
+    # bin/ beside python/.
+    folders = [Path(folder).absolute() for folder in package_folders]
+    for folder in (
+        *folders,
+        *(folder.parent.parent for folder in folders if folder.parent.name == "python"),
+    ):
+        if (program := folder / "bin" / "plimsoll").is_file():
+            return program
+    raise FileNotFoundError(
+        "this copy of the package has no program\n  run `pip install .` in the checkout"
+    )
 
 
 def load_native() -> ModuleType:

@@ -1,6 +1,7 @@
 """The backend whose engine runs in this process."""
 
 import json
+import os
 import select
 import weakref
 from collections.abc import Callable, Mapping
@@ -13,7 +14,8 @@ from ._backend import Chat, ChoiceUpdate, EncodedChat, Failure, Request, SleepMo
 from ._keywords import warn, warn_of_dropped_characters, warn_of_idle_thinking_budget
 from ._lifetime import end_thread_if_exiting
 from ._loader import load_native
-from .errors import ClosedError, InvalidInputError, PlimsollError
+from ._ray_share import assigned_resources, share_of
+from .errors import ClosedError, DoesNotFitError, InvalidInputError, PlimsollError
 from .outputs import Logprob
 from .sampling_params import SamplingParams
 
@@ -204,8 +206,12 @@ class LocalSession:
 
 class LocalBackend:
     def __init__(self, settings: "_native.Settings") -> None:
-        self._settings = settings
-        self._engine = _native.Engine(settings)
+        resources = assigned_resources()
+        share = share_of(resources or {}, settings)
+        for note in share.notes:
+            _native.log_info(note)
+        self._settings = settings | share.limits
+        self._engine = _native.Engine(self._settings)
         weakref.finalize(self, self._engine.close)  # also at exit, should it still be loading
         try:
             wait_for(self._engine.loading())
@@ -213,12 +219,28 @@ class LocalBackend:
             self._templates = _Templates(self._folder, settings["default_chat_template_kwargs"])
             for compromise in self.plan()["compromises"]:
                 warn(_engine_errors.with_keywords(compromise))
+            if resources is not None:
+                self._settle_in_ray_worker(resources)
         except BaseException as error:
+            if isinstance(error, DoesNotFitError):
+                error.args = ("\n  ".join([str(error), *share.notes]),)
             was_ended = isinstance(error, PlimsollError) and self._engine.is_closed()
             self.close()
             if was_ended:
                 end_thread_if_exiting()
             raise
+
+    def _settle_in_ray_worker(self, resources: Mapping[str, float]) -> None:
+        if not resources.get("GPU") and any("gpu" in pool["id"] for pool in self.memory()["pools"]):
+            warn(
+                "the engine is on a GPU that Ray did not give this worker, and may give to others; "
+                'set num_gpus, or device="cpu"'
+            )
+        # Only here is the host's allocator touched: Ray unpickles pictures on many threads, and
+        # malloc would keep their room in the arena of each.
+        is_tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+        if self.plan().get("max_image_tokens") and not is_tuned:
+            _native.configure_heap()
 
     def encode(self, text: str, add_special_tokens: bool) -> list[int]:
         token_ids, dropped = self._engine.encode(text, add_special_tokens)

@@ -7,7 +7,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Iterator
 
-from ._backend import Failure, Request
+from ._backend import Chat, Failure, Request
 from ._calls import RETRY_SECONDS, Calls
 from ._collector import Collector
 from ._images import retry_seconds, with_open_images
@@ -17,7 +17,7 @@ from .errors import AsleepError, InvalidInputError, OverloadedError
 from .outputs import RequestOutput
 from .sampling_params import RequestOutputKind, SamplingParams
 
-# Longer prompts are tokenized on another thread, so that the loop goes on.
+# Longer prompts, and chats, are tokenized on another thread, so that the loop goes on.
 _MOST_INLINE_CHARACTERS = 8192
 
 
@@ -122,7 +122,7 @@ class Streams:
                 stream.dispatcher.loop.call_soon_threadsafe(stream.abort)
 
     def run(
-        self, request_id: str, prompt: Prompt, params: SamplingParams
+        self, request_id: str, prompt: Prompt | Chat, params: SamplingParams
     ) -> AsyncGenerator[RequestOutput, None]:
         reader = _Reader()
         generator = self._run(request_id, prompt, params, reader)
@@ -130,7 +130,7 @@ class Streams:
         return generator
 
     async def _run(
-        self, request_id: str, prompt: Prompt, params: SamplingParams, reader: _Reader
+        self, request_id: str, prompt: Prompt | Chat, params: SamplingParams, reader: _Reader
     ) -> AsyncGenerator[RequestOutput, None]:
         stream = self._open(request_id, reader)
         kind = params.output_kind
@@ -174,7 +174,7 @@ class Streams:
             self._dispatchers.pop(dispatcher.loop).close()
 
     async def _admit(
-        self, stream: _Stream, request_id: str, prompt: Prompt, params: SamplingParams
+        self, stream: _Stream, request_id: str, prompt: Prompt | Chat, params: SamplingParams
     ) -> Collector:
         dispatcher = stream.dispatcher
         prepared = None
@@ -194,13 +194,16 @@ class Streams:
                     retry_seconds(prepared[1], refusals) if prepared else RETRY_SECONDS
                 )
         # One that was aborted in line has not been tokenized.
-        text, request = prepared or (prompt.text, Request(prompt.token_ids or [], params, True, ""))
+        given = prompt if isinstance(prompt, Prompt) else Prompt(None)
+        text, request = prepared or (given.text, Request(given.token_ids or [], params, True, ""))
         stream.collector = Collector(request_id, text, request)
         return stream.collector
 
-    async def _prepare(self, prompt: Prompt, params: SamplingParams) -> tuple[str | None, Request]:
+    async def _prepare(
+        self, prompt: Prompt | Chat, params: SamplingParams
+    ) -> tuple[str | None, Request]:
         arguments = self._backend, prompt, params, self._max_model_len
-        if len(prompt.text or "") <= _MOST_INLINE_CHARACTERS:
+        if isinstance(prompt, Prompt) and len(prompt.text or "") <= _MOST_INLINE_CHARACTERS:
             return make_request(*arguments)
         return await asyncio.to_thread(make_request, *arguments)
 

@@ -7,13 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from . import _prompts
-from ._backend import SleepMode
+from ._backend import Chat, SleepMode
 from ._keywords import refuse_if_set, refuse_unknown, warn
 from ._lifetime import leaves_no_reference
 from ._local import LocalBackend
 from ._owner import Owner
 from ._sleep import check_sleep, check_tags
 from ._streams import Streams
+from ._template_inputs import warn_of_unread_inputs
 from .engine.arg_utils import EngineArgs
 from .errors import UnavailableError
 from .inputs import PromptType
@@ -134,6 +135,34 @@ class AsyncLLM(Owner[LocalBackend]):
         return self._streams.run(
             request_id, _prompts.read_prompt(prompt, adds), _prompts.checked_params(sampling_params)
         )
+
+    @leaves_no_reference
+    def chat(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        sampling_params: SamplingParams,
+        request_id: str,
+        *,
+        add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        mm_processor_kwargs: Mapping[str, Any] | None = None,
+        **unknown: None,
+    ) -> AsyncGenerator[RequestOutput, None]:
+        """As generate(), for one conversation of LLM.chat."""
+        refuse_unknown(AsyncLLM.chat, unknown)
+        settings = Chat(
+            (),
+            bool(add_generation_prompt),
+            bool(continue_final_message),
+            tools,
+            chat_template_kwargs,
+        )
+        if tools or chat_template_kwargs:
+            warn_of_unread_inputs(settings, self._backend.chat_template(), AsyncLLM.chat)
+        chat = _prompts.read_conversation(messages, settings, mm_processor_kwargs)
+        return self._streams.run(request_id, chat, _prompts.checked_params(sampling_params))
 
     def abort(self, request_id: str | Iterable[str]) -> _Later[None]:
         """Each request ends with an output whose finish_reason is "abort"."""

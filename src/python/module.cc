@@ -4,8 +4,10 @@
 
 #include "base/byte_size.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "engine/reasoning.h"
 #include "engine/reports.h"
+#include "memory/host_memory.h"
 #include "python/conversions.h"
 #include "python/hosted_engine.h"
 #include "python/settings.h"
@@ -300,6 +302,10 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(&translate);
   module.attr("version") = PLIMSOLL_VERSION;
   module.def("parse_byte_size", &parse_byte_size);
+  module.def("configure_heap", &configure_heap);
+  module.def("log_info", [](std::string_view message) { log_info("{}", message); });
+  module.def("log_warning", [](std::string_view message) { log_warning("{}", message); });
+  module.def("log_error", [](std::string_view message) { log_error("{}", message); });
   bind_vllm_options(module);
   bind_engine(module);
   bind_channel(module);

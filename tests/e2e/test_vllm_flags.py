@@ -178,27 +178,27 @@ def test_the_kv_cache_keeps_to_its_size(plan):
     assert planned(plan(f"MODEL --kv-cache-memory-bytes 1G --max-model-len {context}"))["fits"]
 
 
-def test_lines_from_users_reports(plan):
+def test_lines_from_users_reports(plan, tmp_path):
     small = "--gpu-memory-utilization 0.5 --max-model-len 1 --max-num-seqs 1 --enforce-eager"
     assert "no room for a reply" in planned(plan(f"--model MODEL {small}"))["warnings"][-1]
     thinking = "--port 8000 --tensor-parallel-size 1 --max-model-len 8192 --reasoning-parser qwen"
     assert planned(plan(f"MODEL {thinking}"))["max_model_len"] == 8192
 
-    retired = (
-        "MODEL --gpu-memory-utilization 0.5 --swap-space 32 --max-num-seqs 1 "
-        "--disable-mm-preprocessor-cache --enable-expert-parallel --enforce-eager"
+    shutil.copy(ROOT / "tools/configs/GLM-4.5V.json", tmp_path / "config.json")
+    split = (
+        "MODEL --tensor-parallel-size 4 --pipeline-parallel-size 2 --gpu-memory-utilization 0.5 "
+        "--swap-space 32 --max-num-seqs 1 --disable-mm-preprocessor-cache "
+        "--enable-expert-parallel --enforce-eager"
     )
-    result = plan(retired, VLLM_USE_V1="0")
+    result = plan(split, VLLM_USE_V1="0")
     assert planned(result)["max_num_seqs"] == 1
-    assert [line.split()[1] for line in result.stderr.splitlines()] == [
-        *("--swap-space", "--disable-mm-preprocessor-cache", "--enable-expert-parallel"),
-        "VLLM_USE_V1",
-    ]
+    notices = re.findall(r"^warning: (\S+).* has no effect", result.stderr, re.MULTILINE)
+    assert notices == ["--swap-space", "--disable-mm-preprocessor-cache", "VLLM_USE_V1"]
 
     # One error names all that has to go.
-    result = plan(f"{retired} --tensor-parallel-size 4 --pipeline-parallel-size 2 -q gguf")
+    result = plan(f"{split} --nnodes 2 --enable-lora -q gguf")
     refusals = re.findall(r"(--[a-z-]+).* is not supported", result.stderr)
-    assert refusals == ["--tensor-parallel-size", "--pipeline-parallel-size", "--quantization"]
+    assert refusals == ["--nnodes", "--enable-lora", "--quantization"]
 
 
 def test_variables(plan):

@@ -11,19 +11,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.harness import side_packages
+
 VERSION = "1.53.0"
 ROOT = Path(__file__).resolve().parents[2]
 
 
 def install():
-    """The folder to put on PYTHONPATH. It is kept between runs."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    home = cache / "plimsoll" / f"dali-{VERSION}"
-    if not (home / "installed").exists():
-        pip = [sys.executable, "-m", "pip", "install", "-q", "--upgrade", "--target", home]
-        subprocess.run([*pip, f"nvidia-dali-cuda120=={VERSION}"], check=True)
-        (home / "installed").touch()
-    return home
+    return side_packages.install(f"dali-{VERSION}", f"nvidia-dali-cuda120=={VERSION}")
 
 
 class Dali:

@@ -190,3 +190,16 @@ def test_vllms_other_keywords(tiny_model):
         assert engine.errored
 
     run(main())
+
+
+def test_chat_answers_as_llms_does(llm, tiny_model):
+    messages = [{"role": "user", "content": "Hello"}]
+    params = SamplingParams(temperature=0, max_tokens=4)
+    options = {"add_generation_prompt": False, "continue_final_message": True}
+
+    async def main():
+        async with AsyncLLM(tiny_model, device="cpu", max_model_len=512) as engine:
+            return [output async for output in engine.chat(messages, params, "a", **options)][-1]
+
+    output, (expected,) = asyncio.run(main()), llm.chat(messages, params, **options)
+    assert (output.prompt, output.outputs) == (expected.prompt, expected.outputs)
