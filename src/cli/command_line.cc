@@ -161,6 +161,9 @@ std::optional<Command> parse_plan(Invocation& call) {
   FlagGroup flags(call.flags, "Plan (the flags of `serve` are checked too)");
   flags.text("gpu", "NAME", "Plan for this card, such as H100, which need not be here",
              options.gpu_name);
+  constexpr int kMostComparedGpus = 64;
+  flags.count("gpus", "Compare the ways to use so many GPUs, and plan the best", options.gpu_count,
+              1, kMostComparedGpus);
   flags.toggle("json", "Print JSON", options.json);
   ServeOptions serve;
   add_server_flags(call.flags, serve, false);

@@ -67,6 +67,7 @@ struct PlanOptions {
   ModelOptions model;
   RepositoryOptions repository;  // in place of a language model
   std::optional<std::string> gpu_name;
+  std::optional<int> gpu_count;  // whose splits are compared
   bool json = false;
 };
 

@@ -1,6 +1,7 @@
 #include "engine/reports.h"
 
 #include "base/json.h"
+#include "plan/splits.h"
 
 namespace plimsoll {
 namespace {
@@ -31,9 +32,41 @@ Json to_json(const PlanSummary& summary) {
           {"host_layer_bytes", summary.host_layer_bytes}};
 }
 
+Json to_json(const Split& split) {
+  return {{"tensor_parallel_size", split.tensor_ranks},
+          {"pipeline_parallel_size", split.stages},
+          {"data_parallel_size", split.replicas},
+          {"enable_expert_parallel", split.spreads_experts},
+          {"flags", split_flags(split)}};
+}
+
+Json to_json(const SplitSummary& summary) {
+  Json json = to_json(summary.split);
+  json["misfit"] = summary.misfit.empty() ? Json() : Json(summary.misfit);
+  json["fits"] = summary.fits;
+  if (summary.misfit.empty()) json.update(to_json(static_cast<const PlanSummary&>(summary)));
+  return json;
+}
+
+Json to_json(const RankPlan& rank) {
+  return {{"rank", rank.replica * rank.shard.split.replica_ranks() + rank.shard.rank},
+          {"replica", rank.replica},
+          {"stage", rank.shard.stage()},
+          {"tensor_rank", rank.shard.tensor_rank()},
+          {"layers", {{"first", rank.first_layer}, {"count", rank.end_layer - rank.first_layer}}},
+          {"weights_bytes", rank.weights_bytes},
+          {"device", to_json(rank.device)},
+          {"host", rank.host ? to_json(*rank.host) : Json()}};
+}
+
+template <typename Item>
+Json to_json(const std::vector<Item>& items) {
+  Json list = Json::array();
+  for (const Item& item : items) list.push_back(to_json(item));
+  return list;
+}
+
 Json to_json(const Plan& plan) {
-  Json alternatives = Json::array();
-  for (const PlanSummary& summary : plan.alternatives) alternatives.push_back(to_json(summary));
   Json json = {{"model", plan.model}, {"architecture", plan.architecture}};
   json.update(to_json(static_cast<const PlanSummary&>(plan)));
   json.update({{"refusal", plan.fits ? Json() : Json(plan.refusal)},
@@ -49,7 +82,11 @@ Json to_json(const Plan& plan) {
                {"head_parameters", plan.head_parameters},
                {"device", to_json(plan.device)},
                {"host", plan.host ? to_json(*plan.host) : Json()},
-               {"alternatives", alternatives},
+               {"split", to_json(plan.split)},
+               {"ranks", to_json(plan.ranks)},
+               {"leader", plan.leader ? to_json(*plan.leader) : Json()},
+               {"splits", to_json(plan.splits)},
+               {"alternatives", to_json(plan.alternatives)},
                {"decisions", plan.decisions},
                {"compromises", plan.compromises},
                {"assumptions", plan.assumptions},

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <span>
 
+#include "base/arithmetic.h"
 #include "base/byte_size.h"
 #include "base/error.h"
+#include "memory/page_mapper.h"
 
 namespace plimsoll {
 namespace {
@@ -43,9 +45,22 @@ int64_t slab_list_bytes(const RunnerShape& shape) {
   return bytes;
 }
 
-// A Step's own vectors may have doubled.
+// A vector or a buffer that grows may have doubled.
+int64_t step_copy_bytes(const RunnerShape& shape) {
+  return 2 * step_bytes(shape);
+}
+
+// The Step and its message. Pixels are sent from where they were decoded.
 int64_t steered_step_bytes(const RunnerShape& shape) {
-  return 2 * step_bytes(shape) + step_message_bytes(shape);
+  return 2 * step_copy_bytes(shape);
+}
+
+// Beside the Step itself, which the rank's Runner counts.
+int64_t received_step_bytes(const RunnerShape& shape) {
+  const std::optional<ImageShape>& images = shape.images;
+  return step_copy_bytes(shape) +
+         (images ? round_up(images->most_tokens() * images->tower.token_pixel_bytes, kMappingBytes)
+                 : 0);
 }
 
 bool have_same_sizes(const ModelSpec& one, const ModelSpec& other) {
@@ -90,7 +105,7 @@ ProcessTrial lead(const PlanRequest& request, std::span<ProcessTrial> ranks) {
     footprint.schedulers = 0;
     footprint.decoding_bytes = footprint.named_images_bytes = 0;
     footprint.may_name_more_images = false;
-    bytes_in(footprint.host, Account::kStaging) += step_message_bytes(footprint.shape);
+    bytes_in(footprint.host, Account::kStaging) += received_step_bytes(footprint.shape);
   }
   return {nullptr, leader, least_needs(leader, leader_traits(), leader_surroundings(request))};
 }
@@ -167,10 +182,9 @@ Budgets share_out(const PlanRequest& request, const Trial& trial) {
   Footprint footprint = trial.leader->footprint;
   const Surroundings around = leader_surroundings(request);
   Surroundings for_lists = around;
-  for_lists.host_limit_bytes -=
-      (around.host_limit_bytes - total_bytes(trial.leader->needs.host.accounts)) *
-      (2 * std::ssize(footprint.shape.cache_groups) - 1) /
-      (2 * std::ssize(footprint.shape.cache_groups));
+  const int64_t least_bytes = total_bytes(trial.leader->needs.host.accounts);
+  for_lists.host_limit_bytes = least_bytes + (around.host_limit_bytes - least_bytes) / 2 /
+                                                 std::ssize(footprint.shape.cache_groups);
   RunnerShape shape = share_out(footprint, leader_traits(), for_lists).shape;
   for (const Budget& rank : budgets.ranks) lower_slabs(shape, rank.shape);
   for (Budget& rank : budgets.ranks) lower_slabs(rank.shape, shape);
@@ -187,13 +201,6 @@ PoolBytes greatest_leader_needs(const PlanRequest& request, const Trial& trial,
   return greatest_needs(trial.front().footprint, budgets.front(), leader_traits(),
                         leader_surroundings(request))
       .host;
-}
-
-int64_t step_message_bytes(const RunnerShape& shape) {
-  const std::optional<ImageShape>& images = shape.images;
-  // A buffer that grows may have doubled.
-  return 2 * step_bytes(shape) +
-         (images ? images->most_tokens() * images->tower.token_pixel_bytes : 0);
 }
 
 }  // namespace plimsoll

@@ -51,8 +51,4 @@ Budgets share_out(const PlanRequest& request, const Trial& trial);
 PoolBytes greatest_leader_needs(const PlanRequest& request, const Trial& trial,
                                 const Budgets& budgets);
 
-// What a rank's or the leader's floor has for a Step that is serialised, and for its results. With
-// images in the shape, that includes the pixels of one group.
-int64_t step_message_bytes(const RunnerShape& shape);
-
 }  // namespace plimsoll
