@@ -5,7 +5,9 @@
 #include <numeric>
 
 #include "models/published.h"
+#include "models/shard.h"
 #include "plan/published_matrix.h"
+#include "runner/checkpoint_check.h"
 #include "runner/source_copy.h"
 #include "support/error_message.h"
 
@@ -137,6 +139,115 @@ TEST(Repacking, LosesNothingHoweverAMatrixIsCut) {
       load.staging_bytes = bytes;
       EXPECT_TRUE(load.weights_from(published) == published.weights)
           << "coding " << &coding - kCodings << " through " << bytes << " bytes";
+    }
+  }
+}
+
+// The ranks' parts of a matrix that has one of the two extents, put together again.
+struct Rejoined {
+  Rejoined(const Coding& coding, const std::optional<Extent>& row_extent,
+           const std::optional<Extent>& column_extent, int ranks) {
+    const int rows = row_extent ? row_extent->size() : 40;
+    const int columns = column_extent ? column_extent->size() : 328;
+    const PublishedMatrix published(coding, rows, columns);
+    const TempFolder folder;
+    published.save(folder);
+    const Safetensors checkpoint(folder.path());
+    ModelSpec whole;
+    whole.add_matrix(
+        {row_extent ? divided_source("m.weight", {*row_extent}) : TensorSource{"m.weight", rows}},
+        columns);
+    whole.tensors[0].column_extent = column_extent;
+    adopt_quantisation(whole, {"its method", {{[](const Module&) { return true; }, coding}}});
+
+    expected = published.weights;
+    weights.assign(expected.size(), NAN);
+    for (int rank = 0; rank < ranks; ++rank) {
+      const ModelSpec shard = shard_of(whole, {{.tensor_ranks = ranks}, rank});
+      const TensorSpec& tensor = shard.tensors[0];
+      format = tensor.format;
+      EXPECT_EQ(is_decoded_by_cut(whole.tensors[0], tensor), !is_coded(format));
+      const SourcePart part = SourcePart::of(tensor, tensor.sources[0]);
+      const Matrix matrix{nullptr, part.rows, part.columns, format, tensor.is_reordered};
+      const Destination to{matrix, 0, 2 * kSmallStagingBytes};  // for wider rows
+      const QuantisedTensor stored =
+          find_quantised(shard, tensor, tensor.sources[0], checkpoint).value();
+      const std::vector<float> own =
+          copied(*(tensor.is_repacked ? copy_codes : copy_decoded)(stored, part, to), to);
+      for (int row = 0; row < part.rows; ++row) {
+        std::copy_n(own.begin() + int64_t{row} * part.columns, part.columns,
+                    weights.begin() + int64_t{part.first_row + row} * columns + part.first_column);
+      }
+    }
+    if (is_coded(format)) return;
+    for (float& weight : expected) weight = to_float(to_bf16(weight));
+  }
+
+  std::vector<float> weights;
+  std::vector<float> expected;
+  WeightFormat format{};
+};
+
+TEST(Repacking, RanksThatDivideTheRowsLoseNothingEvenInsideAWord) {
+  for (const Coding& coding : kCodings) {
+    for (const int head_size : {2, 50, 64}) {
+      const Rejoined rejoined(coding, Extent{"heads", 4, head_size}, {}, 4);
+      EXPECT_TRUE(is_coded(rejoined.format));
+      EXPECT_TRUE(rejoined.weights == rejoined.expected) << &coding - kCodings << " " << head_size;
+    }
+  }
+}
+
+TEST(Repacking, RanksThatDivideTheColumnsKeepTheCodesUnlessTheyAreInActOrder) {
+  for (const Coding& coding : kCodings) {
+    const Rejoined rejoined(coding, {}, Extent{"channels", 840, 1, Division::kInGranules}, 3);
+    EXPECT_EQ(is_coded(rejoined.format), !coding.is_reordered);
+    EXPECT_TRUE(rejoined.weights == rejoined.expected) << &coding - kCodings;
+  }
+}
+
+TEST(Repacking, AGroupThatRanksCutBecomesSmallerOnesOrIsDecoded) {
+  for (const Coding& coding : kCodings) {
+    for (const int head_size : {64, 40}) {
+      const Rejoined rejoined(coding, {}, Extent{"heads", 6, head_size}, 2);
+      const bool has_finer_groups = coding.packing != kFp8 && head_size == 64;
+      const bool has_one_group =
+          coding.group_columns == Coding::kWhole || coding.group_columns >= 6 * head_size;
+      EXPECT_EQ(is_coded(rejoined.format),
+                !coding.is_reordered && (has_finer_groups || has_one_group));
+      EXPECT_TRUE(rejoined.weights == rejoined.expected) << &coding - kCodings << " " << head_size;
+    }
+  }
+}
+
+TEST(PlainCopy, ReadsAPartWhetherItsGapsAreNarrowOrWide) {
+  constexpr int kStoredRows = 300;
+  for (const int stored_columns : {48, 2000, 9000}) {
+    PublishedMatrix published(kFp8Blocks, 1, 1);
+    const int rows = std::min(kStoredRows, 90'000 / stored_columns);
+    const auto value_at = [](int row, int column) {
+      return static_cast<float>((row * 7 + column) % 251);
+    };
+    std::vector<uint32_t> elements;
+    for (int at = 0; at < rows * stored_columns; ++at) {
+      elements.push_back(
+          std::bit_cast<uint32_t>(value_at(at / stored_columns, at % stored_columns)));
+    }
+    published.tensors = {{"m.weight", {"F32", {rows, stored_columns}, elements}}};
+    const TempFolder folder;
+    published.save(folder);
+    const Safetensors checkpoint(folder.path());
+    for (const int columns : {16, stored_columns - 16}) {
+      const SourcePart part{rows - 3, columns, 3, 16, stored_columns};
+      const Matrix matrix{nullptr, part.rows, columns, WeightFormat::kPackedBf16};
+      const Destination to{matrix, 0, kTallStagingBytes};
+      std::vector<float> expected;
+      expected.reserve(int64_t{part.rows} * columns);
+      for (int at = 0; at < part.rows * columns; ++at)
+        expected.push_back(value_at(3 + at / columns, 16 + at % columns));
+      EXPECT_TRUE(copied(*copy_as_bf16(checkpoint, *checkpoint.find("m.weight"), part, to), to) ==
+                  expected)
+          << columns << " of " << stored_columns;
     }
   }
 }

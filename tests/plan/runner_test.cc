@@ -2,11 +2,10 @@
 
 #include <gmock/gmock.h>
 
-#include <random>
-
 #include "device/cpu/cpu_device.h"
 #include "plan/arrangement.h"
 #include "plan/footprint.h"
+#include "plan/random_checkpoint.h"
 #include "plan/tiny_config.h"
 #include "runner/layer_kinds.h"
 #include "support/temp_folder.h"
@@ -15,34 +14,6 @@ namespace plimsoll {
 namespace {
 
 constexpr int kRows = 32;
-
-// Returns the random weights, which start with the token table.
-std::vector<Bf16> write_checkpoint(const ModelSpec& model, const TempFolder& folder) {
-  std::mt19937 random(1);
-  std::normal_distribution<float> weight(0, 0.2F);
-  std::vector<Bf16> values;
-  std::string header;
-  for (const TensorSpec& tensor : model.tensors) {
-    for (const TensorSource& source : tensor.sources) {
-      const size_t first = values.size();
-      for (int count = source.rows * tensor.columns; count > 0; --count) {
-        values.push_back(to_bf16(weight(random)));
-      }
-      header +=
-          fmt::format(R"({}"{}":{{"dtype":"BF16","shape":[{}{}],"data_offsets":[{},{}]}})",
-                      header.empty() ? "{" : ",", source.name, source.rows,
-                      tensor.use == TensorUse::kVector ? "" : fmt::format(",{}", tensor.columns),
-                      first * sizeof(Bf16), values.size() * sizeof(Bf16));
-    }
-  }
-  header += "}";
-  const uint64_t header_bytes = header.size();
-  std::string file(reinterpret_cast<const char*>(&header_bytes), sizeof(header_bytes));
-  file.append(header).append(reinterpret_cast<const char*>(values.data()),
-                             values.size() * sizeof(Bf16));
-  folder.write("model.safetensors", file);
-  return values;
-}
 
 // Rows of one sequence whose cache is one page, with the last row's likeliest tokens asked for.
 Step step_of(const std::vector<TokenId>& tokens, int cached_tokens, int32_t page) {
