@@ -87,7 +87,7 @@ def packed(tiny_checkpoint, tmp_path_factory):
     return make
 
 
-def answer_in_every_batch_size(bin_dir, model, device):
+def answer_in_every_batch_size(bin_dir, model, device, *flags):
     """Products choose their kernel by the rows, so the batch dwindles from 36 sequences to one."""
     random, vocabulary = Random(3), vocabulary_size(model)
     lengths = zip([300, 270, *spread(random, 34, 2, 40)], spread(random, 36, 10, 56), strict=True)
@@ -101,7 +101,7 @@ def answer_in_every_batch_size(bin_dir, model, device):
         )
         for seed, (prompt, output) in enumerate(lengths)
     ]
-    with serve(bin_dir, model, *device.flags, env=device.env) as server:
+    with serve(bin_dir, model, *device.flags, *flags, env=device.env) as server:
         return complete_all(server.url, bodies), server.log
 
 
@@ -142,6 +142,28 @@ def test_format_is_accurate(bin_dir, packed, checkpoint, scheme, options, device
     answers, log = answer_in_every_batch_size(bin_dir, model, device)
     assert not re.search("has no use for|not stored as|decoded to bf16", log)
     assert log.count("activations stay in bf16") == scheme.is_fp8
+    assert_accurate(twin, {scheme.method: answers})
+
+
+# Two ranks cut the inputs of its attention's output at 192, inside a group.
+SIX_HEADS = SMALL | {"num_attention_heads": 6, "num_key_value_heads": 2}
+QWEN2_OF_SIX_HEADS = (QWEN2[0], {"layers": 2, "overrides": SIX_HEADS})
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "scheme", "decoded"),
+    [
+        pytest.param(QWEN2_OF_SIX_HEADS, AWQ, 0, id="awq"),
+        slow(QWEN2_OF_SIX_HEADS, ACT_ORDER, 4, id="gptq-act-order"),
+        slow(QWEN2_OF_SIX_HEADS, FORMATS["fp8-block"], 2, id="fp8-block"),
+        slow(QWEN_MOE, GPTQ, 0, id="qwen3-moe-gptq"),
+        slow(GLM, FORMATS["compressed-fp8-channel"], 0, id="glm-fp8-channel"),
+    ],
+)
+def test_format_is_accurate_on_two_tensor_ranks(bin_dir, packed, checkpoint, scheme, decoded):
+    model, twin = packed(checkpoint, scheme)
+    answers, log = answer_in_every_batch_size(bin_dir, model, CPU, "--tensor-parallel-size", 2)
+    assert sum(map(int, re.findall(r"(\d+) of the matrices.* decoded to bf16", log))) == decoded
     assert_accurate(twin, {scheme.method: answers})
 
 
