@@ -20,7 +20,7 @@ struct alignas(16) ExpertTile {
   int32_t count = 0;  // 0 beyond the last tile
 };
 
-inline constexpr int kFewExpertPairs = 16;
+inline constexpr int kFewExpertPairs = 32;
 inline constexpr int kManyExpertPairs = 64;
 
 // Offsets in bytes. There is room for every pair, since all may choose the experts that are here.

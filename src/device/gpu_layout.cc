@@ -98,7 +98,7 @@ LinearWorkspace::LinearWorkspace(const LinearOp& op) {
 
 ExpertsWorkspace::ExpertsWorkspace(const ExpertsOp& op) {
   constexpr int kMostDirectRows = 8;
-  constexpr int kMeanPairsForSmallTiles = 12;
+  constexpr int kMeanPairsForSmallTiles = 24;
   const int pairs = op.rows * op.routing.chosen_count;
   const int experts = op.routing.expert_count;
   is_direct = op.rows == 1 || (op.rows <= kMostDirectRows && 2 * pairs <= experts);

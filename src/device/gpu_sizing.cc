@@ -19,10 +19,10 @@ constexpr int64_t kModulesBytes = 48 * kMiB;
 constexpr int64_t kGraphBytesPerLayer = 32 * kKiB;
 constexpr int64_t kHostLibrariesBytes = 768 * kMiB;
 // NCCL's kernels need a stack, which the context then keeps for every thread.
-constexpr int64_t kNcclStackBytesPerThread = kKiB;
-constexpr int64_t kNcclModulesBytes = 96 * kMiB;
-constexpr int64_t kNcclCommunicatorBytes = 96 * kMiB;
-constexpr int64_t kNcclHostBytes = 512 * kMiB;
+constexpr int64_t kNcclStackBytesPerThread = 2 * kKiB;
+constexpr int64_t kNcclModulesBytes = 160 * kMiB;
+constexpr int64_t kNcclCommunicatorBytes = 80 * kMiB;
+constexpr int64_t kNcclHostBytes = 320 * kMiB;
 
 constexpr int kVectorElements = 8;  // kernels move 16 bytes at a time
 

@@ -95,4 +95,4 @@ def test_a_rank_that_cannot_load_says_why(bin_dir, tiny_checkpoint, tmp_path):
 def test_rank_is_no_command_for_users(bin_dir):
     result = plimsoll(bin_dir, "rank", "0", "1", "2")
     assert result.returncode != 0
-    assert "serve" in result.stderr
+    assert "'rank' is not a command" in result.stderr

@@ -1,4 +1,4 @@
-// An ExpertsOp of a few rows, in two kernels that are bound by reading the weights. Every warp
+// An ExpertsOp of a few rows, in two kernels that are bound by reading the weights. Every block
 // routes for itself, which is quicker than waiting for a kernel that does.
 
 #include "base/arithmetic.h"
@@ -12,6 +12,17 @@ constexpr int kGateBandWarps = 4;
 constexpr int kGateThreads = kGateBands * kGateBandWarps * kWarpThreads;
 constexpr int kDownWarps = Routing::kMostChosen;
 constexpr int kDownRows = 2 * kTileRows;
+
+// For every thread of a block, once in a kernel. The choices from `choice_count` on are kElsewhere.
+__device__ ExpertChoice route_in_block(const ExpertsOp& op, int row, int choice_count, int choice) {
+  __shared__ int2 choices[kWarpThreads];
+  if (threadIdx.x < kWarpThreads) {
+    const ExpertChoice own = route_row(op, row, choice_count);
+    choices[threadIdx.x] = {own.expert, __float_as_int(own.weight)};
+  }
+  __syncthreads();
+  return {choices[choice].x, __int_as_float(choices[choice].y)};
+}
 
 // One token times 16 rows, over every `stride`th span. Each of a row's lanes ends with the sums.
 template <WeightFormat kFormat>
@@ -86,7 +97,7 @@ __global__ __launch_bounds__(kGateThreads, gate_blocks(kFormat)) void gate_kerne
   const int part = lane.warp % kGateBandWarps;
   const int output = (blockIdx.x * kGateBands + band) * kTileRows + lane.row;
   wait_for_earlier_kernels();
-  const int expert = __shfl_sync(kAllLanes, route_row(op, blockIdx.z).expert, blockIdx.y);
+  const int expert = route_in_block(op, blockIdx.z, blockIdx.y + 1, blockIdx.y).expert;
   if (expert == kElsewhere) return;
 
   const int gate_row = expert * 2 * width + min(output, width - 1);
@@ -125,9 +136,9 @@ __global__ __launch_bounds__(kDownWarps* kWarpThreads) void down_kernel(
   const int outputs = op.hidden_size();
   const int parts = kDownWarps / op.routing.chosen_count;
   const int choice = lane.warp / parts;
-  const ExpertChoice routed = route_row(op, blockIdx.y);
-  const int expert = __shfl_sync(kAllLanes, routed.expert, choice);
-  const float weight = expert != kElsewhere ? __shfl_sync(kAllLanes, routed.weight, choice) : 0;
+  const ExpertChoice routed = route_in_block(op, blockIdx.y, op.routing.chosen_count, choice);
+  const int expert = routed.expert;
+  const float weight = expert != kElsewhere ? routed.weight : 0;
   const auto row_of = [&](int row) {
     return max(expert, 0) * outputs + min(int(blockIdx.x) * kDownRows + row, outputs - 1);
   };

@@ -13,9 +13,8 @@ __device__ inline uint32_t ranking_key(float value) {
   return max(bits ^ ((bits >> 31) != 0 ? ~0U : 1U << 31), 1U);
 }
 
-// All lanes of a warp call it, and each below chosen_count gets that choice.
-__device__ inline ExpertChoice route_row(const ExpertsOp& op, int row) {
-  constexpr int kLaneExperts = Routing::kMostExperts / kWarpThreads;
+template <int kLaneExperts>
+__device__ ExpertChoice route_among(const ExpertsOp& op, int row, int choice_count) {
   const Routing& routing = op.routing;
   const int lane = threadIdx.x % kWarpThreads;
   float scores[kLaneExperts];
@@ -51,7 +50,7 @@ __device__ inline ExpertChoice route_row(const ExpertsOp& op, int row) {
 
   ExpertChoice own{kElsewhere, 0};
 #pragma unroll 1
-  for (int choice = 0; choice < routing.chosen_count; ++choice) {
+  for (int choice = 0; choice < choice_count; ++choice) {
     uint32_t best_key = keys[0];
     int best_at = 0;
 #pragma unroll
@@ -77,6 +76,15 @@ __device__ inline ExpertChoice route_row(const ExpertsOp& op, int row) {
   const int held = own.expert - op.first_held;
   const bool is_held = lane < routing.chosen_count && held >= 0 && held < op.held_count();
   return {is_held ? held : kElsewhere, __fdividef(own.weight, sum) * routing.scale};
+}
+
+// All lanes of a warp call it, and each below `choice_count` gets that choice. The weights are
+// right only if that is all of them.
+__device__ inline ExpertChoice route_row(const ExpertsOp& op, int row, int choice_count) {
+  constexpr int kLaneExperts = Routing::kMostExperts / kWarpThreads;
+  return 2 * op.routing.expert_count <= Routing::kMostExperts
+             ? route_among<kLaneExperts / 2>(op, row, choice_count)
+             : route_among<kLaneExperts>(op, row, choice_count);
 }
 
 // A matrix, with all that a kernel needs to index it.

@@ -17,7 +17,7 @@ __global__ void route_kernel(const __grid_constant__ ExpertsOp op, ExpertChoice*
   const int lane = threadIdx.x % kWarpThreads;
   wait_for_earlier_kernels();
   if (row >= op.rows) return;
-  const ExpertChoice choice = route_row(op, row);
+  const ExpertChoice choice = route_row(op, row, op.routing.chosen_count);
   if (lane < op.routing.chosen_count) choices[row * op.routing.chosen_count + lane] = choice;
 }
 
@@ -144,9 +144,19 @@ __device__ void store_pairs(const GroupedProduct& product, const ExpertTile& pai
   }
 }
 
+// Narrow codes put few bytes in flight, and leave the registers for a second block.
+constexpr int grouped_blocks([[maybe_unused]] WeightFormat format, [[maybe_unused]] int pairs) {
+#if __CUDA_ARCH__ == 900
+  const bool is_narrow =
+      format == WeightFormat::kInt4Compact || format == WeightFormat::kInt4Group128;
+  if (is_narrow && pairs == kFewExpertPairs) return 2;
+#endif
+  return 1;
+}
+
 // A block has some outputs (x) of one tile (y). Weights go straight to registers.
 template <WeightFormat kFormat, int kPairs>
-__global__ __launch_bounds__(kThreads, 1) void grouped_kernel(
+__global__ __launch_bounds__(kThreads, grouped_blocks(kFormat, kPairs)) void grouped_kernel(
     const __grid_constant__ GroupedProduct product) {
   constexpr int kTiles = kPairs / kTileRows;
   __shared__ StagedPairs<kPairs> staged[2];
