@@ -11,6 +11,7 @@ constexpr int kGateBands = 2;
 constexpr int kGateBandWarps = 4;
 constexpr int kGateThreads = kGateBands * kGateBandWarps * kWarpThreads;
 constexpr int kDownWarps = Routing::kMostChosen;
+constexpr int kDownThreads = kDownWarps * kWarpThreads;
 constexpr int kDownRows = 2 * kTileRows;
 
 // For every thread of a block, once in a kernel. The choices from `choice_count` on are kElsewhere.
@@ -128,9 +129,10 @@ __global__ __launch_bounds__(kGateThreads, gate_blocks(kFormat)) void gate_kerne
 // It starts only once the kernel before has waited for the router, so it may route and fetch before
 // its own wait.
 template <WeightFormat kFormat>
-__global__ __launch_bounds__(kDownWarps* kWarpThreads) void down_kernel(
-    const __grid_constant__ ExpertsOp op, const __grid_constant__ ExpertWeights weights,
-    const Bf16* gated) {
+__global__ __launch_bounds__(kDownThreads,
+                             1) void down_kernel(const __grid_constant__ ExpertsOp op,
+                                                 const __grid_constant__ ExpertWeights weights,
+                                                 const Bf16* gated) {
   __shared__ float warp_sums[kDownWarps][kDownRows];
   const Lane lane;
   const int outputs = op.hidden_size();
@@ -174,7 +176,7 @@ void launch_direct_experts(const Queue& queue, const ExpertsOp& op, Bf16* gated)
   });
   with_format(op.down.format, [&](auto format) {
     const dim3 grid(ceil_div(op.hidden_size(), kDownRows), op.rows);
-    launch(queue, down_kernel<decltype(format)::value>, grid, kDownWarps * kWarpThreads, 0, op,
+    launch(queue, down_kernel<decltype(format)::value>, grid, kDownThreads, 0, op,
            ExpertWeights(op.down), gated);
   });
 }

@@ -107,11 +107,13 @@ struct ExpertWeights {
 template <WeightFormat kFormat>
 class RowReader {
  public:
-  __device__ RowReader(const ExpertWeights& weights, int row)
-      : row_(weights.matrix, weights.layout, row, Lane().column), spans_(weights.layout.spans) {}
+  __device__ RowReader(const ExpertWeights& weights, int row) : weights_(weights), row_(row) {}
 
   __device__ void fetch(int span) {
-    if (span < spans_) next_.load(row_, span);
+    if (span >= weights_.layout.spans) return;
+    // Otherwise the compiler keeps the row's two addresses, and has no registers for them.
+    asm volatile("" : "+r"(row_));
+    next_.load(CodedRow(weights_.matrix, weights_.layout, row_, Lane().column), span);
   }
   __device__ void begin(int following_span) {
     present_ = next_;
@@ -122,8 +124,8 @@ class RowReader {
   __device__ float scale(int quarter) const { return present_.scale(quarter); }
 
  private:
-  CodedRow row_;
-  int spans_;
+  const ExpertWeights& weights_;
+  int row_;
   CodedSpan<kFormat> present_;
   CodedSpan<kFormat> next_;
 };
