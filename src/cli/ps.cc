@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/byte_size.h"
+#include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/process.h"
@@ -27,11 +28,19 @@ std::string device_name(const EngineListing& listing, const std::vector<GpuUsage
   return names.empty() ? listing.device_id : names;
 }
 
+bool is_rank_of(int pid, int leader_pid) {
+  const std::string status = try_read_file(fmt::format("/proc/{}/status", pid)).value_or("");
+  return status.starts_with("Name:\tplimsoll-rank\n") &&
+         status.find(fmt::format("\nPPid:\t{}\n", leader_pid)) != std::string::npos;
+}
+
 // Leaves what the listed engines do not account for, such as PyTorch's share of a Python program.
 void keep_other_holders(GpuUsage& gpu, const std::vector<Neighbour>& engines) {
   for (MemoryHolder& holder : gpu.holders) {
     for (const Neighbour& engine : engines) {
-      if (engine.listing.pid != holder.pid || !is_on(engine.listing, gpu)) continue;
+      if (!is_on(engine.listing, gpu)) continue;
+      if (is_rank_of(holder.pid, engine.listing.pid)) holder.bytes = -1;
+      if (engine.listing.pid != holder.pid) continue;
       holder.bytes = engine.can_be_stopped ? -1 : holder.bytes - engine.listing.device_bytes;
     }
   }
