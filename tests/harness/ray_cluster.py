@@ -16,6 +16,7 @@ from tests.harness.side_packages import install
 
 VERSION = "2.61.0"
 ROOT = Path(__file__).resolve().parents[2]
+SITE = Path(__file__).with_name("ray_site")
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 REPORT = "report: "
 
@@ -96,12 +97,14 @@ def start_cluster(package_home, **resources):
                 "HOME": home,
                 "RAY_TMPDIR": home,
                 "TMPDIR": home,
-                "PYTHONPATH": os.pathsep.join(map(str, (package_home, ray_home, ROOT))),
+                "PYTHONPATH": os.pathsep.join(map(str, (package_home, ray_home, ROOT, SITE))),
                 "RAY_USAGE_STATS_ENABLED": "0",
                 # Despite its name, this keeps Ray to loopback on Linux too.
                 "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
                 "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
                 "RAY_DEDUP_LOGS": "0",
+                # On a busy machine, Serve's proxy takes longer to start than Serve waits.
+                "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
             }
         )
         cluster.environment.pop("RAY_ADDRESS", None)

@@ -20,6 +20,7 @@ from tests.harness.server import GIB, serve, wait_until
 # The client has deprecated its completions.
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")]
 
+LOOPBACK = {"0100007F", "0000000000000000FFFF00000100007F"}  # 127.0.0.1, and the same in IPv6
 ENDLESS = {"model": "open", "prompt": "On", "max_tokens": 8000, "n": 16}
 ENDLESS_FIELDS = {"ignore_eos": True}
 
@@ -39,6 +40,18 @@ def servers_of(cluster):
     return lines
 
 
+def listening_hosts(pids):
+    """Of their TCP sockets, in the kernel's hexadecimal."""
+    sockets = set()
+    for path in (path for pid in pids for path in Path(f"/proc/{pid}").glob("fd/*")):
+        with contextlib.suppress(OSError):
+            sockets.add(os.readlink(path))
+    tables = Path("/proc/net").glob("tcp*")
+    rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
+    listeners = [row for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
+    return {row[1].partition(":")[0] for row in listeners}
+
+
 def client_of(url, key="unused"):
     return openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, timeout=60)
 
@@ -55,6 +68,7 @@ class TestTwoApplications:
         port = free_port()
         with cluster.drive(Path(__file__).parent / "scripts/serve_apps.py", model, port) as driver:
             driver.report()
+            assert "did you mean --max-model-len?" in driver.output
             yield f"http://127.0.0.1:{port}"
             servers = servers_of(cluster)
             driver.resume()
@@ -107,6 +121,11 @@ class TestTwoApplications:
         keyed = client_of(f"{url}/keyed", "sesame")
         assert keyed.completions.create(model="keyed", prompt="Hi").model == "keyed"
         assert not any(b"sesame" in line for line in servers_of(cluster).values())
+
+    def test_everything_listens_on_loopback(self, url, cluster):
+        hosts = listening_hosts(descendants(cluster.pid))
+        assert hosts
+        assert hosts <= LOOPBACK
 
     def test_a_client_that_leaves_ends_its_request(self, url):
         before = self.counts(url)["generated_tokens"]
