@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "engine/listed_pools.h"
 #include "engine/machine.h"
 
 namespace plimsoll {
@@ -41,7 +42,8 @@ EngineListing LoadedRepository::listing() const {
           .state = std::string(engine_state_name(state)),
           .device_id = machine.device_id(),
           .device_bytes = machine.gpu ? runtime_.device_ledger().report().charged_bytes : 0,
-          .host_bytes = runtime_.host_ledger().report().charged_bytes};
+          .host_bytes = runtime_.host_ledger().report().charged_bytes,
+          .pools = listed_pools(runtime_)};
 }
 
 }  // namespace plimsoll

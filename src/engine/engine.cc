@@ -11,6 +11,7 @@
 #include "engine/chat_parts.h"
 #include "engine/deployment.h"
 #include "engine/image_binder.h"
+#include "engine/listed_pools.h"
 #include "engine/machine.h"
 #include "engine/mask_maker.h"
 #include "engine/model_text.h"
@@ -171,7 +172,8 @@ struct Engine::Parts {
                           .model = options.model,
                           .url = options.url,
                           .state = std::string(engine_state_name(state())),
-                          .device_id = deployment.device_id()};
+                          .device_id = deployment.device_id(),
+                          .pools = listed_pools(runtime)};
     for (const PoolReport& pool : runtime.pools()) {
       (pool.id.ends_with("host") ? listing.host_bytes : listing.device_bytes) +=
           pool.ledger.charged_bytes;

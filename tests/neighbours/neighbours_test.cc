@@ -210,5 +210,32 @@ TEST_F(Neighbours, AForkedChildNeitherEndsNorProlongsAnEngine) {
   EXPECT_THAT(list_neighbours(), IsEmpty());
 }
 
+TEST_F(Neighbours, ListTheirPools) {
+  const std::vector<ListedPool> pools = {
+      {"host", 900, 500, {{"program", 400}, {"of_a_later_release", 7}}},
+      {"rank1.gpu1", 1LL << 40, 0, {}}};
+  const FakeEngine engine({.state = "idle", .pools = pools});
+  const EngineListing listing = list_neighbours().at(0).listing;
+  EXPECT_EQ(listing.pools, pools);
+  EXPECT_EQ(listing.unlisted_pool_count, 0);
+}
+
+TEST_F(Neighbours, CountThePoolsThatAnAnswerHasNoRoomFor) {
+  const std::vector<ListedPool> pools(512, {"rank255.gpu7", 1LL << 36, 1, {{"weights", 1 << 30}}});
+  const FakeEngine engine({.model = std::string(2000, 'm'), .state = "idle", .pools = pools});
+  const EngineListing listing = list_neighbours().at(0).listing;
+  EXPECT_GT(listing.pools.size(), 100);
+  EXPECT_EQ(std::ssize(listing.pools) + listing.unlisted_pool_count, 512);
+}
+
+TEST_F(Neighbours, ReadAnAnswerFromBeforePoolsWereListed) {
+  Neighbour old;
+  read_answer(
+      "model=m\nurl=\nstate=idle\ndevice_id=cpu\ndevice_bytes=0\nhost_bytes=9\ncan_be_stopped=1\n",
+      old);
+  EXPECT_EQ(old.listing.host_bytes, 9);
+  EXPECT_THAT(old.listing.pools, IsEmpty());
+}
+
 }  // namespace
 }  // namespace plimsoll

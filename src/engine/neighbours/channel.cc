@@ -8,6 +8,7 @@
 #include <charconv>
 #include <cstddef>
 #include <cstdlib>
+#include <sstream>
 
 namespace plimsoll::neighbours {
 namespace {
@@ -40,6 +41,36 @@ void write_field(std::string& answer, std::string_view key, std::string value) {
 
 void read_number(std::string_view text, int64_t& number) {
   std::from_chars(text.data(), text.data() + text.size(), number);
+}
+
+// "gpu0 LIMIT MEASURED weights BYTES kv_cache BYTES"
+std::string write_pool(const ListedPool& pool) {
+  std::string text = fmt::format("{} {} {}", pool.id, pool.limit_bytes, pool.measured_bytes);
+  for (const auto& [name, bytes] : pool.accounts) text += fmt::format(" {} {}", name, bytes);
+  return text;
+}
+
+void read_pool(std::string_view text, std::vector<ListedPool>& pools) {
+  std::istringstream words{std::string(text)};
+  ListedPool pool;
+  if (!(words >> pool.id >> pool.limit_bytes >> pool.measured_bytes)) return;
+  for (ListedAccount account; words >> account.name >> account.bytes;) {
+    pool.accounts.push_back(account);
+  }
+  pools.push_back(std::move(pool));
+}
+
+// As many as fit, since a message that is too long is dropped whole.
+void write_pools(std::string& answer, const std::vector<ListedPool>& pools) {
+  constexpr size_t kLastFieldBytes = 64;
+  for (size_t index = 0; index < pools.size(); ++index) {
+    std::string field;
+    write_field(field, "pool", write_pool(pools[index]));
+    if (answer.size() + field.size() + kLastFieldBytes > kLongestMessageBytes) {
+      return write_field(answer, "unlisted_pool_count", std::to_string(pools.size() - index));
+    }
+    answer += field;
+  }
 }
 
 }  // namespace
@@ -98,6 +129,7 @@ std::string write_answer(const EngineListing& listing, bool can_be_stopped) {
   write_field(answer, "device_bytes", std::to_string(listing.device_bytes));
   write_field(answer, "host_bytes", std::to_string(listing.host_bytes));
   write_field(answer, "can_be_stopped", can_be_stopped ? "1" : "0");
+  write_pools(answer, listing.pools);
   return answer;
 }
 
@@ -115,6 +147,8 @@ void read_answer(std::string_view answer, Neighbour& neighbour) {
     if (key == "device_bytes") read_number(value, listing.device_bytes);
     if (key == "host_bytes") read_number(value, listing.host_bytes);
     if (key == "can_be_stopped") neighbour.can_be_stopped = value == "1";
+    if (key == "pool") read_pool(value, listing.pools);
+    if (key == "unlisted_pool_count") read_number(value, listing.unlisted_pool_count);
   }
 }
 

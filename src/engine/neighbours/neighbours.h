@@ -14,6 +14,22 @@ namespace plimsoll {
 
 inline constexpr const char* kCpuDeviceId = "cpu";
 
+struct ListedAccount {
+  std::string name;  // as text, since the two ends may be of different releases
+  int64_t bytes = 0;
+
+  bool operator==(const ListedAccount&) const = default;
+};
+
+struct ListedPool {
+  std::string id;  // as in GET /memory
+  int64_t limit_bytes = 0;
+  int64_t measured_bytes = 0;
+  std::vector<ListedAccount> accounts;  // those that hold something
+
+  bool operator==(const ListedPool&) const = default;
+};
+
 struct EngineListing {
   int pid = 0;
   std::string model;
@@ -22,6 +38,9 @@ struct EngineListing {
   std::string device_id;     // kCpuDeviceId, or the GpuCard::bus_id of each GPU, with commas
   int64_t device_bytes = 0;  // charged on a GPU; 0 with the CPU
   int64_t host_bytes = 0;    // charged on the host
+  // Those of the whole process. An engine of an older release lists none.
+  std::vector<ListedPool> pools;
+  int64_t unlisted_pool_count = 0;  // those that the answer had no room for
 };
 
 // Answers for one engine, on a thread of its own, for as long as it lives. If it cannot listen, it
