@@ -8,13 +8,13 @@ from ._backend import Chat, EncodedChat, SleepMode
 from ._remote_http import CONNECT_SECONDS, Client
 from ._remote_session import MOST_CONNECTIONS, RemoteSession
 from ._remote_text import RemoteVocabulary, StandaloneVocabulary
-from .errors import NotFoundError, UnavailableError
+from .errors import NotFoundError, PlimsollError, UnavailableError
 from .sampling_params import SamplingParams
 
 
 class RemoteBackend:
-    def __init__(self, url: str, api_key: str | None) -> None:
-        self._client = Client(url, api_key)
+    def __init__(self, url: str, api_key: str | None, model: str | None) -> None:
+        self._client = Client(url, api_key, model)
         self._vocabulary = RemoteVocabulary(self._client)
         try:
             card = self._client.call("/v1/models", timeout_seconds=CONNECT_SECONDS)["data"][0]
@@ -27,7 +27,11 @@ class RemoteBackend:
                 f"what answers at {self._client.url} is not a Plimsoll server\n"
                 "  `plimsoll ps` lists those that run, with their ports"
             )
-        self._max_model_len: int = card["max_model_len"]
+        try:
+            self._max_model_len: int = self._client.call("/model_info")["plan"]["max_model_len"]
+        except PlimsollError:
+            self.close()
+            raise
 
     def encode(self, text: str, add_special_tokens: bool) -> list[int]:
         return self._vocabulary.encode(text, add_special_tokens)
@@ -58,7 +62,7 @@ class RemoteBackend:
 
     def open_vocabulary(self) -> RemoteVocabulary:
         self._client.check_open()
-        return StandaloneVocabulary(self._client.url, self._client.api_key)
+        return StandaloneVocabulary(self._client.url, self._client.api_key, self._client.model)
 
     def chat_template(self) -> object:
         return None

@@ -11,7 +11,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from ._backend import Failure
 from ._keywords import warn, warn_of_dropped_characters
@@ -87,7 +87,7 @@ def _close_all(connections: set[Connection]) -> None:
 class Client:
     """Any thread may use it. A connection is its sender's until `receive` or `drop`."""
 
-    def __init__(self, url: str, api_key: str | None = None) -> None:
+    def __init__(self, url: str, api_key: str | None = None, model: str | None = None) -> None:
         try:
             parts = urlsplit(url if "://" in url else f"http://{url}")
             host, self._port = parts.hostname, parts.port
@@ -96,6 +96,7 @@ class Client:
         if not host or parts.scheme not in ("http", "https") or parts.query or parts.username:
             raise InvalidInputError(f"{url!r} is not a server's URL, such as http://127.0.0.1:8000")
         self._host = host
+        self.model = model
         self._is_secure = parts.scheme == "https"
         # OpenAI's clients are given the same address with /v1.
         self._prefix = parts.path.rstrip("/").removesuffix("/v1")
@@ -144,6 +145,8 @@ class Client:
     def send(self, path: str, body: Mapping[str, Any] | None) -> Connection:
         data = None if body is None else _json_bytes(body)
         method = "GET" if body is None else "POST"
+        if self.model is not None:
+            path += f"{'&' if '?' in path else '?'}model={quote(self.model, safe='')}"
         connection = self._take_idle() or self._connect()
         try:
             # The server may refuse before it has read everything. receive() finds out why.

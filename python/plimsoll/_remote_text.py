@@ -119,13 +119,13 @@ class RemoteVocabulary:
 class StandaloneVocabulary(RemoteVocabulary):
     """Has a connection of its own in each process, as data loaders fork and pickle tokenizers."""
 
-    def __init__(self, url: str, api_key: str | None = None) -> None:
-        super().__init__(Client(url, api_key))
+    def __init__(self, url: str, api_key: str | None = None, model: str | None = None) -> None:
+        super().__init__(Client(url, api_key, model))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StandaloneVocabulary, (self._client.url, self._client.api_key)
+        return StandaloneVocabulary, (self._client.url, self._client.api_key, self._client.model)
 
     def _call(self, path: str, body: Mapping[str, Any] | None) -> Any:
         if self._client.is_inherited():
-            self._client = Client(self._client.url, self._client.api_key)
+            self._client = Client(self._client.url, self._client.api_key, self._client.model)
         return super()._call(path, body)

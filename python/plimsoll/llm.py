@@ -40,15 +40,20 @@ class LLM(Owner[Backend]):
         self._adopt(LocalBackend(EngineArgs(model, **settings)._settings()))
 
     @classmethod
-    def connect(cls, url: str = "http://127.0.0.1:8000", api_key: str | None = None) -> "LLM":
+    def connect(
+        cls,
+        url: str = "http://127.0.0.1:8000",
+        api_key: str | None = None,
+        model: str | None = None,
+    ) -> "LLM":
         """The same interface over a running server, which closing leaves running.
 
-        `api_key` defaults to $PLIMSOLL_API_KEY, then $VLLM_API_KEY.
+        `api_key` defaults to $PLIMSOLL_API_KEY, then $VLLM_API_KEY. `model` names one of several.
         """
         from ._remote import RemoteBackend
 
         llm = cls.__new__(cls)
-        llm._adopt(RemoteBackend(url, api_key))
+        llm._adopt(RemoteBackend(url, api_key, model))
         return llm
 
     def _adopt(self, backend: Backend) -> None:

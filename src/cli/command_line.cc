@@ -1,5 +1,6 @@
 #include "cli/command_line.h"
 
+#include <algorithm>
 #include <array>
 #include <random>
 
@@ -65,7 +66,7 @@ class Invocation {
           "  see `plimsoll {} --help`",
           syntax_.name);
     }
-    if (is_serve && positionals.size() > 1) fail_with_several_models(positionals);
+    if (is_serve) check_none_is_a_switchs_value(positionals);
     check_count(positionals, most_positionals);
     options.engine.model = positionals[0];
     settings.apply();
@@ -115,25 +116,48 @@ class Invocation {
                syntax_.name);
   }
 
-  [[noreturn]] static void fail_with_several_models(const Words& models) {
-    if (is_switch_word(models[1])) {
-      fail_input("'{}' was not expected: a switch is written --NAME or --no-NAME", models[1]);
+  static void check_none_is_a_switchs_value(const Words& models) {
+    for (Text word : std::span(models).subspan(1)) {
+      if (is_switch_word(word)) {
+        fail_input("'{}' was not expected: a switch is written --NAME or --no-NAME", word);
+      }
     }
-    fail_input(
-        "this version does not serve several models at once ('{}', '{}'): start one "
-        "server for each, with its own --port and --memory-limit",
-        models[0], models[1]);
   }
 
   const CommandSyntax& syntax_;
   std::span<const std::string> words_;
 };
 
+void name_models(ServeOptions& options) {
+  Words models = options.further_models;
+  models.insert(models.begin(), options.model.engine.model);
+  Words& names = options.served_names;
+  if (names.empty()) names = models;
+  if (models.size() == 1) return;
+  if (names.size() != models.size()) {
+    fail_input("--served-model-name needs one name for each of the {} models, but has {}",
+               models.size(), names.size());
+  }
+  for (Text name : names) {
+    if (name.empty()) fail_input("a MODEL, or its name, is empty");
+    if (std::ranges::count(names, name) > 1) {
+      fail_input(
+          "two models are called '{}'\n  leave one out, or tell them apart with "
+          "--served-model-name",
+          name);
+    }
+  }
+}
+
 std::optional<Command> parse_serve(Invocation& call) {
   ServeOptions options;
   add_server_flags(call.flags, options, true);
   add_repository_flags(call.flags, options, true);
-  if (!call.read_with_model(options.model, 1)) return std::nullopt;
+  constexpr size_t kMostModels = 64;
+  const std::optional<Words> further = call.read_with_model(options.model, kMostModels);
+  if (!further) return std::nullopt;
+  options.further_models = *further;
+  name_models(options);
   read_api_key_variable(options.server);
   complete_repository_options(options);
   return options;
@@ -216,7 +240,7 @@ std::optional<Command> parse_stop(Invocation& call) {
 }
 
 constexpr std::array<CommandSyntax, 6> kCommands = {{
-    {"serve", "[MODEL] ", "Serve a model over the OpenAI API, or image pipelines as Triton does",
+    {"serve", "[MODEL...] ", "Serve models over the OpenAI API, or image pipelines as Triton does",
      parse_serve},
     {"run", "MODEL [PROMPT] ", "Chat in the terminal, or answer one prompt", parse_run},
     {"plan", "[MODEL] ", "Say what a model or a repository needs, and whether it fits", parse_plan},

@@ -44,7 +44,9 @@ struct ServeOptions {
 
   ModelOptions model;
   ServerOptions server;
-  std::vector<std::string> served_names;  // by default, MODEL as it was typed
+  std::vector<std::string> further_models;  // they have the first one's settings
+  // By default, MODEL as it was typed. Several models have one each.
+  std::vector<std::string> served_names;
   double shutdown_timeout_seconds = 30;
 
   RepositoryOptions repository;

@@ -1,5 +1,6 @@
 #include "cli/ports.h"
 
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -9,6 +10,7 @@
 
 #include "base/log.h"
 #include "cli/listing.h"
+#include "server/common/json_text.h"
 
 namespace plimsoll {
 namespace {
@@ -56,6 +58,9 @@ std::string Ports::url() const {
 }
 
 void Ports::start(const Tenants& tenants) {
+  for (const NamedModel& model : tenants.models) {
+    if (model.engine != nullptr) model_names_.push_back(model.names.front());
+  }
   http_->start(tenants);
   if (grpc_) grpc_->start(*tenants.repository);
   const ServerOptions& server = options_.server;
@@ -80,16 +85,19 @@ std::string Ports::http_url() const {
 }
 
 std::string Ports::model_advice() const {
+  const bool is_one_of_several = !options_.further_models.empty();
+  const std::string name = json_string(model_names_.front());
   const bool has_key = !options_.server.api_keys.empty();
   std::string text = fmt::format(
       "  {}{}/v1/chat/completions -H 'Content-Type: application/json' \\\n"
-      "    -d '{{\"messages\": [{{\"role\": \"user\", \"content\": \"Hello\"}}]}}'\n",
-      curl_command(), http_url());
+      "    -d '{{{}\"messages\": [{{\"role\": \"user\", \"content\": \"Hello\"}}]}}'\n",
+      curl_command(), http_url(), is_one_of_several ? fmt::format("\"model\": {}, ", name) : "");
   if (!options_.server.unix_socket.empty()) return text;
   return text + fmt::format(
                     "  OpenAI clients: base_url=\"{0}/v1\", with {1} API key\n"
-                    "  Python: llm = plimsoll.LLM.connect(\"{0}\"{2})\n",
-                    http_url(), has_key ? "your" : "any", has_key ? ", api_key=YOUR_KEY" : "");
+                    "  Python: llm = plimsoll.LLM.connect(\"{0}\"{2}{3})\n",
+                    http_url(), has_key ? "your" : "any", has_key ? ", api_key=YOUR_KEY" : "",
+                    is_one_of_several ? ", model=" + name : "");
 }
 
 std::string Ports::repository_advice() const {
@@ -109,8 +117,8 @@ void Ports::announce() const {
   std::string text = fmt::format(
       "Serving {}{}{} at {}\n"
       "It keeps running, and keeps the model{} loaded, until you stop it. From another terminal:\n",
-      has_model ? options_.served_names[0] : "", has_model && has_repository ? " and " : "",
-      options_.repository_name(), url(), has_repository ? "s" : "");
+      fmt::join(model_names_, ", "), has_model && has_repository ? " and " : "",
+      options_.repository_name(), url(), has_repository || model_names_.size() > 1 ? "s" : "");
   if (has_model) text += model_advice();
   if (has_repository) text += repository_advice();
   text += "  Memory: `plimsoll ps` shows it";

@@ -33,6 +33,7 @@ class Ports {
   int open_request_count() const;
 
   const ServeOptions& options_;
+  std::vector<std::string> model_names_;  // of those that can be served
   std::unique_ptr<Server> http_;
   std::unique_ptr<grpc::GrpcServer> grpc_;
 };

@@ -9,6 +9,7 @@
 #include "cli/load.h"
 #include "cli/loaded_repository.h"
 #include "cli/ports.h"
+#include "engine/roster.h"
 
 namespace plimsoll {
 namespace {
@@ -36,17 +37,36 @@ std::unique_ptr<LoadedRepository> load_repository(Runtime& runtime, const ServeO
   }
 }
 
+std::unique_ptr<Roster> load_roster(Runtime& runtime, const ServeOptions& options,
+                                    const Interrupts& interrupts) {
+  return unless_interrupted(options.model.engine, interrupts, [&](const EngineOptions& first) {
+    std::vector<EngineOptions> models = {first};
+    for (const std::string& model : options.further_models)
+      models.emplace_back(first).model = model;
+    return std::make_unique<Roster>(runtime, std::move(models));
+  });
+}
+
+std::vector<NamedModel> named_models(const Roster& roster, std::span<const std::string> names) {
+  std::vector<NamedModel> models;
+  for (const Roster::Entry& entry : roster.entries()) {
+    models.push_back(
+        {{names[models.size()]}, entry.engine.get(), entry.failure ? entry.failure->what() : ""});
+  }
+  return models;
+}
+
 }  // namespace
 
 int execute(ServeOptions options) {
   std::signal(SIGPIPE, SIG_IGN);  // a log reader that leaves must not take the server with it
-  if (options.served_names.empty()) options.served_names = {options.model.engine.model};
 
   Interrupts interrupts;
   // The ports are taken first, and declared last, to close first.
   std::unique_ptr<Runtime> runtime;
   std::unique_ptr<LoadedRepository> loaded;
   std::unique_ptr<Engine> engine;
+  std::unique_ptr<Roster> roster;
   auto ports = std::make_unique<Ports>(options);
   options.model.engine.url = ports->url();
   options.model.engine.on_stop_request = [&interrupts] { interrupts.request_stop(); };
@@ -54,12 +74,18 @@ int execute(ServeOptions options) {
   // Before the engine, which plans with what is left.
   if (options.has_repository()) loaded = load_repository(*runtime, options, ports, interrupts);
   if (options.has_model() && !interrupts.pending()) {
-    engine = load_unless_interrupted(*runtime, options.model.engine, interrupts);
+    if (options.further_models.empty()) {
+      engine = load_unless_interrupted(*runtime, options.model.engine, interrupts);
+    } else {
+      roster = load_roster(*runtime, options, interrupts);
+    }
   }
 
   if (!interrupts.pending()) {
-    ports->start(
-        {*runtime, engine.get(), options.served_names, loaded ? &loaded->repository() : nullptr});
+    std::vector<NamedModel> models;
+    if (engine) models = {{options.served_names, engine.get()}};
+    if (roster) models = named_models(*roster, options.served_names);
+    ports->start({*runtime, std::move(models), loaded ? &loaded->repository() : nullptr});
     ports->announce();
     interrupts.wait();
     if (!interrupts.is_ctrl_c()) ports->drain();

@@ -76,8 +76,11 @@ void side_by_side(size_t count, const Cancelled& is_cancelled,
 
 }  // namespace
 
-Deployment::Deployment(Runtime& runtime, const EngineOptions& options)
-    : runtime_(runtime), options_(options), device_id_(runtime.machine().device_id()) {
+Deployment::Deployment(Runtime& runtime, const EngineOptions& options, const Turns* turns)
+    : runtime_(runtime),
+      options_(options),
+      turns_(turns),
+      device_id_(runtime.machine().device_id()) {
   if (options.fit.split.all_ranks() == 1) return;
   const RankPlacement& placement =
       placement_.emplace(place_ranks(runtime.machine(), runtime.options(), options.fit.split));
@@ -85,7 +88,8 @@ Deployment::Deployment(Runtime& runtime, const EngineOptions& options)
 }
 
 void Deployment::plan(std::shared_ptr<const Model> model) {
-  const Surroundings around = runtime_.surroundings(model->spec().vocabulary_size);
+  Surroundings around = runtime_.surroundings(model->spec().vocabulary_size);
+  if (turns_ != nullptr) around.spare_share = turns_->spare_share;
   fit_ = fit_on(runtime_.machine(), around, placement_ ? &*placement_ : nullptr, std::move(model),
                 options_);
   if (!fit_.plan.fits) throw Error(ErrorKind::kDoesNotFit, fit_.plan.refusal);
@@ -101,9 +105,11 @@ void Deployment::start(const std::shared_ptr<const Model>& model,
   const std::shared_ptr<Device> device = runtime_.share_device();
   plan(model);
   announce(fit_.plan);
-  residencies_.push_back(std::make_unique<LocalResidency>(
-      runtime_, *fit_.model, std::move(checkpoint), fit_.budget, host_claim));
-  residencies_.front()->wake(options_.source.is_cancelled);
+  auto residency = std::make_unique<LocalResidency>(runtime_, *fit_.model, std::move(checkpoint),
+                                                    fit_.budget, host_claim);
+  device_claim_ = &residency->claim();
+  if (turns_ == nullptr) residency->wake(options_.source.is_cancelled);
+  residencies_.push_back(std::move(residency));
 }
 
 void Deployment::start_ranks(const std::shared_ptr<const Model>& model,

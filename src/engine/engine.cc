@@ -21,23 +21,16 @@
 #include "runner/checkpoint_check.h"
 
 namespace plimsoll {
-namespace {
-
-bool try_promise(Claim& claim, int64_t bytes) {
-  claim.set_cap(bytes);
-  return claim.try_set_floor(bytes);
-}
-
-}  // namespace
 
 struct Engine::Parts {
-  Parts(Runtime& owner, EngineOptions engine_options)
+  Parts(Runtime& owner, EngineOptions engine_options, Turns* shared_turns)
       : runtime(owner),
+        turns(shared_turns),
         options(std::move(engine_options)),
         host_claim(runtime.host_ledger().open_claim()),
         request_claim(runtime.host_ledger().open_claim()),
         named_images_claim(runtime.host_ledger().open_claim()),
-        deployment(runtime, options),
+        deployment(runtime, options, turns),
         presence({[this] { return listing(); }, [this] { give_back_and_wait(); },
                   options.on_stop_request}) {}
 
@@ -75,15 +68,36 @@ struct Engine::Parts {
     }
   }
 
+  // Beside the device's own.
+  std::vector<Seat::Promise> list_promises() {
+    const Budget& budget = fit().budget;
+    const int64_t own_bytes = host_claim.used_bytes() + tensor_list_bytes(model->spec());
+    std::vector<Seat::Promise> promises = {
+        {host_claim, std::min(own_bytes, budget.host_floor_bytes), budget.host_floor_bytes},
+        {request_claim, asleep_request_bytes(model->spec()), budget.request_floor_bytes},
+        {named_images_claim, budget.named_images_bytes, budget.named_images_bytes}};
+    for (Claim& claim : decoding_claims) promises.push_back({claim, 0, budget.decoding_bytes});
+    return promises;
+  }
+
   void promise_floors() {
     const Budget& budget = fit().budget;
     request_claim.set_cap(budget.request_cap_bytes);
-    bool has_room = host_claim.try_set_floor(budget.host_floor_bytes) &&
-                    request_claim.try_set_floor(budget.request_floor_bytes) &&
-                    try_promise(named_images_claim, budget.named_images_bytes);
+    named_images_claim.set_cap(budget.named_images_bytes);
     for (int replica = 0; replica < options.fit.split.replicas; ++replica) {
-      decoding_claims.push_back(runtime.host_ledger().open_claim());
-      has_room = has_room && try_promise(decoding_claims.back(), budget.decoding_bytes);
+      decoding_claims.emplace_back(runtime.host_ledger().open_claim())
+          .set_cap(budget.decoding_bytes);
+    }
+    const std::vector<Seat::Promise> promises = list_promises();
+    const bool has_room = std::ranges::all_of(promises, [&](const Seat::Promise& promise) {
+      return promise.claim.try_set_floor(turns != nullptr ? promise.asleep_bytes
+                                                          : promise.awake_bytes);
+    });
+    if (has_room && turns != nullptr) {
+      seat.emplace(*turns, Seat::Promise{*deployment.device_claim(), 0, budget.device_floor_bytes},
+                   promises, runtime.machine().sizing->traits().is_host);
+      log_info("{} loads when it is first used, and then needs {}.", options.model,
+               format_byte_size(seat->need().device_bytes));
     }
     if (has_room) return;
     fail(ErrorKind::kDoesNotFit,
@@ -96,9 +110,9 @@ struct Engine::Parts {
     start_mask_maker();
     const std::optional<VisionSpec>& vision = model->spec().vision;
     if (vision) start_image_binder(*vision);
-    replicas.emplace(Replicas::Ground{runtime, options, host_claim, *mask_maker,
-                                      vision ? vision->processor : nullptr,
-                                      deployment.residencies(), decoding_claims});
+    replicas.emplace(Replicas::Ground{
+        runtime, options, host_claim, *mask_maker, vision ? vision->processor : nullptr,
+        deployment.residencies(), decoding_claims, seat ? &*seat : nullptr});
     is_stepping = true;
   }
 
@@ -167,6 +181,17 @@ struct Engine::Parts {
 
   EngineState state() const { return is_stepping ? replicas->state() : EngineState::kLoading; }
 
+  int64_t device_bytes() const {
+    if (const Claim* const claim = deployment.device_claim()) return claim->used_bytes();
+    const bool is_on_cpu = runtime.machine().sizing->traits().is_host;
+    int64_t bytes = 0;
+    for (const PoolReport& pool : runtime.pools()) {
+      if (pool.pid != ::getpid() && pool.is_host() == is_on_cpu) bytes += pool.ledger.charged_bytes;
+    }
+    return bytes;
+  }
+
+  // Where models share a process, each lists only its own.
   EngineListing listing() const {
     EngineListing listing{.pid = ::getpid(),
                           .model = options.model,
@@ -174,9 +199,13 @@ struct Engine::Parts {
                           .state = std::string(engine_state_name(state())),
                           .device_id = deployment.device_id(),
                           .pools = listed_pools(runtime)};
-    for (const PoolReport& pool : runtime.pools()) {
-      (pool.id.ends_with("host") ? listing.host_bytes : listing.device_bytes) +=
-          pool.ledger.charged_bytes;
+    if (turns == nullptr) {
+      for (const PoolReport& pool : runtime.pools()) {
+        (pool.is_host() ? listing.host_bytes : listing.device_bytes) += pool.ledger.charged_bytes;
+      }
+    } else if (is_stepping) {
+      listing.host_bytes = host_claim.used_bytes() + request_claim.used_bytes();
+      (runtime.machine().gpu ? listing.device_bytes : listing.host_bytes) += device_bytes();
     }
     return listing;
   }
@@ -210,6 +239,7 @@ struct Engine::Parts {
   }
 
   Runtime& runtime;
+  Turns* const turns;
   const EngineOptions options;
   Claim host_claim;
   Claim request_claim;
@@ -225,6 +255,7 @@ struct Engine::Parts {
   // These end in reverse: first all who can reach the loops, then the loops, then the device's
   // state.
   Deployment deployment;
+  std::optional<Seat> seat;
   std::optional<MaskMaker> mask_maker;
   std::optional<Replicas> replicas;
   std::atomic<bool> is_stepping = false;
@@ -238,8 +269,8 @@ std::string_view engine_state_name(EngineState state) {
   return kNames[static_cast<size_t>(state)];
 }
 
-Engine::Engine(Runtime& runtime, EngineOptions options)
-    : parts_(std::make_unique<Parts>(runtime, std::move(options))) {
+Engine::Engine(Runtime& runtime, EngineOptions options, Turns* turns)
+    : parts_(std::make_unique<Parts>(runtime, std::move(options), turns)) {
   parts_->load();
   parts_->tenancy = runtime.add_tenant([&replicas = *parts_->replicas] { replicas.give_back(); });
 }
@@ -382,6 +413,13 @@ std::optional<std::string> Engine::health_problem() const {
 
 EngineState Engine::state() const {
   return parts_->state();
+}
+
+EngineStanding Engine::standing() const {
+  return {
+      parts_->device_bytes(),
+      parts_->seat ? parts_->seat->need().device_bytes : parts_->fit().budget.device_floor_bytes,
+      parts_->replicas->waking_problem()};
 }
 
 std::future<void> Engine::sleep(Unfinished unfinished) {

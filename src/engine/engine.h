@@ -29,12 +29,21 @@ enum class Unfinished {
   kKeep,   // they go on after wake_up()
 };
 
+struct Turns;
+
+// What a model holds of its device, without the context. With ranks, it is the sum of theirs.
+struct EngineStanding {
+  int64_t device_bytes = 0;
+  int64_t awake_bytes = 0;                    // at least
+  std::optional<std::string> waking_problem;  // until it has woken again
+};
+
 // One model, loaded and stepping on its own thread. Any thread may call it.
 class Engine {
  public:
   // Plans, downloads and loads, logging what it decides. Throws before any weight is downloaded
-  // if the model does not fit.
-  Engine(Runtime& runtime, EngineOptions options);
+  // if the model does not fit. With `turns` it starts asleep, and wakes in its turn.
+  Engine(Runtime& runtime, EngineOptions options, Turns* turns = nullptr);
   // Ends unfinished requests with kUnavailable, and gives all memory back.
   ~Engine();
 
@@ -81,6 +90,7 @@ class Engine {
   std::optional<std::string> health_problem() const;
 
   EngineState state() const;
+  EngineStanding standing() const;
 
   // These return at once. A future is ready when the work is done, and may be dropped. It holds an
   // Error if the work failed, if a later call overtook it, or if the engine ended first.

@@ -2,7 +2,6 @@
 
 #include "base/stage_timer.h"
 #include "engine/machine.h"
-#include "engine/neighbours/neighbours.h"
 #include "memory/host_memory.h"
 
 namespace plimsoll {
@@ -19,8 +18,8 @@ LocalResidency::LocalResidency(Runtime& runtime, const Model& model,
 
 void LocalResidency::wake(const std::function<bool()>& is_cancelled) {
   try {
-    // The first start has asked and planned already.
-    if (has_woken_before_) make_room();
+    // One that loads as it starts has asked and planned just now.
+    if (has_woken_before_ || runtime_.has_several_tenants()) make_room();
     build(is_cancelled);
     has_woken_before_ = true;
   } catch (...) {
@@ -44,19 +43,18 @@ void LocalResidency::keep_what_is_mapped() {
 void LocalResidency::make_room() const {
   const Machine& machine = runtime_.machine();
   const DeviceTraits& traits = machine.sizing->traits();
-  const int64_t needed_bytes =
-      std::max(budget_.device_floor_bytes + traits.context_bytes, traits.context_opening_bytes);
+  const int64_t needed_bytes = runtime_.has_open_device()
+                                   ? budget_.device_floor_bytes
+                                   : std::max(budget_.device_floor_bytes + traits.context_bytes,
+                                              traits.context_opening_bytes);
   // Pinning more than is free would not fail, but have the kernel end some process.
   if (const int64_t host_bytes = HostProbe().free_bytes(); host_bytes < budget_.pinned_bytes) {
     fail(ErrorKind::kUnavailable, "waking needs {} of the host's memory, but only {} is free",
          format_byte_size(budget_.pinned_bytes), format_byte_size(host_bytes));
   }
-  if (machine.device_free_bytes() >= needed_bytes) return;
-  ask_neighbours_to_give_back(machine.device_id());
-  const int64_t free_bytes = machine.device_free_bytes();
-  if (free_bytes >= needed_bytes) return;
-  fail(ErrorKind::kUnavailable, "waking needs {} on {}, but only {} is free",
-       format_byte_size(needed_bytes), traits.name, format_byte_size(free_bytes));
+  const HostProbe host;
+  require_free(machine.gpu ? static_cast<const UsageProbe&>(*machine.gpu) : host, needed_bytes,
+               machine.device_id(), traits.name);
 }
 
 void LocalResidency::build(const std::function<bool()>& is_cancelled) {
@@ -69,8 +67,11 @@ void LocalResidency::build(const std::function<bool()>& is_cancelled) {
     runner_->warm_up();
   };
   // Libraries load once. What they take again after a sleep is what they gave back for it.
-  has_woken_before_ ? start_runner()
-                    : runtime_.measure_program_around(start_runner, budget_.pinned_bytes);
+  // The CPU has none, and there another model's growth would be mistaken for them.
+  const bool is_measured =
+      has_woken_before_ || (device_->sizing().traits().is_host && runtime_.has_several_tenants());
+  is_measured ? start_runner()
+              : runtime_.measure_program_around(start_runner, budget_.pinned_bytes);
   timer.finished("warming up");
   runner_->load(*checkpoint_, is_cancelled);
   timer.finished("reading the weights");

@@ -18,6 +18,8 @@ class LocalResidency final : public Residency {
   LocalResidency(Runtime& runtime, const Model& model, std::unique_ptr<Safetensors> checkpoint,
                  Budget budget, const Claim& host_claim);
 
+  Claim& claim() { return claim_; }
+
   const RunnerShape& shape() const override { return budget_.shape; }
   bool is_awake() const override { return runner_ != nullptr; }
   void wake(const std::function<bool()>& is_cancelled) override;

@@ -140,6 +140,16 @@ Machine Machine::for_planning(const RuntimeOptions& options,
   return survey(options, false, gpu_name);
 }
 
+Machine Machine::for_rank(const RuntimeOptions& options) {
+  Machine machine = survey(options, false, std::nullopt);
+  if (machine.card && !machine.gpu) {
+    fail(ErrorKind::kUnavailable, "its GPU cannot be used: {}",
+         find_gpu(machine.card->index).problem);
+  }
+  machine.warnings.clear();
+  return machine;
+}
+
 int64_t Machine::program_bytes() const {
   return program_allowance_bytes(sizing->traits());
 }
@@ -174,10 +184,6 @@ LimitNote Machine::host_limit_note() const {
   return {.origin = host_limit.origin, .holders = describe_holders(HostProbe())};
 }
 
-int64_t Machine::device_free_bytes() const {
-  return gpu ? gpu->free_bytes() : HostProbe().free_bytes();
-}
-
 int64_t program_allowance_bytes(const DeviceTraits& traits) {
   return kProgramBytes + traits.host_program_bytes;
 }
@@ -201,6 +207,16 @@ std::optional<PoolLimit> given_host_limit(const RuntimeOptions& options, bool is
 
 int64_t usable_gpu_bytes(int64_t free_bytes) {
   return std::max<int64_t>(free_bytes - kGpuMarginBytes, 0);
+}
+
+void require_free(const UsageProbe& pool, int64_t bytes, const std::string& device_id,
+                  std::string_view name) {
+  if (pool.free_bytes() >= bytes) return;
+  ask_neighbours_to_give_back(device_id);
+  const int64_t free_bytes = pool.free_bytes();
+  if (free_bytes >= bytes) return;
+  fail(ErrorKind::kUnavailable, "waking needs {} on {}, but only {} is free",
+       format_byte_size(bytes), name, format_byte_size(free_bytes));
 }
 
 std::string describe_holders(const UsageProbe& pool) {

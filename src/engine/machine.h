@@ -41,6 +41,8 @@ struct Machine {
   // Limits stand as they are given, and a GPU need not be present.
   static Machine for_planning(const RuntimeOptions& options,
                               const std::optional<std::string>& gpu_name);
+  // Its leader has asked the neighbours, and settled the limits.
+  static Machine for_rank(const RuntimeOptions& options);
 
   // With the allowances for foreign bytes, before any is measured.
   Surroundings surroundings(int vocabulary_size) const;
@@ -48,7 +50,6 @@ struct Machine {
   int64_t program_bytes() const;
   // As EngineListing spells it.
   std::string device_id() const;
-  int64_t device_free_bytes() const;
   // These look for who holds memory, which takes a moment.
   LimitNote device_limit_note() const;
   LimitNote host_limit_note() const;
@@ -63,6 +64,11 @@ std::optional<PoolLimit> given_gpu_limit(const RuntimeOptions& options, const Gp
 std::optional<PoolLimit> given_host_limit(const RuntimeOptions& options, bool is_device);
 // What a limit can be of a GPU's free memory.
 int64_t usable_gpu_bytes(int64_t free_bytes);
+
+// For waking. It troubles the neighbours on that device only if so much is not free, and throws
+// kUnavailable if it still is not.
+void require_free(const UsageProbe& pool, int64_t bytes, const std::string& device_id,
+                  std::string_view name);
 
 // An indented line for each other process that holds much of a pool, and one on what to do about
 // them; or nothing.

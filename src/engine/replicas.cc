@@ -3,6 +3,18 @@
 #include <algorithm>
 
 namespace plimsoll {
+namespace {
+
+using Problem = std::optional<std::string>;
+
+Problem first_problem(const std::deque<StepLoop>& loops, Problem (StepLoop::*ask)() const) {
+  for (const StepLoop& loop : loops) {
+    if (Problem problem = (loop.*ask)()) return problem;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 Replicas::Replicas(const Ground& ground) {
   const auto count = static_cast<int>(ground.residencies.size());
@@ -13,7 +25,8 @@ Replicas::Replicas(const Ground& ground) {
   }
   for (int index = 0; index < count; ++index) {
     loops_.emplace_back(ground.runtime, *ground.residencies[index], ground.options,
-                        ground.mask_maker, ground.image_processor, ground.decoding_claims[index]);
+                        ground.mask_maker, ground.image_processor, ground.decoding_claims[index],
+                        ground.seat);
   }
 }
 
@@ -63,10 +76,11 @@ EngineStats Replicas::stats() const {
 }
 
 std::optional<std::string> Replicas::health_problem() const {
-  for (const StepLoop& loop : loops_) {
-    if (std::optional<std::string> problem = loop.health_problem()) return problem;
-  }
-  return std::nullopt;
+  return first_problem(loops_, &StepLoop::health_problem);
+}
+
+std::optional<std::string> Replicas::waking_problem() const {
+  return first_problem(loops_, &StepLoop::waking_problem);
 }
 
 }  // namespace plimsoll

@@ -20,8 +20,9 @@ class Replicas {
     const Claim& host_claim;
     MaskMaker& mask_maker;
     std::shared_ptr<const ImageProcessor> image_processor;
-    std::span<const std::unique_ptr<Residency>> residencies;  // awake
+    std::span<const std::unique_ptr<Residency>> residencies;  // awake, unless there is a seat
     std::span<const Claim> decoding_claims;                   // one for each
+    Seat* seat = nullptr;                                     // for a model that takes turns
   };
 
   explicit Replicas(const Ground& ground);
@@ -38,6 +39,7 @@ class Replicas {
   EngineState state() const;
   EngineStats stats() const;
   std::optional<std::string> health_problem() const;
+  std::optional<std::string> waking_problem() const;
 
  private:
   Reservation chooser_charge_;

@@ -30,7 +30,7 @@ struct Runtime::Parts {
   Parts(const RuntimeOptions& given, Role role)
       : options(given),
         context_kind(role == Role::kRank ? ContextKind::kPrimary : ContextKind::kPrivate),
-        machine(Machine::for_running(options)),
+        machine(role == Role::kRank ? Machine::for_rank(options) : Machine::for_running(options)),
         host_ledger("the host's memory", machine.host_limit.bytes),
         device_ledger(machine.gpu
                           ? Ledger(machine.sizing->traits().name, machine.device_limit.bytes)
@@ -190,6 +190,11 @@ std::shared_ptr<Device> Runtime::share_device() {
   return {open, open->device.get()};
 }
 
+bool Runtime::has_open_device() const {
+  const std::lock_guard lock(parts_->mutex);
+  return !parts_->device.expired();
+}
+
 void Runtime::measure_program_around(const std::function<void()>& call, int64_t charged_bytes) {
   const std::lock_guard lock(parts_->mutex);
   const int64_t before_bytes = parts_->host_probe.process_bytes();
@@ -206,7 +211,7 @@ std::string Runtime::open_meeting(const Split& split) {
   return meeting;
 }
 
-void Runtime::join(const Shard& shard, const std::string& meeting) {
+void Runtime::join(const Shard& shard, const std::string& meeting, bool shares_gpu) {
   const std::shared_ptr<Device> device = share_device();
   const Gpu* const gpu = parts_->machine.gpu.get();
   Reservation& charge = parts_->collectives_charge;
@@ -221,9 +226,14 @@ void Runtime::join(const Shard& shard, const std::string& meeting) {
   measure_program_around([&] { device->join(shard, meeting, {scratch.base(), kScratchBytes}); });
   const int64_t measured_bytes = gpu->process_bytes() - before_bytes;
   log_debug("the collectives take {}", format_byte_size(measured_bytes));
-  // Where only the card's free memory is known, another rank on it would be counted too.
-  const bool is_ours = gpu->sees_own_process() || measured_bytes < 2 * charge.bytes();
-  if (is_ours) charge.correct(std::max(charge.bytes(), measured_bytes));
+  if (gpu->sees_own_process() || !shares_gpu) {
+    charge.correct(std::max(charge.bytes(), measured_bytes));
+  } else if (shard.rank == 0) {
+    log_warning(
+        "The driver does not tell what each rank on one GPU holds, so NCCL is only taken to need "
+        "{}.",
+        format_byte_size(charge.bytes()));
+  }
 }
 
 Tenancy Runtime::add_tenant(std::function<void()> give_back) {

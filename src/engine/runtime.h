@@ -23,6 +23,8 @@ struct PoolReport {
   int64_t measured_bytes = 0;                     // from outside: VmRSS, or the driver's figure
   std::optional<int64_t> highest_measured_bytes;  // VmHWM
   int pid = 0;
+
+  bool is_host() const { return id.ends_with("host"); }
 };
 
 using Tenancy = std::shared_ptr<void>;
@@ -56,6 +58,7 @@ class Runtime {
   Surroundings surroundings(int vocabulary_size) const;
   // Opens the device for the first caller. Its context ends with the last pointer to it.
   std::shared_ptr<Device> share_device();
+  bool has_open_device() const;
   // Runs a call in which the device's libraries may take host memory, and charges what they took.
   // The call itself makes `charged_bytes` resident, under a charge of its own.
   void measure_program_around(const std::function<void()>& call, int64_t charged_bytes = 0);
@@ -67,7 +70,7 @@ class Runtime {
 
   // For a rank whose device is open. As Device's functions, with what they take charged.
   std::string open_meeting(const Split& split);
-  void join(const Shard& shard, const std::string& meeting);
+  void join(const Shard& shard, const std::string& meeting, bool shares_gpu);
 
  private:
   struct Parts;

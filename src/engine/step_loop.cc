@@ -1,4 +1,5 @@
-// The loop itself. Sleeping, pausing and the other commands are in step_loop_commands.cc.
+// The loop itself. Sleeping, pausing and the other commands are in step_loop_commands.cc, and
+// taking turns with other models is in step_loop_turns.cc.
 
 #include "engine/step_loop.h"
 
@@ -46,10 +47,11 @@ Error asleep_error() {
 
 StepLoop::StepLoop(const Runtime& runtime, Residency& residency, const EngineOptions& options,
                    MaskMaker& mask_maker, std::shared_ptr<const ImageProcessor> image_processor,
-                   const Claim& decoding_claim)
+                   const Claim& decoding_claim, Seat* seat)
     : runtime_(runtime),
       traits_(runtime.machine().sizing->traits()),
       residency_(residency),
+      seat_(seat),
       most_steps_in_flight_(residency.shape().stages - 1 + traits_.steps_in_flight),
       options_(options),
       mask_maker_(mask_maker),
@@ -61,6 +63,8 @@ StepLoop::StepLoop(const Runtime& runtime, Residency& residency, const EngineOpt
       published_stats_(counts_) {
   take_reserve();
   residency.set_alarm([inbox = inbox_] { inbox->wake_reader(); });
+  if (seat != nullptr) seat->set_alarm([inbox = inbox_] { inbox->wake_reader(); });
+  publish();
   thread_ = std::thread([this] { run(); });
 }
 
@@ -114,6 +118,16 @@ std::optional<std::string> StepLoop::health_problem() const {
                      traits_.name, elapsed.count());
 }
 
+std::optional<std::string> StepLoop::waking_problem() const {
+  const std::lock_guard lock(inbox_->mutex);
+  return waking_problem_;
+}
+
+void StepLoop::set_waking_problem(std::optional<std::string> problem) {
+  const std::lock_guard lock(inbox_->mutex);
+  waking_problem_ = std::move(problem);
+}
+
 void StepLoop::run() {
   try {
     for (WaitUntil wait_until; !is_stopping_; read_letters(wait_until)) {
@@ -128,6 +142,7 @@ void StepLoop::run() {
     close(Error(ErrorKind::kUnavailable,
                 fmt::format("the engine has failed and must be restarted: {}", error.what())));
     residency_.sleep();  // a dead engine holds nothing
+    if (seat_ != nullptr) seat_->leave();
   }
 }
 
@@ -168,7 +183,7 @@ void StepLoop::receive(std::shared_ptr<Job> job) {
   const SequenceId first_id = job->first_id();
   counts_.prompt_tokens += job->prompt_tokens();
   jobs_.hold(std::move(job));
-  if (order_ == Order::kRun) jobs_.start_held();
+  if (starts_new_jobs()) jobs_.start_held();
   if (order_ == Order::kSleep) jobs_.fail(first_id, asleep_error());  // behind a failed wake_up()
 }
 
@@ -219,9 +234,15 @@ void StepLoop::collect_images() {
 }
 
 StepLoop::WaitUntil StepLoop::advance() {
-  residency_.check();
+  try {
+    residency_.check();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kUnavailable) throw;
+    abandon_steps(error);
+  }
   collect_images();
   if (halting_ && !jobs_.has_started_jobs()) finish_halting();
+  if (seat_ != nullptr) keep_to_turns();
   if (order_ != Order::kRun && !halting_) return Clock::now() + kUntilNextLetter;
   if (!jobs_.has_started_jobs() && scheduler_.steps_in_flight() == 0) return rest();
   if (!residency_.is_awake()) return wake_for_request();
@@ -239,7 +260,7 @@ StepLoop::WaitUntil StepLoop::advance() {
 
 StepLoop::WaitUntil StepLoop::step() {
   const Clock::time_point now = Clock::now();
-  MemoryAllowance allowance{residency_.available_bytes(), now >= no_reuse_until_};
+  MemoryAllowance allowance{headroom_bytes(), now >= no_reuse_until_};
   if (now < no_growth_until_) {
     allowance.headroom_bytes = std::min<int64_t>(allowance.headroom_bytes, 0);
   }
@@ -300,7 +321,7 @@ StepLoop::WaitUntil StepLoop::rest() {
   }
   if (has_caches_to_release_) {
     const Clock::time_point due = last_work_ + from_seconds(options_.idle_release_seconds);
-    if (now < due) return std::min(next, due);
+    if (now < due && (seat_ == nullptr || !seat_->is_pressed())) return std::min(next, due);
     if (!options_.reserve) change_memory(scheduler_.release_idle());
     mask_maker_.drop_caches();
     trim_heap();
@@ -310,10 +331,24 @@ StepLoop::WaitUntil StepLoop::rest() {
 }
 
 StepLoop::WaitUntil StepLoop::wake_for_request() {
+  // A neighbour's shortage is waited out without a seat, which others can use meanwhile.
+  if (Clock::now() < no_waking_until_) return no_waking_until_;
   try {
+    const Seat::Outcome outcome = seat_ != nullptr ? seat_->try_to_sit() : Seat::Outcome::kSeated;
+    if (outcome == Seat::Outcome::kNotYet) return Clock::now() + kRetryMappingAfter;
+    if (outcome == Seat::Outcome::kNoRoom) {
+      fail(ErrorKind::kDoesNotFit,
+           "requests and libraries hold the room that the model needs to wake");
+    }
     wake();
+    set_waking_problem(std::nullopt);
     return std::nullopt;
   } catch (const Error& error) {
+    set_waking_problem(error.what());
+    if (seat_ != nullptr) {
+      seat_->leave();
+      no_waking_until_ = Clock::now() + kRetryWakingAfter;
+    }
     const bool may_pass =
         error.kind() == ErrorKind::kUnavailable || error.kind() == ErrorKind::kDoesNotFit;
     if (may_pass) return starve(error.what(), kRetryWakingAfter);
@@ -348,7 +383,7 @@ StepLoop::WaitUntil StepLoop::starve(const std::string& cause, Clock::duration r
 MappingReport StepLoop::change_memory(const Step& step) {
   // The ledger has been repaid for what requests freed, but the heap may still hold it.
   if (traits_.is_host && !step.memory.map.empty()) trim_heap();
-  const MappingReport report = residency_.apply(step.memory);
+  const MappingReport report = mapped_ = residency_.apply(step.memory);
   scheduler_.record_mapping(report);
   has_caches_to_release_ = true;
   return report;

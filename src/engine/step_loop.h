@@ -13,6 +13,7 @@
 #include "engine/job_table.h"
 #include "engine/replica_chooser.h"
 #include "engine/residency.h"
+#include "engine/seat.h"
 
 namespace plimsoll {
 
@@ -21,10 +22,10 @@ namespace plimsoll {
 // public functions; Engine describes them.
 class StepLoop {
  public:
-  // The residency is awake, and from now on this loop's alone.
+  // The residency is from now on this loop's alone. It is awake, unless there is a seat.
   StepLoop(const Runtime& runtime, Residency& residency, const EngineOptions& options,
            MaskMaker& mask_maker, std::shared_ptr<const ImageProcessor> image_processor,
-           const Claim& decoding_claim);
+           const Claim& decoding_claim, Seat* seat);
   // Fails what is unfinished, and joins.
   ~StepLoop();
 
@@ -47,6 +48,7 @@ class StepLoop {
   EngineState state() const { return state_; }
   EngineStats stats() const;
   std::optional<std::string> health_problem() const;
+  std::optional<std::string> waking_problem() const;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -84,10 +86,16 @@ class StepLoop {
   void fall_asleep();
   void wake();
   void take_reserve();
+  void set_waking_problem(std::optional<std::string> problem);
+
+  bool starts_new_jobs() const;
+  void keep_to_turns();
+  int64_t headroom_bytes();
 
   const Runtime& runtime_;
   const DeviceTraits& traits_;
   Residency& residency_;
+  Seat* const seat_;
   const int most_steps_in_flight_;
   const EngineOptions& options_;
   MaskMaker& mask_maker_;
@@ -99,9 +107,11 @@ class StepLoop {
   std::deque<Clock::time_point> launch_times_;  // of the steps in flight
   std::vector<PickResult> results_;
 
+  MappingReport mapped_;
   Order order_ = Order::kRun;
   Answer halting_;                     // a sleep or a pause that waits for requests to finish
   Clock::time_point no_growth_until_;  // after a refused mapping
+  Clock::time_point no_waking_until_;  // after failing to wake in its turn
   Clock::time_point no_reuse_until_;   // after being asked to give back
   std::optional<Clock::time_point> starved_since_;
   bool has_logged_starving_ = false;
@@ -111,7 +121,8 @@ class StepLoop {
   std::atomic<bool> is_stopping_ = false;
   std::atomic<EngineState> state_ = EngineState::kIdle;
   std::atomic<Clock::time_point> step_start_ = Clock::time_point::max();
-  EngineStats published_stats_;  // under the inbox's mutex
+  EngineStats published_stats_;                // under the inbox's mutex
+  std::optional<std::string> waking_problem_;  // too
   std::thread thread_;
 };
 

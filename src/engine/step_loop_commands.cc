@@ -43,7 +43,8 @@ void StepLoop::wake_up(Answer answer) {
       [this](auto& completion) {
         cancel_halting();
         try {
-          if (!residency_.is_awake()) wake();
+          // One that takes turns wakes for its next request.
+          if (!residency_.is_awake() && seat_ == nullptr) wake();
           resume();
         } catch (const Error& error) {
           publish();
@@ -126,7 +127,7 @@ void StepLoop::resume() {
   order_ = Order::kRun;
   starved_since_.reset();
   last_work_ = Clock::now();
-  jobs_.start_held();
+  if (starts_new_jobs()) jobs_.start_held();
 }
 
 void StepLoop::fall_asleep() {
@@ -135,6 +136,8 @@ void StepLoop::fall_asleep() {
   scheduler_.record_mapping({});
   mask_maker_.drop_caches();
   residency_.sleep();
+  mapped_ = {};
+  if (seat_ != nullptr) seat_->leave();
 }
 
 void StepLoop::wake() {

@@ -56,8 +56,8 @@ class HostProbe final : public UsageProbe {
   std::filesystem::path root_;
 };
 
-// Keeps the C heap near what is in use. For a program's main(): a library must leave its host's
-// allocator alone.
+// Keeps the C heap near what is in use. For a program's main(), or a Ray worker that an engine has
+// to itself: otherwise a library must leave its host's allocator alone.
 void configure_heap();
 
 // Returns the heap's free pages to the system.

@@ -10,11 +10,15 @@
 namespace plimsoll {
 namespace {
 
+int64_t usual_request_bytes(bool has_tower) {
+  return (has_tower ? 32 : 16) * kMiB;
+}
+
 // Enough for one longest request with its log-probabilities, or for dozens of ordinary ones; with a
 // tower, also for a photograph of 12 megapixels in a data URL.
 int64_t least_request_bytes(const Footprint& footprint) {
   if (footprint.schedulers == 0) return 0;
-  return (footprint.image_tokens > 0 ? 32 : 16) * kMiB + footprint.max_model_len * kKiB;
+  return usual_request_bytes(footprint.image_tokens > 0) + footprint.max_model_len * kKiB;
 }
 
 // Kept apart from that, so that new requests cannot take what running ones will grow into.
@@ -60,6 +64,15 @@ Needs needs_of(const AccountBytes& on_device, const AccountBytes& on_host, int64
 
 }  // namespace
 
+int64_t asleep_request_bytes(const ModelSpec& model) {
+  return usual_request_bytes(model.vision.has_value());
+}
+
+int64_t asleep_bytes_bound(const ModelSpec& model, const FitOptions& options) {
+  return asleep_request_bytes(model) + tensor_list_bytes(model) +
+         (model.vision ? options.named_images_bytes.value_or(kLeastNamedImagesBytes) : 0);
+}
+
 Needs least_needs(const Footprint& footprint, const DeviceTraits& traits,
                   const Surroundings& around) {
   AccountBytes host = footprint.host;
@@ -76,8 +89,14 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
     return std::max<int64_t>(limit_bytes - total_bytes(pool.accounts), 0);
   };
   int64_t host_spare_bytes = spare_of(around.host_limit_bytes, least.host);
+  const auto promisable = [&](int64_t bytes) {
+    return around.spare_share < 1
+               ? static_cast<int64_t>(static_cast<double>(bytes) * around.spare_share)
+               : bytes;
+  };
   const auto take_spare = [&](bool is_wanted, int64_t divisor, int64_t most_bytes) {
-    const int64_t bytes = is_wanted ? std::min(host_spare_bytes / divisor, most_bytes) : 0;
+    const int64_t bytes =
+        is_wanted ? std::min(promisable(host_spare_bytes) / divisor, most_bytes) : 0;
     host_spare_bytes -= bytes;
     return bytes;
   };
@@ -87,14 +106,15 @@ Budget share_out(const Footprint& footprint, const DeviceTraits& traits,
                                             schedulers * kMostDecodingBytes) /
                                      schedulers;
   const int64_t named_images_bytes =
-      footprint.named_images_bytes + take_spare(footprint.may_name_more_images,
-                                                kSpareDivisorForNamedImages, kMostNamedImagesBytes);
+      footprint.named_images_bytes +
+      take_spare(footprint.may_name_more_images && around.spare_share == 1,
+                 kSpareDivisorForNamedImages, kMostNamedImagesBytes);
   const int64_t least_bytes = least_request_bytes(footprint);
   const int64_t request_spare_bytes =
       footprint.schedulers == 0
           ? 0
           : std::min(host_spare_bytes, std::max<int64_t>(kMostRequestBytes - least_bytes, 0));
-  const int64_t promised_bytes = request_spare_bytes / kSpareDivisorForRequests;
+  const int64_t promised_bytes = promisable(request_spare_bytes) / kSpareDivisorForRequests;
   Budget budget{.shape = footprint.shape,
                 .device_floor_bytes = total_bytes(footprint.device),
                 .host_floor_bytes = total_bytes(footprint.host) + around.tokenizer_bytes +

@@ -19,6 +19,8 @@ struct Surroundings {
   int64_t tokenizer_loading_bytes = 0;  // in all, at its peak
   int64_t collectives_bytes = 0;        // in the device's pool
   int64_t tensor_list_bytes = 0;        // fit_model() sets it
+  // Below 1 where models take turns: the part of the usual that is promised beyond the floor.
+  double spare_share = 1;
 };
 
 // What an engine's claims are set to.
@@ -49,6 +51,12 @@ struct Needs {
            host.total_bytes <= around.host_limit_bytes;
   }
 };
+
+// What a model that takes turns holds of the host while it sleeps: room for the requests that wait
+// for it, and with that, its lists of tensors and its images that have ids. Its tokenizer comes on
+// top.
+int64_t asleep_request_bytes(const ModelSpec& model);
+int64_t asleep_bytes_bound(const ModelSpec& model, const FitOptions& options);
 
 // To serve one longest request.
 Needs least_needs(const Footprint& footprint, const DeviceTraits& traits,

@@ -56,9 +56,8 @@ RunnerShape unmeasured_shape(const ModelSpec& model, const DeviceTraits& traits,
   return shape;
 }
 
-// Enough to decode an ordinary photograph of 12 megapixels, and to keep two such files.
+// Enough to decode an ordinary photograph of 12 megapixels.
 constexpr int64_t kLeastPictureBytes = 48 * kMiB;
-constexpr int64_t kLeastNamedImagesBytes = 8 * kMiB;
 
 // Groups and the store grow with the step, so they too are large only where there is room.
 ImageShape image_shape(const ModelSpec& model, const VisionSpec& vision, const DeviceTraits& traits,

@@ -12,6 +12,9 @@
 
 namespace plimsoll {
 
+// Two photographs of 12 megapixels.
+inline constexpr int64_t kLeastNamedImagesBytes = 8 * kMiB;
+
 using AccountBytes = std::array<int64_t, kAccountCount>;
 
 constexpr int64_t& bytes_in(AccountBytes& accounts, Account account) {

@@ -14,18 +14,30 @@
 namespace plimsoll {
 namespace {
 
+using Futures = std::vector<std::future<void>>;
+
+// All begin now, so that a client that leaves has not stopped half of them.
+template <typename Order, typename... Arguments>
+Futures order_each(const std::vector<Engine*>& engines, Order order, Arguments... arguments) {
+  Futures futures;
+  for (Engine* const engine : engines) futures.push_back((engine->*order)(arguments...));
+  return futures;
+}
+
 // A 200 once the work is done, or its error. A client that leaves does not cancel the work.
 class FutureReply final : public http::Reply {
  public:
   // `sequel`, if there is one, is started when the work has succeeded, and is waited for too.
-  explicit FutureReply(std::future<void> work, std::string json = {},
-                       std::function<std::future<void>()> sequel = {})
+  explicit FutureReply(Futures work, std::string json = {}, std::function<Futures()> sequel = {})
       : work_(std::move(work)), json_(std::move(json)), sequel_(std::move(sequel)) {}
 
   std::optional<http::ReplyHead> head() override {
-    if (!reply_ && work_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
+    const auto is_ready = [](const std::future<void>& part) {
+      return part.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    };
+    if (!reply_ && std::ranges::all_of(work_, is_ready)) {
       try {
-        work_.get();
+        for (std::future<void>& part : work_) part.get();
         if (sequel_) {
           work_ = std::exchange(sequel_, nullptr)();
         } else {
@@ -48,9 +60,9 @@ class FutureReply final : public http::Reply {
   bool needs_polling() const override { return !reply_; }
 
  private:
-  std::future<void> work_;
+  Futures work_;
   std::string json_;
-  std::function<std::future<void>()> sequel_;
+  std::function<Futures()> sequel_;
   std::unique_ptr<http::Reply> reply_;
 };
 
@@ -108,58 +120,55 @@ Unfinished unfinished_of(std::string_view mode) {
 
 }  // namespace
 
-std::unique_ptr<http::Reply> answer_sleep(const Tenants& tenants, const http::Request& request) {
+std::unique_ptr<http::Reply> answer_sleep(const Addressees& to, const http::Request& request) {
   Arguments arguments =
       read_query(request, {{"level", {"0", "1", "2"}}, {"mode", {"abort", "wait", "keep"}}});
   const Unfinished unfinished = unfinished_of(arguments["mode"]);
-  Engine* const engine = tenants.engine;
-  PipelineService* const pipelines = tenants.pipelines();
   if (arguments["level"] == "0") {
-    if (engine == nullptr) refuse_without_engine("Sleep at level 0");
-    return std::make_unique<FutureReply>(engine->pause(unfinished));
+    if (to.engines.empty()) refuse_without_engine("Sleep at level 0");
+    return std::make_unique<FutureReply>(order_each(to.engines, &Engine::pause, unfinished));
   }
-  if (pipelines == nullptr) return std::make_unique<FutureReply>(engine->sleep(unfinished));
-  if (engine == nullptr) return std::make_unique<FutureReply>(pipelines->sleep());
-  // Both begin now, so that a client that leaves has not stopped half of it.
-  const auto rest = std::make_shared<std::future<void>>(pipelines->sleep());
-  return std::make_unique<FutureReply>(engine->sleep(unfinished), "",
-                                       [rest] { return std::move(*rest); });
+  Futures work = order_each(to.engines, &Engine::sleep, unfinished);
+  if (to.pipelines != nullptr) work.push_back(to.pipelines->sleep());
+  return std::make_unique<FutureReply>(std::move(work));
 }
 
 // Any tag wakes all of it, so waking in stages works too.
-std::unique_ptr<http::Reply> answer_wake_up(const Tenants& tenants, const http::Request& request) {
+std::unique_ptr<http::Reply> answer_wake_up(const Addressees& to, const http::Request& request) {
   read_query(request, {{"tags", {"weights", "kv_cache", "scheduling"}}});
-  if (PipelineService* const pipelines = tenants.pipelines()) pipelines->wake_up();
-  if (tenants.engine == nullptr) return http::whole_reply({}, "");
-  return std::make_unique<FutureReply>(tenants.engine->wake_up());
+  if (to.pipelines != nullptr) to.pipelines->wake_up();
+  return std::make_unique<FutureReply>(order_each(to.engines, &Engine::wake_up));
 }
 
-std::unique_ptr<http::Reply> answer_pause(const Tenants& tenants, const http::Request& request) {
-  Engine& engine = *tenants.engine;
+std::unique_ptr<http::Reply> answer_pause(const Addressees& to, const http::Request& request) {
   Arguments arguments = read_query(request, {{"mode", {"abort", "wait", "keep"}},
                                              {"wait_for_inflight_requests", booleans()},
                                              {"clear_cache", booleans()}});
   if (is_true(arguments["wait_for_inflight_requests"])) arguments.emplace("mode", "wait");
   arguments.emplace("clear_cache", "true");
-  std::function<std::future<void>()> clear_cache;
+  std::function<Futures()> clear_cache;
   if (is_true(arguments["clear_cache"])) {
-    clear_cache = [&engine] { return engine.reset_prefix_cache(); };
+    clear_cache = [engines = to.engines] {
+      return order_each(engines, &Engine::reset_prefix_cache);
+    };
   }
-  return std::make_unique<FutureReply>(engine.pause(unfinished_of(arguments["mode"])),
-                                       R"({"status":"paused"})", std::move(clear_cache));
+  return std::make_unique<FutureReply>(
+      order_each(to.engines, &Engine::pause, unfinished_of(arguments["mode"])),
+      R"({"status":"paused"})", std::move(clear_cache));
 }
 
-std::unique_ptr<http::Reply> answer_resume(const Tenants& tenants, const http::Request& request) {
+std::unique_ptr<http::Reply> answer_resume(const Addressees& to, const http::Request& request) {
   read_query(request, {});
-  return std::make_unique<FutureReply>(tenants.engine->wake_up(), R"({"status":"resumed"})");
+  return std::make_unique<FutureReply>(order_each(to.engines, &Engine::wake_up),
+                                       R"({"status":"resumed"})");
 }
 
 // vLLM's switches change nothing: running requests never stand in the way, and no cache is
 // external.
-std::unique_ptr<http::Reply> answer_reset_prefix_cache(const Tenants& tenants,
+std::unique_ptr<http::Reply> answer_reset_prefix_cache(const Addressees& to,
                                                        const http::Request& request) {
   read_query(request, {{"reset_running_requests", booleans()}, {"reset_external", booleans()}});
-  return std::make_unique<FutureReply>(tenants.engine->reset_prefix_cache());
+  return std::make_unique<FutureReply>(order_each(to.engines, &Engine::reset_prefix_cache));
 }
 
 }  // namespace plimsoll

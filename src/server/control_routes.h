@@ -10,13 +10,19 @@
 
 namespace plimsoll {
 
-std::unique_ptr<http::Reply> answer_sleep(const Tenants& tenants, const http::Request& request);
-std::unique_ptr<http::Reply> answer_wake_up(const Tenants& tenants, const http::Request& request);
+// Whom an order is for.
+struct Addressees {
+  std::vector<Engine*> engines;
+  PipelineService* pipelines = nullptr;
+};
+
+std::unique_ptr<http::Reply> answer_sleep(const Addressees& to, const http::Request& request);
+std::unique_ptr<http::Reply> answer_wake_up(const Addressees& to, const http::Request& request);
 
 // These need an engine.
-std::unique_ptr<http::Reply> answer_pause(const Tenants& tenants, const http::Request& request);
-std::unique_ptr<http::Reply> answer_resume(const Tenants& tenants, const http::Request& request);
-std::unique_ptr<http::Reply> answer_reset_prefix_cache(const Tenants& tenants,
+std::unique_ptr<http::Reply> answer_pause(const Addressees& to, const http::Request& request);
+std::unique_ptr<http::Reply> answer_resume(const Addressees& to, const http::Request& request);
+std::unique_ptr<http::Reply> answer_reset_prefix_cache(const Addressees& to,
                                                        const http::Request& request);
 
 }  // namespace plimsoll

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <deque>
 #include <utility>
 
 #include "base/byte_size.h"
@@ -12,43 +13,49 @@
 namespace plimsoll {
 namespace {
 
-std::string engine_labels(const Tenants& tenants) {
-  if (tenants.engine == nullptr) return "";
-  return R"(engine="0",)" + metric_label("model_name", tenants.model_names.front());
+std::string labels_of(const NamedModel& model) {
+  return R"(engine="0",)" + metric_label("model_name", model.names.front());
 }
 
-// Writes families whose samples all carry the engine's labels.
+// Writes one model's samples, which all carry its labels. A family's samples have to stand
+// together, so each goes into a text of its own, which the first model has begun.
 class EngineSeries {
  public:
-  EngineSeries(PrometheusText& text, std::string_view labels) : text_(text), labels_(labels) {}
+  EngineSeries(std::deque<std::string>& families, std::string labels)
+      : families_(families), labels_(std::move(labels)) {}
 
   void gauge(std::string_view name, std::string_view help, double value) {
-    text_.begin("gauge", name, help);
-    text_.sample(labels_, value);
+    begin("gauge", name, help).sample(labels_, value);
   }
 
   void counter(std::string_view name, std::string_view help, int64_t value) {
-    text_.begin("counter", name, help);
-    text_.sample(labels_, static_cast<double>(value));
+    begin("counter", name, help).sample(labels_, static_cast<double>(value));
   }
 
   void histogram(std::string_view name, std::string_view help, const Histogram& values,
                  double highest_bound = std::numeric_limits<double>::max()) {
-    text_.begin("histogram", name, help);
-    text_.histogram(labels_, values, highest_bound);
+    begin("histogram", name, help).histogram(labels_, values, highest_bound);
   }
 
-  void begin(std::string_view type, std::string_view name, std::string_view help) {
-    text_.begin(type, name, help);
+  PrometheusText& begin(std::string_view type, std::string_view name, std::string_view help) {
+    if (next_family_ == families_.size()) families_.emplace_back();
+    std::string& family = families_[next_family_++];
+    const size_t earlier_bytes = family.size();
+    PrometheusText& text = text_.emplace(family);
+    text.begin(type, name, help);
+    if (earlier_bytes > 0) family.resize(earlier_bytes);
+    return text;
   }
 
   void sample(std::string_view more_labels, int64_t value) {
-    text_.sample(fmt::format("{},{}", labels_, more_labels), static_cast<double>(value));
+    text_.value().sample(fmt::format("{},{}", labels_, more_labels), static_cast<double>(value));
   }
 
  private:
-  PrometheusText& text_;
-  std::string_view labels_;
+  std::deque<std::string>& families_;
+  const std::string labels_;
+  size_t next_family_ = 0;
+  std::optional<PrometheusText> text_;
 };
 
 int64_t prefix_queries(const EngineStats& stats) {
@@ -224,7 +231,6 @@ MetricsPage::MetricsPage(const Tenants& tenants, const HttpMetrics& http,
                          const std::optional<TritonMetricsOptions>& triton_options)
     : tenants_(tenants),
       http_(http),
-      labels_(engine_labels(tenants)),
       triton_(triton_options ? std::make_unique<TritonMetrics>(tenants.runtime, *tenants.repository,
                                                                *triton_options)
                              : nullptr),
@@ -232,7 +238,15 @@ MetricsPage::MetricsPage(const Tenants& tenants, const HttpMetrics& http,
 
 int64_t MetricsPage::bytes_bound() const {
   constexpr int64_t kLabelledLines = 450;
-  return 128 * kKiB + kLabelledLines * std::ssize(labels_) + (triton_ ? triton_->bytes_bound() : 0);
+  constexpr int64_t kLineBytes = 96;
+  constexpr int64_t kCopies = 3;  // the families' texts, which may double, and the page
+  constexpr int64_t kRankBytes = 8 * kKiB;
+  int64_t bytes = 96 * kKiB + (triton_ ? triton_->bytes_bound() : 0);
+  for (const NamedModel& model : tenants_.models) {
+    bytes += kCopies * kLabelledLines * (kLineBytes + std::ssize(labels_of(model)));
+    if (model.engine != nullptr) bytes += kRankBytes * model.engine->plan().split.all_ranks();
+  }
+  return bytes;
 }
 
 std::unique_ptr<http::Reply> MetricsPage::reply() {
@@ -241,14 +255,18 @@ std::unique_ptr<http::Reply> MetricsPage::reply() {
   reply->body.reserve(bytes);
   if (triton_) triton_->append_to(reply->body);
   PrometheusText text(reply->body);
-  if (const Engine* const engine = tenants_.engine) {
-    EngineSeries series(text, labels_);
+  std::deque<std::string> families;
+  for (const NamedModel& model : tenants_.models) {
+    const Engine* const engine = model.engine;
+    if (engine == nullptr) continue;
+    EngineSeries series(families, labels_of(model));
     const EngineStats stats = engine->stats();
     write_gauges(series, *engine, stats);
     write_counters(series, stats);
     write_histograms(series, stats.requests, engine->plan().max_model_len);
     write_old_names(series, stats, engine->plan());
   }
+  for (const std::string& family : families) reply->body += family;
   write_memory(text, tenants_.runtime.pools());
   text.begin("counter", "process_cpu_seconds_total", "Processor time of all threads.");
   text.sample("", static_cast<double>(std::clock()) / CLOCKS_PER_SEC);

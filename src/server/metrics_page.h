@@ -30,7 +30,6 @@ class MetricsPage {
 
   const Tenants& tenants_;
   const HttpMetrics& http_;
-  const std::string labels_;
   const std::unique_ptr<TritonMetrics> triton_;
   // For one scrape at a time, since metrics matter most when the memory is full.
   const Reservation standing_charge_;

@@ -2,9 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <algorithm>
-
-#include "server/common/api_error.h"
 #include "server/common/json_text.h"
 
 namespace plimsoll {
@@ -22,19 +19,17 @@ std::string json_array(std::span<const Item> items, ToJson to_json) {
 
 }  // namespace
 
-std::string models_json(std::span<const std::string> names, const Plan& plan, int64_t created) {
-  const auto card = [&](const std::string& name) { return model_json(names, name, plan, created); };
-  return fmt::format(R"({{"object":"list","data":{}}})", json_array(names, card));
+std::string models_json(std::span<const NamedModel> models, int64_t created) {
+  std::vector<std::string> cards;
+  for (const NamedModel& model : models) {
+    if (model.engine == nullptr) continue;
+    for (const std::string& name : model.names)
+      cards.push_back(model_json(name, model.engine->plan(), created));
+  }
+  return fmt::format(R"({{"object":"list","data":[{}]}})", fmt::join(cards, ","));
 }
 
-std::string model_json(std::span<const std::string> names, const std::string& name,
-                       const Plan& plan, int64_t created) {
-  if (std::ranges::count(names, name) == 0) {
-    throw ApiError(404,
-                   fmt::format("The model `{:.200}` does not exist; this server has: {}", name,
-                               fmt::join(names, ", ")),
-                   "model");
-  }
+std::string model_json(const std::string& name, const Plan& plan, int64_t created) {
   return fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"plimsoll","root":{},)"
                      R"("parent":null,"max_model_len":{},"quantization":{},"kv_cache_dtype":{},)"
                      R"("activation_dtype":{},"decisions":{}}})",

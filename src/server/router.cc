@@ -9,8 +9,8 @@
 #include "engine/reports.h"
 #include "server/absent_routes.h"
 #include "server/common/api_error.h"
-#include "server/control_routes.h"
 #include "server/model_cards.h"
+#include "server/model_choice.h"
 
 namespace plimsoll {
 namespace {
@@ -36,7 +36,10 @@ Router::Router(const Tenants& tenants, const ServerOptions& options,
     : tenants_(tenants),
       metrics_(tenants, http_metrics, options.triton_metrics),
       workers_(tenants.runtime.workers()) {
-  if (tenants.engine != nullptr) model_.emplace(*tenants.engine, tenants.model_names, options.api);
+  for (const NamedModel& model : tenants.models) {
+    std::optional<ServedModel>& served = models_.emplace_back();
+    if (model.engine != nullptr) served.emplace(*model.engine, model.names, options.api);
+  }
   add_engine_routes();
   for (Route& route : routes_) route.needs_engine = true;
   add_server_routes();
@@ -53,28 +56,55 @@ void Router::add_engine_routes() {
   add_control("/resume", answer_resume);
   add_control("/reset_prefix_cache", answer_reset_prefix_cache);
 
-  const Engine* const engine = tenants_.engine;
   const int64_t created = std::time(nullptr);
-  add_report("/v1/models",
-             [=, this] { return models_json(tenants_.model_names, engine->plan(), created); });
-  routes_.push_back(
-      {.methods = {"GET"},
-       .path = fmt::format("{}{{model}}", kModelFolder),
-       .answer = [=, this](const auto& request, const auto&) {
-         const std::string name = http::percent_decoded(request.path.substr(kModelFolder.size()));
-         return json_reply(model_json(tenants_.model_names, name, engine->plan(), created));
-       }});
-  add_report("/model_info",
-             [info = engine != nullptr ? model_info_json(*engine) : ""] { return info; });
-  add_report("/is_paused",
-             [engine] { return fmt::format(R"({{"is_paused":{}}})", is_sleeping(*engine)); });
+  add_report("/v1/models", [=, this](auto&) { return models_json(tenants_.models, created); });
+  add_report(fmt::format("{}{{model}}", kModelFolder), [=, this](const http::Request& request) {
+    const std::string name = http::percent_decoded(request.path.substr(kModelFolder.size()));
+    return model_json(name, tenants_.models[tenants_.find_model(name)].engine->plan(), created);
+  });
+  std::vector<std::string> infos;
+  infos.reserve(tenants_.models.size());
+  for (const NamedModel& model : tenants_.models) {
+    infos.push_back(model.engine != nullptr ? model_info_json(*model.engine) : "");
+  }
+  add_report("/model_info", [infos = std::move(infos), this](http::Request& request) {
+    return infos[tenants_.find_model(take_queried_model(request))];
+  });
+  add_report("/is_paused", [this](http::Request& request) {
+    const bool is_paused = std::ranges::all_of(
+        addressees_of(request).engines, [](const Engine* engine) { return is_sleeping(*engine); });
+    return fmt::format(R"({{"is_paused":{}}})", is_paused);
+  });
+}
+
+Addressees Router::addressees_of(http::Request& request) const {
+  const std::optional<std::string> name = take_queried_model(request);
+  if (!name) return {tenants_.engines(), tenants_.pipelines()};
+  if (tenants_.models.empty()) refuse_without_engine("`model`");
+  return {{tenants_.models[tenants_.find_model(name)].engine}};
+}
+
+// From then on the body is that model's to pay for.
+const ServedModel& Router::model_for(http::Request& request) const {
+  std::optional<std::string> name = take_queried_model(request);
+  if (!name && models_.size() > 1) name = find_model_field(request.body);
+  const ServedModel& model = models_[tenants_.find_model(name)].value();
+  if (&model.engine != tenants_.engines().front()) {
+    request.body_charge =
+        model.engine.charge_request(request.body_charge.bytes(), "the request body");
+  }
+  return model;
 }
 
 void Router::add_server_routes() {
   add_control("/sleep", answer_sleep);
   add_control("/wake_up", answer_wake_up);
-  add_report("/is_sleeping",
-             [this] { return fmt::format(R"({{"is_sleeping":{}}})", tenants_.is_sleeping()); });
+  add_report("/is_sleeping", [this](http::Request& request) {
+    const std::optional<std::string> name = take_queried_model(request);
+    return fmt::format(R"({{"is_sleeping":{}}})",
+                       name ? is_sleeping(*tenants_.models[tenants_.find_model(name)].engine)
+                            : tenants_.is_sleeping());
+  });
 
   add_probe({"GET"}, "/health", [this] { return answer_health(); });
   add_probe({"GET", "POST"}, "/ping", [this] { return answer_health(); });
@@ -124,7 +154,7 @@ Router::ReplyPointer Router::answer(http::Request request, http::Waker wake) {
     return route != nullptr && route->is_work ? open_requests_.admit(make_reply) : make_reply();
   }
   if (route == nullptr) refuse_path(request.path);
-  if (route->needs_engine && tenants_.engine == nullptr) refuse_without_engine(request.path);
+  if (route->needs_engine && models_.empty()) refuse_without_engine(request.path);
   const std::string method = request.method == "HEAD" ? "GET" : request.method;
   if (std::ranges::count(route->methods, method) == 0) return refuse_method(*route);
   const auto make_reply = [&] { return route->answer(std::move(request), std::move(wake)); };
@@ -144,12 +174,13 @@ void Router::start_draining() {
   open_requests_.start_draining();
   if (tenants_.repository != nullptr) tenants_.repository->start_draining();
   // Nobody can wake it any more.
-  if (tenants_.engine != nullptr) tenants_.engine->finish_held_requests();
+  for (Engine* const engine : tenants_.engines()) engine->finish_held_requests();
 }
 
 void Router::add_on_worker(std::string path, Api api) {
   const auto make_reply = [this, api](http::Request request, const http::Waker& wake) {
-    return answer_model_request(api, model_.value(), fetches_, std::move(request), wake);
+    const ServedModel& model = model_for(request);
+    return answer_model_request(api, model, fetches_, std::move(request), wake);
   };
   routes_.push_back({.methods = {"POST"},
                      .path = std::move(path),
@@ -164,18 +195,20 @@ void Router::add_control(std::string path, Control control) {
                      .path = std::move(path),
                      .is_work = true,
                      .changes_state = true,
-                     .answer = [this, control](const auto& request, const auto&) {
-                       return control(tenants_, request);
+                     .answer = [this, control](http::Request request, const auto&) {
+                       const Addressees addressees = addressees_of(request);
+                       return control(addressees, request);
                      }});
 }
 
 // Reports are small and quick, so they need neither a worker nor a charge of their own.
-void Router::add_report(std::string path, std::function<std::string()> make_json) {
-  routes_.push_back({.methods = {"GET"},
-                     .path = std::move(path),
-                     .answer = [make_json = std::move(make_json)](const auto&, const auto&) {
-                       return json_reply(make_json());
-                     }});
+void Router::add_report(std::string path, std::function<std::string(http::Request&)> make_json) {
+  routes_.push_back(
+      {.methods = {"GET"},
+       .path = std::move(path),
+       .answer = [make_json = std::move(make_json)](http::Request request, const auto&) {
+         return json_reply(make_json(request));
+       }});
 }
 
 void Router::add_probe(std::vector<std::string> methods, std::string path,
@@ -203,7 +236,7 @@ void Router::refuse_path(std::string_view path) const {
   }
   std::vector<std::string_view> paths;
   for (const Route& route : routes_) {
-    if (!route.needs_engine || tenants_.engine != nullptr) paths.push_back(route.path);
+    if (!route.needs_engine || !models_.empty()) paths.push_back(route.path);
   }
   if (kserve_) paths.emplace_back("and those under /v2");
   throw ApiError(404, fmt::format("there is no route {:.100}; the routes are {}", path,

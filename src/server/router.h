@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
@@ -7,6 +8,7 @@
 
 #include "server/common/api_error.h"
 #include "server/common/worker_queue.h"
+#include "server/control_routes.h"
 #include "server/fetch_queue.h"
 #include "server/metrics_page.h"
 #include "server/model_routes.h"
@@ -46,21 +48,24 @@ class Router {
  private:
   using ReplyPointer = std::unique_ptr<http::Reply>;
 
-  using Control = ReplyPointer (*)(const Tenants&, const http::Request&);
+  using Control = ReplyPointer (*)(const Addressees&, const http::Request&);
 
   void add_engine_routes();
   void add_server_routes();
   void add_repository_routes(const KserveOptions& options);
   void add_on_worker(std::string path, Api api);
   void add_control(std::string path, Control control);
-  void add_report(std::string path, std::function<std::string()> make_json);
+  void add_report(std::string path, std::function<std::string(http::Request&)> make_json);
   void add_probe(std::vector<std::string> methods, std::string path,
                  std::function<ReplyPointer()> probe);
+  // The one that the query names, or all.
+  Addressees addressees_of(http::Request& request) const;
+  const ServedModel& model_for(http::Request& request) const;
   ReplyPointer answer_health() const;
   [[noreturn]] void refuse_path(std::string_view path) const;
 
   const Tenants& tenants_;
-  std::optional<ServedModel> model_;
+  std::deque<std::optional<ServedModel>> models_;  // as the tenants list them
   MetricsPage metrics_;
   OpenRequests open_requests_;
   FetchQueue fetches_;

@@ -90,8 +90,7 @@ std::string Server::metrics_url() const {
 
 void Server::start(Tenants served) {
   PLIMSOLL_CHECK(!parts_->router);
-  PLIMSOLL_CHECK(served.engine != nullptr ? !served.model_names.empty()
-                                          : served.repository != nullptr);
+  PLIMSOLL_CHECK(!served.engines().empty() || served.repository != nullptr);
   Parts& parts = *parts_;
   const Tenants& tenants = parts.tenants.emplace(std::move(served));
   Router& router = parts.router.emplace(tenants, parts.options, parts.http_metrics);

@@ -16,15 +16,15 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kPeriod{10};
 
-void log_period(const EngineStats& before, const EngineStats& now, double seconds, const Plan& plan,
-                const LedgerReport& memory) {
+void log_period(std::string_view title, const EngineStats& before, const EngineStats& now,
+                double seconds, const Plan& plan, const LedgerReport& memory) {
   const auto growth = [&](int64_t RequestStats::* total) {
     return static_cast<double>(now.requests.*total - before.requests.*total);
   };
   log_info(
-      "Prompts {:.1f} tokens/s, replies {:.1f} tokens/s; {} running, {} waiting, {} preempted; "
+      "{}Prompts {:.1f} tokens/s, replies {:.1f} tokens/s; {} running, {} waiting, {} preempted; "
       "cache {:.1f}% full, prefix hits {:.1f}%; memory {} of {}",
-      growth(&RequestStats::prefilled_prompt_tokens) / seconds,
+      title, growth(&RequestStats::prefilled_prompt_tokens) / seconds,
       static_cast<double>(now.generated_tokens - before.generated_tokens) / seconds,
       now.running_sequences, now.waiting_sequences, now.preemptions - before.preemptions,
       100 * cache_usage(now, plan),
@@ -47,14 +47,24 @@ void log_period(const PipelineServiceStats& before, const PipelineServiceStats& 
 
 struct Figures {
   explicit Figures(const Tenants& tenants) {
-    if (tenants.engine != nullptr) engine = tenants.engine->stats();
+    for (const NamedModel& model : tenants.models) {
+      models.push_back(model.engine != nullptr ? model.engine->stats() : EngineStats());
+    }
     if (tenants.repository != nullptr) pipelines = tenants.pipelines()->stats();
   }
 
   Clock::time_point time = Clock::now();
-  EngineStats engine;
+  std::vector<EngineStats> models;
   PipelineServiceStats pipelines;
 };
+
+LedgerReport fullest_device(const Runtime& runtime) {
+  return std::ranges::max(runtime.pools(), {},
+                          [](const PoolReport& pool) {
+                            return std::pair(!pool.is_host(), pool.ledger.charged_bytes);
+                          })
+      .ledger;
+}
 
 void log_until(const std::stop_token& stop, const Tenants& tenants) {
   std::mutex mutex;
@@ -64,10 +74,15 @@ void log_until(const std::stop_token& stop, const Tenants& tenants) {
   while (!alarm.wait_for(lock, stop, kPeriod, [&] { return stop.stop_requested(); })) {
     const Figures now(tenants);
     const double seconds = std::chrono::duration<double>(now.time - before.time).count();
-    const LedgerReport memory = tenants.runtime.device_ledger().report();
-    if (now.engine.steps > before.engine.steps ||
-        now.engine.running_sequences + now.engine.waiting_sequences > 0) {
-      log_period(before.engine, now.engine, seconds, tenants.engine->plan(), memory);
+    const LedgerReport memory = fullest_device(tenants.runtime);
+    for (size_t index = 0; index < now.models.size(); ++index) {
+      const NamedModel& model = tenants.models[index];
+      const EngineStats& stats = now.models[index];
+      if (stats.steps > before.models[index].steps ||
+          stats.running_sequences + stats.waiting_sequences > 0) {
+        log_period(now.models.size() > 1 ? model.names.front() + ": " : "", before.models[index],
+                   stats, seconds, model.engine->plan(), memory);
+      }
     }
     log_period(before.pipelines, now.pipelines, seconds, memory);
     before = now;

@@ -10,12 +10,22 @@
 
 namespace plimsoll {
 
-// What one server serves: a language model, a model repository, or both. They outlive the server.
+// A language model, as clients know it.
+struct NamedModel {
+  std::vector<std::string> names;  // replies carry the first
+  Engine* engine = nullptr;
+  std::string failure;  // instead of it
+};
+
+// What one server serves: language models, a model repository, or both. They outlive the server.
 struct Tenants {
   Runtime& runtime;
-  Engine* engine = nullptr;
-  std::vector<std::string> model_names;  // the engine's; replies carry the first
+  std::vector<NamedModel> models;  // if there are any, one at least has an engine
   Repository* repository = nullptr;
+
+  std::vector<Engine*> engines() const;
+  // Throws what the client should be told. The name may be left out if there is one model.
+  size_t find_model(const std::optional<std::string>& name) const;
 
   // Null without a repository.
   PipelineService* pipelines() const;
@@ -23,7 +33,7 @@ struct Tenants {
   // For what belongs to neither, such as a connection.
   Reservation charge_request(int64_t bytes, std::string_view what) const;
   std::optional<std::string> health_problem() const;
-  // Whether all of them sleep, or the engine is paused.
+  // Whether all of them sleep, or all engines are paused.
   bool is_sleeping() const;
   // GET /memory.
   std::string memory_json() const;

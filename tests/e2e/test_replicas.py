@@ -58,3 +58,17 @@ def test_the_others_serve_on_when_a_replica_is_lost(bin_dir, model):
         complete_distinct(server, model, 6, (5, 50), (4, 8))
         control(server, "/sleep")
         assert rank_pids(server) == []
+
+
+def test_a_replica_that_wakes_leaves_the_others_cache_alone(bin_dir, model):
+    kept = completion(random_tokens(Random(0), 900, vocabulary_size(model)), 1)
+
+    def cached_tokens():
+        return complete_all(server.url, [kept])[0].cached_tokens
+
+    flags = (*FLAGS, *split(CPU, data=2), "--sleep-after", 2, "--kv-slab-size", "2MiB")
+    with serve(bin_dir, model, *flags) as server:
+        wait_until(lambda: cached_tokens() and len(rank_pids(server)) == 1, 30, server.memory)
+        complete_distinct(server, model, 24, (5, 10), (20, 30))
+        assert len(rank_pids(server)) == 2
+        assert cached_tokens() > 800

@@ -45,6 +45,7 @@ EventHandle::EventHandle(const Context& context, unsigned flags) : Owned(context
 }
 
 PinnedBuffer::PinnedBuffer(const Context& context, int64_t bytes) : Owned(context) {
+  const auto stillness = context.hold_still();
   const Context::Current current(context);
   check(cudaHostAlloc(out(), bytes, cudaHostAllocDefault), "pinning host memory");
 }

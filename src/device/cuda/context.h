@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 
 #include "device/cuda/status.h"
 #include "device/gpu.h"
@@ -36,6 +37,9 @@ class Context {
   CUdevice device() const { return device_; }
   const Gpu& gpu() const { return gpu_; }
   const Abilities& abilities() const { return abilities_; }
+  // Held by whoever changes what the context holds, measures that, or records a graph. So one
+  // model's memory is not taken for another's, and nothing is freed during a recording.
+  std::unique_lock<std::recursive_mutex> hold_still() const { return std::unique_lock(changes_); }
 
  private:
   CUdevice device_;
@@ -43,6 +47,7 @@ class Context {
   Abilities abilities_;
   ContextKind kind_;
   CUcontext handle_ = nullptr;
+  mutable std::recursive_mutex changes_;
 };
 
 // Owns a handle of CUDA's, and destroys it with its context current.
@@ -60,6 +65,7 @@ class Owned {
 
   void reset() {
     if (handle_ == nullptr) return;
+    const auto stillness = context_.hold_still();
     const Context::Current current(context_);
     kDestroy(handle_);
     handle_ = nullptr;

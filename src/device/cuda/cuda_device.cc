@@ -43,6 +43,7 @@ class CudaMapper final : public PageMapper {
   }
 
   bool map(std::byte* address, int64_t bytes) override {
+    const auto stillness = context_.hold_still();
     const Context::Current current(context_);
     CUmemGenericAllocationHandle memory = 0;
     CUresult status = cuMemCreate(&memory, bytes, &properties_, 0);
@@ -62,6 +63,7 @@ class CudaMapper final : public PageMapper {
 
   // Destructors call this, and it fails only in a context that has reported its failure already.
   void unmap(std::byte* address, int64_t bytes) override {
+    const auto stillness = context_.hold_still();
     const Context::Current current(context_);
     cuMemUnmap(to_device_pointer(address), bytes);
   }
@@ -94,6 +96,7 @@ class PinningMapper final : public PageMapper {
   }
 
   bool map(std::byte* address, int64_t bytes) override {
+    const auto stillness = context_.hold_still();
     if (!host_.map(address, bytes)) return false;
     const Context::Current current(context_);
     const CUresult status = cuMemHostRegister(address, bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
@@ -104,6 +107,7 @@ class PinningMapper final : public PageMapper {
   }
 
   void unmap(std::byte* address, int64_t bytes) override {
+    const auto stillness = context_.hold_still();
     const Context::Current current(context_);
     cuMemHostUnregister(address);
     host_.unmap(address, bytes);

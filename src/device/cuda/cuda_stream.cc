@@ -43,7 +43,7 @@ class CudaStream final : public Stream {
         spec_(spec),
         layout_(context.gpu().card(), spec),
         inputs_(storage + layout_.inputs),
-        meter_(context.gpu()),
+        meter_(context),
         gemm_(context, meter_) {
     const Context::Current current(context_);
     meter_.around([&] {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/byte_size.h"
-#include "device/gpu.h"
+#include "device/cuda/context.h"
 
 namespace plimsoll::gpu {
 
@@ -12,11 +12,13 @@ namespace plimsoll::gpu {
 // differences count, so whatever else lives in the process stays out of it.
 class ForeignMeter {
  public:
-  explicit ForeignMeter(const Gpu& gpu) : gpu_(gpu), is_exact_(gpu.sees_own_process()) {}
+  explicit ForeignMeter(const Context& context)
+      : context_(context), gpu_(context.gpu()), is_exact_(gpu_.sees_own_process()) {}
 
   // Calls may nest.
   template <typename Call>
   void around(Call&& call) {
+    const auto stillness = context_.hold_still();
     const int64_t earlier_bytes = measured_bytes_;
     const int64_t before_bytes = gpu_.process_bytes();
     std::forward<Call>(call)();
@@ -30,6 +32,7 @@ class ForeignMeter {
   int64_t measured_bytes() const { return measured_bytes_; }
 
  private:
+  const Context& context_;
   const Gpu& gpu_;
   const bool is_exact_;
   int64_t measured_bytes_ = 0;

@@ -114,6 +114,10 @@ void Crew::accept(Member& member, Kind kind, Body body) {
   }
   const std::lock_guard lock(mutex_);
   if (failure_) return;
+  if (kind == Kind::kProgress) {
+    member.awaited_pulses = 0;
+    return;
+  }
   if (kind == Kind::kSpare) return body.read_into(member.spare_bytes);
   if (kind == Kind::kPools) return body.read_into(member.pools);
   member.news_of(kind).push_back(std::move(body));
@@ -143,9 +147,13 @@ std::vector<Body> Crew::await(Kind kind, const Patience& patience) {
   const auto has_news = [&](Member& member) { return !member.news_of(kind).empty(); };
   const auto is_over = [&] { return failure_ || std::ranges::all_of(members_, has_news); };
   std::unique_lock lock(mutex_);
-  for (int64_t pulses = 1; !changed_.wait_for(lock, kPulseTime, is_over); ++pulses) {
+  for (Member& member : members_) member.awaited_pulses = 0;
+  while (!changed_.wait_for(lock, kPulseTime, is_over)) {
     std::optional<Error> late;
-    if (patience.seconds && is_beyond(pulses, *patience.seconds)) late = lateness(kind, patience);
+    for (Member& member : members_) {
+      if (has_news(member) || !is_beyond(++member.awaited_pulses, patience.seconds)) continue;
+      late = lateness(kind, patience);
+    }
     lock.unlock();
     if (late) break_up(*late);
     if (patience.is_cancelled && patience.is_cancelled()) {
@@ -174,7 +182,7 @@ Error Crew::lateness(Kind kind, const Patience& patience) {
   }
   return {ErrorKind::kInternal,
           fmt::format("{} did not finish {} within {} s (--stall-timeout)",
-                      fmt::join(names, " and "), patience.doing, patience.seconds.value_or(0))};
+                      fmt::join(names, " and "), patience.doing, patience.seconds)};
 }
 
 int64_t Crew::least_spare_bytes() const {

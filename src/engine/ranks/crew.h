@@ -21,10 +21,10 @@ class Crew {
     double stall_seconds = 0;
     std::function<void()> alarm;  // called once, on a listener's thread
   };
-  // How long to wait for the ranks, as long as they show signs of life.
+  // How long to wait for a rank that reports no progress.
   struct Patience {
     std::string_view doing;
-    std::optional<double> seconds;
+    double seconds = 0;
     std::function<bool()> is_cancelled;
   };
 
@@ -52,6 +52,7 @@ class Crew {
     std::deque<Body> answers;
     std::deque<Body> results;
     int64_t spare_bytes = 0;
+    int64_t awaited_pulses = 0;  // since its last progress
     std::vector<PoolReport> pools;
     std::thread listener;
 

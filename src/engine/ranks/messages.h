@@ -26,10 +26,11 @@ enum class Kind : uint8_t {
 
   // News.
   kAnswer,
-  kResults,  // a list of PickResult, which only one rank fills
-  kSpare,    // bytes that it could map, beyond all of its scratch and its image store
-  kPools,    // a list of PoolReport. It comes several times a second, as a sign of life.
-  kFailure,  // Failure, and then the rank ends
+  kResults,   // a list of PickResult, which only one rank fills
+  kSpare,     // bytes that it could map, beyond all of its scratch and its image store
+  kPools,     // a list of PoolReport. It comes several times a second, as a sign of life.
+  kProgress,  // it has loaded a little more
+  kFailure,   // Failure, and then the rank ends
 };
 
 struct Nothing {};
@@ -38,6 +39,7 @@ struct Start {
   RuntimeOptions runtime;
   Shard shard;
   bool shares_gpu = false;
+  bool shares_gpu_in_replica = false;  // any two of its ranks do
 };
 
 struct Load {
@@ -53,7 +55,7 @@ struct Failure {
 };
 
 // clang-format off
-template <> inline constexpr int kFieldCount<Start> = 3;
+template <> inline constexpr int kFieldCount<Start> = 4;
 template <> inline constexpr int kFieldCount<Load> = 4;
 template <> inline constexpr int kFieldCount<Failure> = 2;
 template <> inline constexpr int kFieldCount<RuntimeOptions> = 7;

@@ -59,6 +59,7 @@ class Rank {
       : link_(link),
         reporter_(reporter),
         shard_(start.shard),
+        shares_gpu_(start.shares_gpu),
         runtime_(start.runtime, Runtime::Role::kRank),
         host_claim_(runtime_.host_ledger().open_claim()) {
     reporter.watch(runtime_);
@@ -88,7 +89,7 @@ class Rank {
   void obey(Kind kind) {
     switch (kind) {
       case Kind::kJoin:
-        if (has_company()) runtime_.join(shard_, order_.as<std::string>());
+        if (has_company()) runtime_.join(shard_, order_.as<std::string>(), shares_gpu_);
         return answer(runtime_.surroundings(0));
       case Kind::kLoad:
         load(order_.as<Load>());
@@ -133,7 +134,13 @@ class Rank {
     model_ = with_spec(whole, arrange(whole->spec(), order.arrangement, device_->sizing(), shard_));
     residency_ = std::make_unique<LocalResidency>(runtime_, *model_, std::move(checkpoint),
                                                   order.budget, host_claim_);
-    residency_->wake({});
+    residency_->wake([this, next = std::chrono::steady_clock::now()]() mutable {
+      if (const auto now = std::chrono::steady_clock::now(); now >= next) {
+        next = now + kPulseTime;
+        reporter_.send(Kind::kProgress, Nothing());
+      }
+      return false;
+    });
     if (!host_claim_.try_set_floor(order.budget.host_floor_bytes)) {
       fail(ErrorKind::kDoesNotFit,
            "the model does not fit after all: libraries took more of the host's memory than was "
@@ -190,6 +197,7 @@ class Rank {
   const Link& link_;
   Reporter& reporter_;
   const Shard shard_;
+  const bool shares_gpu_;
   Runtime runtime_;
   Claim host_claim_;
   std::shared_ptr<Device> device_;
@@ -229,7 +237,7 @@ void serve_if_rank(std::span<const std::string> arguments) {
     link.receive(order);
     const auto start = order.as<Start>();
     // NCCL refuses two ranks on one GPU unless it takes them for two machines.
-    if (start.shares_gpu)
+    if (start.shares_gpu_in_replica)
       ::setenv("NCCL_HOSTID", fmt::format("rank{}", start.shard.rank).c_str(), 1);
     rank.emplace(link, reporter, start).serve();
   } catch (const Error& error) {

@@ -1,12 +1,23 @@
 #include "engine/ranks/rank_residency.h"
 
 #include <algorithm>
+#include <map>
+
+#include "engine/neighbours/neighbours.h"
+#include "memory/host_memory.h"
 
 namespace plimsoll::ranks {
 namespace {
 
 // Starting takes long whatever a step does: NCCL alone may need a minute on eight GPUs.
 constexpr double kLeastStartingSeconds = 300;
+
+bool has_two_on_one_gpu(std::span<const RuntimeOptions> processes) {
+  return std::ranges::any_of(processes, [&](const RuntimeOptions& process) {
+    return !process.gpu_indices.empty() &&
+           std::ranges::count(processes, process.gpu_indices, &RuntimeOptions::gpu_indices) > 1;
+  });
+}
 
 }  // namespace
 
@@ -36,11 +47,10 @@ std::vector<Surroundings> RankResidency::start(const std::function<bool()>& is_c
                                                  sound_alarm});
   for (int rank = 0; rank < crew->size(); ++rank) {
     const Start order{
-        placement_.processes[first_number_ + rank], {split_, rank}, placement_.shares_gpus};
+        processes()[rank], {split_, rank}, placement_.shares_gpus, has_two_on_one_gpu(processes())};
     crew->send(rank, message_.set(Kind::kStart, order).bytes());
   }
-  const Crew::Patience patience{"starting", std::max(options_.stall_seconds, kLeastStartingSeconds),
-                                is_cancelled};
+  const Crew::Patience patience{"starting", starting_seconds(), is_cancelled};
   const auto meeting = crew->await(Kind::kAnswer, patience).front().as<std::string>();
   crew->send_to_all(message_.set(Kind::kJoin, meeting));
   std::vector<Surroundings> measured;
@@ -61,14 +71,44 @@ void RankResidency::adopt(const Fit& fit, const Claim& host_claim) {
   }
 }
 
+std::span<const RuntimeOptions> RankResidency::processes() const {
+  return std::span(placement_.processes).subspan(first_number_, split_.replica_ranks());
+}
+
+double RankResidency::starting_seconds() const {
+  return std::max(options_.stall_seconds, kLeastStartingSeconds);
+}
+
+// For all ranks together, since each would find the same memory free.
+void RankResidency::make_room() const {
+  const Surroundings& around = placement_.around;
+  const bool is_on_cpu = placement_.sizing->traits().is_host;
+  int64_t host_bytes = 0;
+  std::map<int, int64_t> gpu_bytes;
+  for (size_t rank = 0; rank < loads_.size(); ++rank) {
+    const Budget& budget = loads_[rank].budget;
+    host_bytes += budget.host_floor_bytes;
+    (is_on_cpu ? host_bytes : gpu_bytes[processes()[rank].gpu_indices.front()]) +=
+        budget.device_floor_bytes + around.context_bytes + around.collectives_bytes;
+  }
+  require_free(HostProbe(), host_bytes, kCpuDeviceId, "the host");
+  for (const auto& [index, bytes] : gpu_bytes) {
+    const GpuSearch search = find_gpu(index);
+    if (search.gpu)
+      require_free(*search.gpu, bytes, search.gpu->card().bus_id, fmt::format("GPU {}", index));
+  }
+}
+
 void RankResidency::wake(const std::function<bool()>& is_cancelled) {
   try {
-    if (!crew_) start(is_cancelled);
+    if (!crew_) {
+      make_room();
+      start(is_cancelled);
+    }
     for (int rank = 0; rank < crew_->size(); ++rank) {
       crew_->send(rank, message_.set(Kind::kLoad, loads_[rank]).bytes());
     }
-    // A slow disk is no fault.
-    crew_->await(Kind::kAnswer, {.is_cancelled = is_cancelled});
+    crew_->await(Kind::kAnswer, {"loading any more", starting_seconds(), is_cancelled});
     is_awake_ = true;
   } catch (...) {
     sleep();

@@ -46,6 +46,9 @@ class RankResidency final : public Residency {
   HardwareLimits measure_limits() override;
 
  private:
+  std::span<const RuntimeOptions> processes() const;
+  double starting_seconds() const;
+  void make_room() const;
   template <typename Order>
   std::vector<Body> ask_all(Kind kind, const Order& order, std::string_view doing);
   void undo_excess(const MemoryChange& change, const MappingReport& joint,
