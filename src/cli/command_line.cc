@@ -6,9 +6,11 @@
 
 #include "base/log.h"
 #include "base/spelling.h"
+#include "cli/completion.h"
 #include "cli/flags/arguments.h"
 #include "cli/flags/config_file.h"
 #include "cli/flags/flag_group.h"
+#include "cli/help_examples.h"
 #include "cli/model_flags.h"
 #include "cli/repository_flags.h"
 #include "cli/server_flags.h"
@@ -27,14 +29,14 @@ struct CommandSyntax {
 };
 
 // One command with the words that follow it. Its readers return nothing once they have printed the
-// help.
+// help, or made their suggestions.
 class Invocation {
  public:
   Invocation(const CommandSyntax& syntax, std::span<const std::string> words)
       : flags(std::string(syntax.name)), syntax_(syntax), words_(words) {}
 
   std::optional<Words> read(size_t most_positionals) {
-    if (print_help_if_asked("")) return std::nullopt;
+    if (help_if_asked("")) return std::nullopt;
     const Arguments arguments = read_arguments(words_, flags);
     check_count(arguments.positionals, most_positionals);
     arguments.settings.apply();
@@ -49,8 +51,7 @@ class Invocation {
     sources.value("config", "FILE", "A YAML file of flags, which the command line overrides", {});
     const bool is_serve = syntax_.name == "serve";
     const bool takes_repository = flags.find("model-repository") != nullptr;
-    if (print_help_if_asked(
-            fmt::format("{}{}", kModelNotes, takes_repository ? kRepositoryNotes : "")))
+    if (help_if_asked(fmt::format("{}{}", kModelNotes, takes_repository ? kRepositoryNotes : "")))
       return std::nullopt;
 
     auto [positionals, settings] = read_with_config_file();
@@ -75,6 +76,7 @@ class Invocation {
   }
 
   FlagSet flags;
+  Suggestions* suggestions = nullptr;  // if set, the next word is to be completed, and nothing run
 
  private:
   static constexpr std::string_view kModelNotes =
@@ -103,10 +105,15 @@ class Invocation {
     return arguments;
   }
 
-  bool print_help_if_asked(std::string_view notes) const {
+  bool help_if_asked(std::string_view notes) const {
+    if (suggestions != nullptr) {
+      suggestions->offer_for_command(flags, words_);
+      return true;
+    }
     if (!asks_for_help(words_)) return false;
-    fmt::print("{}\nUsage: plimsoll {} {}[FLAGS]\n{}{}", syntax_.summary, syntax_.name,
-               syntax_.positionals, flags.help(), notes);
+    fmt::print("{}\nUsage: plimsoll {} {}{}\n{}{}{}", syntax_.summary, syntax_.name,
+               syntax_.positionals, flags.all().empty() ? "" : "[FLAGS]", flags.help(), notes,
+               examples_of(syntax_.name));
     return true;
   }
 
@@ -223,8 +230,14 @@ std::optional<Command> parse_bench(Invocation& call) {
 
 std::optional<Command> parse_ps(Invocation& call) {
   PsOptions options;
-  FlagGroup(call.flags, "Listing").toggle("json", "Print JSON", options.json);
+  FlagGroup flags(call.flags, "Listing");
+  flags.toggle("json", "Print JSON; with --watch, one line each time", options.json);
+  flags.toggle("watch", "Follow it until Ctrl+C, with a bar for each pool of memory",
+               options.watches);
+  flags.value("interval", "SECONDS", "How often --watch looks (default: 1)",
+              [&](Text text) { options.interval_seconds = parse_number(text, 0.1, kMostSeconds); });
   if (!call.read(0)) return std::nullopt;
+  if (options.interval_seconds && !options.watches) fail_input("--interval needs --watch");
   return options;
 }
 
@@ -239,7 +252,16 @@ std::optional<Command> parse_stop(Invocation& call) {
   return options;
 }
 
-constexpr std::array<CommandSyntax, 6> kCommands = {{
+std::optional<Command> print_completion_script(Invocation& call) {
+  if (const std::optional<Words> shell = call.read(1)) {
+    if (shell->empty())
+      fail_input("name a shell: bash, zsh or fish\n  see `plimsoll completion --help`");
+    fmt::print("{}", completion_script(shell->front()));
+  }
+  return std::nullopt;
+}
+
+constexpr std::array<CommandSyntax, 7> kCommands = {{
     {"serve", "[MODEL...] ", "Serve models over the OpenAI API, or image pipelines as Triton does",
      parse_serve},
     {"run", "MODEL [PROMPT] ", "Chat in the terminal, or answer one prompt", parse_run},
@@ -247,12 +269,34 @@ constexpr std::array<CommandSyntax, 6> kCommands = {{
     {"bench", "MODEL ", "Measure a model's speed beside the hardware's limits", parse_bench},
     {"ps", "", "List your engines, and who else holds each GPU", parse_ps},
     {"stop", "[MODEL|PORT] ", "Let a server finish its open requests, then end it", parse_stop},
+    {"completion", "bash|zsh|fish", "Print the script that lets a shell complete these commands",
+     print_completion_script},
 }};
+
+// The last of `words` is the one to complete, and may be empty.
+void print_suggestions(std::span<const std::string> words) {
+  if (words.empty()) return;
+  Suggestions suggestions(words.back());
+  for (const CommandSyntax& command : kCommands) {
+    if (words.size() == 1) {
+      suggestions.offer(command.name, command.summary);
+    } else if (command.name == words[0]) {
+      Invocation call(command, words.subspan(1, words.size() - 2));
+      call.suggestions = &suggestions;
+      command.parse(call);
+    }
+  }
+  if (words.size() == 1 && words[0].starts_with('-')) {
+    suggestions.offer("--help", "List the commands");
+    suggestions.offer("--version", "Print the version");
+  }
+  fmt::print("{}", suggestions.text());
+}
 
 void print_help() {
   std::string rows;
   for (const CommandSyntax& command : kCommands) {
-    rows += fmt::format("  {:<8}{}\n", command.name, command.summary);
+    rows += fmt::format("  {:<12}{}\n", command.name, command.summary);
   }
   fmt::print(
       "Plimsoll runs language models and image pipelines within a memory limit.\n"
@@ -263,7 +307,7 @@ void print_help() {
       "  plimsoll plan Qwen/Qwen2.5-7B-Instruct --gpu H100 --memory-limit 17GiB\n"
       "  plimsoll serve Qwen/Qwen2.5-7B-Instruct --memory-limit 17GiB\n"
       "  plimsoll serve --model-repository models --memory-limit 1GiB\n\n"
-      "`plimsoll COMMAND --help` lists a command's flags.\n",
+      "`plimsoll COMMAND --help` lists a command's flags, with more examples.\n",
       rows);
 }
 
@@ -277,6 +321,10 @@ std::optional<Command> parse_command_line(const std::vector<std::string>& argume
   }
   if (words[0] == "--version" || words[0] == "-v") {
     fmt::print("plimsoll " PLIMSOLL_VERSION "\n");
+    return std::nullopt;
+  }
+  if (words[0] == kCompleteCommand) {
+    print_suggestions(words.subspan(1));
     return std::nullopt;
   }
   std::vector<std::string_view> names;

@@ -86,6 +86,8 @@ struct BenchOptions {
 
 struct PsOptions {
   bool json = false;
+  bool watches = false;
+  std::optional<double> interval_seconds;
 };
 
 struct StopOptions {

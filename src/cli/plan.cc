@@ -1,11 +1,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 
 #include "base/byte_size.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/memory_bars.h"
 #include "engine/planning.h"
 #include "engine/reports.h"
 #include "plan/splits.h"
@@ -18,15 +20,24 @@ void print_row(std::string_view name, std::string_view floor, std::string_view p
   fmt::print("  {:<16}{:>12}{:>12}\n", name, floor, peak);
 }
 
+void print_bars(std::span<const MemoryBar> bars, int64_t limit_bytes) {
+  fmt::print("\n{}", draw_memory_bars(bars, limit_bytes, Terminal::of_standard_output()));
+}
+
 void print_pool(const PoolPlan& pool, std::string_view name) {
   fmt::print("\nOn {}\n", name);
   print_row("", "floor", "peak");
+  MemoryBar floor{.label = "floor", .total_bytes = pool.floor_bytes};
+  MemoryBar peak{.label = "peak", .total_bytes = pool.peak_bytes};
   for (const PlanLine& line : pool.lines) {
-    print_row(account_name(line.account), format_byte_size(line.floor_bytes),
-              format_byte_size(line.peak_bytes));
+    const std::string account(account_name(line.account));
+    print_row(account, format_byte_size(line.floor_bytes), format_byte_size(line.peak_bytes));
+    floor.accounts.push_back({account, line.floor_bytes});
+    peak.accounts.push_back({account, line.peak_bytes});
   }
   print_row("needed", format_byte_size(pool.floor_bytes), format_byte_size(pool.peak_bytes));
   print_row("limit", format_byte_size(pool.limit_bytes), format_byte_size(pool.limit_bytes));
+  print_bars(std::array{floor, peak}, pool.limit_bytes);
 }
 
 bool have_same_figures(const PoolPlan& one, const PoolPlan& other) {
@@ -167,6 +178,10 @@ void print_table(const RepositoryPlan& plan) {
   print("pipelines", plan.pipelines_bytes);
   print("floor", plan.floor_bytes());
   print("limit", plan.limit_bytes);
+  const MemoryBar floor{"floor",
+                        {{"program", plan.program_bytes}, {"pipelines", plan.pipelines_bytes}},
+                        plan.floor_bytes()};
+  print_bars({&floor, 1}, plan.limit_bytes);
   if (plan.gpu) {
     fmt::print("\nOn {}, which pipelines can do without\n", plan.gpu->name);
     print("to open it", plan.gpu->opening_bytes);

@@ -50,6 +50,7 @@ class FlagSet {
   const std::string& command() const { return command_; }
 
   void add(Flag flag);
+  const std::deque<Flag>& all() const { return flags_; }
   // Null if there is none.
   const Flag* find(std::string_view name) const;
   // `typed` has no dashes in front. Throws an Error, with a suggestion, unless it means one flag.
