@@ -60,6 +60,7 @@ plimsoll_library(flags cli/flags plimsoll_vllm PkgConfig::YAML)
 plimsoll_library(cli cli plimsoll_grpc plimsoll_flags)
 plimsoll_program(plimsoll src/cli/main plimsoll_cli)
 
+include(cmake/status_page.cmake)
 include(cmake/tracer.cmake)
 include(cmake/xgrammar.cmake)
 

@@ -37,6 +37,7 @@ plimsoll_test(http plimsoll_http)
 plimsoll_test(server plimsoll_server)
 plimsoll_test(pipelines plimsoll_pipelines)
 plimsoll_test(kserve plimsoll_repository)
+plimsoll_test(status plimsoll_server)
 plimsoll_test(cli plimsoll_cli)
 
 plimsoll_program(cpu_products bench/cpu_products plimsoll_cpu)

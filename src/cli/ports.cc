@@ -121,6 +121,9 @@ void Ports::announce() const {
       options_.repository_name(), url(), has_repository || model_names_.size() > 1 ? "s" : "");
   if (has_model) text += model_advice();
   if (has_repository) text += repository_advice();
+  if (options_.server.serves_http && options_.server.unix_socket.empty()) {
+    text += fmt::format("  Status page: {}/\n", http_url());
+  }
   text += "  Memory: `plimsoll ps` shows it";
   if (options_.server.serves_http) {
     text += fmt::format(", and `{}-X POST {}/sleep` gives it back", curl_command(), http_url());

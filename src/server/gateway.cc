@@ -121,7 +121,7 @@ void Gateway::check_head(const http::Request& request) {
   if (!keys_.has_keys()) return;
   const std::string_view path = route_path(request);
   // With a body, these would let anyone take memory.
-  const bool is_open = path == "/health" || path == "/v2/health/live" ||
+  const bool is_open = path == "/" || path == "/health" || path == "/v2/health/live" ||
                        path == "/v2/health/ready" || is_preflight(request);
   if ((is_open && !request.has_body) || keys_.carries_key(request)) return;
   throw http::Refusal(kUnauthorized, "Unauthorized");
@@ -156,6 +156,7 @@ std::unique_ptr<http::Reply> Gateway::refuse(const http::Request& request,
 std::string_view Gateway::route_path(const http::Request& request) const {
   std::string_view path = request.path;
   if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
+  if (!root_path_.empty() && path == root_path_ && router_.find(path) == nullptr) return "/";
   // A proxy may have cut the root off already, and a root of /v1 also starts routes.
   if (router_.find(path) == nullptr && path.starts_with(root_path_) &&
       path.substr(root_path_.size()).starts_with('/')) {

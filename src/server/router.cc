@@ -11,6 +11,7 @@
 #include "server/common/api_error.h"
 #include "server/model_cards.h"
 #include "server/model_choice.h"
+#include "server/status/page.h"
 
 namespace plimsoll {
 namespace {
@@ -35,6 +36,7 @@ Router::Router(const Tenants& tenants, const ServerOptions& options,
                const HttpMetrics& http_metrics)
     : tenants_(tenants),
       metrics_(tenants, http_metrics, options.triton_metrics),
+      monitor_(tenants, options),
       workers_(tenants.runtime.workers()) {
   for (const NamedModel& model : tenants.models) {
     std::optional<ServedModel>& served = models_.emplace_back();
@@ -115,6 +117,12 @@ void Router::add_server_routes() {
   add_probe({"GET"}, "/load", [this] {
     return json_reply(fmt::format(R"({{"server_load":{}}})", open_request_count()));
   });
+  add_probe({"GET"}, "/", status::page_reply);
+  routes_.push_back(
+      {.methods = {"GET"},
+       .path = "/status",
+       .is_probe = true,
+       .answer = [this](const auto& request, const auto&) { return monitor_.answer(request); }});
 }
 
 void Router::add_repository_routes(const KserveOptions& options) {

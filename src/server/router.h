@@ -14,6 +14,7 @@
 #include "server/model_routes.h"
 #include "server/open_requests.h"
 #include "server/server.h"
+#include "server/status/monitor.h"
 
 namespace plimsoll {
 
@@ -67,6 +68,7 @@ class Router {
   const Tenants& tenants_;
   std::deque<std::optional<ServedModel>> models_;  // as the tenants list them
   MetricsPage metrics_;
+  status::Monitor monitor_;
   OpenRequests open_requests_;
   FetchQueue fetches_;
   WorkerQueue workers_;

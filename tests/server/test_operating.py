@@ -59,10 +59,11 @@ def wait_for_log(server, pattern):
     return wait_until(lambda: re.search(pattern, server.log, re.MULTILINE), 60, lambda: server.log)
 
 
-def test_the_key_guards_every_route_but_health(guarded):
+def test_the_key_guards_every_route_but_health_and_the_empty_page(guarded):
     paths = routes(guarded)
-    assert {"/metrics", "/memory", "/sleep", "/tokenize", "/ping"} < set(paths)
+    assert {"/metrics", "/memory", "/sleep", "/tokenize", "/ping", "/status"} < set(paths)
     paths.remove("/health")
+    paths.remove("/")
     for path in [*paths, "/nowhere", "/llm/memory", "/health/../memory", "/memory?/health"]:
         for method in ("GET", "POST", "OPTIONS"):
             response = ask(guarded, path, method=method)
