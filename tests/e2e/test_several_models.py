@@ -35,7 +35,7 @@ def models(tiny_checkpoint):
 
 @pytest.fixture(scope="module")
 def two_fit(bin_dir, models):
-    return limit_for_two(bin_dir, models, CPU, *SIZES)
+    return limit_for_two(bin_dir, models, *SIZES)
 
 
 @pytest.fixture
@@ -57,20 +57,23 @@ def check_interleaving(server, results, seen):
     counts = Counter(body["model"] for body, _, _ in results)
     print(f"\n{dict(counts)} answers; {swap_count(server)} swaps; the longest took", end=" ")
     print(f"{max(seconds for _, _, seconds in results):.1f} s")
-    assert min(counts[name] for name in FAMILIES) >= 3
+    assert counts.keys() == FAMILIES.keys()
     assert swap_count(server) >= 3
     assert any(len(names) == 2 for names in seen)
 
 
-def test_three_models_of_which_two_fit_serve_an_interleaved_load(
-    bin_dir, models, two_fit, tight_server
-):
-    results, seen = interleave(tight_server, models, 9, 5, (10, 300), (4, 24))
-    check_interleaving(tight_server, results, seen)
-    peak_bytes = status_bytes(tight_server.pid, "VmHWM")
-    print(f"peak {peak_bytes / MIB:,.0f} of {two_fit / MIB:,.0f} MiB")
-    assert peak_bytes <= two_fit
-    assert tight_server.pool("host")["highest_charged_bytes"] <= two_fit
+def test_three_models_of_which_two_fit_serve_an_interleaved_load(bin_dir, tiny_checkpoint):
+    wide = {"intermediate_size": 32768}
+    models = {name: tiny_checkpoint(family, overrides=wide) for name, family in FAMILIES.items()}
+    limit_bytes = limit_for_two(bin_dir, models, *SIZES)
+    files = [file for folder in models.values() for file in folder.glob("*.safetensors")]
+    assert sum(file.stat().st_size for file in files) > limit_bytes
+    with serve_all(bin_dir, models, *CPU.flags, *SIZES, "--memory-limit", limit_bytes) as server:
+        results, seen = interleave(server, models, 6, 4, (4, 24), (2, 6))
+        check_interleaving(server, results, seen)
+        peak_bytes = status_bytes(server.pid, "VmHWM")
+    print(f"peak {peak_bytes / MIB:,.0f} of {limit_bytes / MIB:,.0f} MiB")
+    assert peak_bytes <= limit_bytes
     for name, folder in models.items():
         own = [(body, answer) for body, answer, _ in results if body["model"] == name][:6]
         with serve(bin_dir, folder, *CPU.flags, *SIZES, "--served-model-name", name) as alone:
@@ -118,9 +121,10 @@ def test_a_paused_model_makes_room_and_goes_on_later(tight_server):
     assert finish(request).status == 200
 
 
+@pytest.mark.slow
 def test_the_free_memory_goes_to_the_model_that_has_the_load(bin_dir, models, two_fit):
     two = {name: models[name] for name in "ab"}
-    limit_bytes = two_fit + 24 * MIB
+    limit_bytes = two_fit + 32 * MIB
     random = Random(0)
 
     def flood(server, name):

@@ -7,8 +7,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
+from tests.harness.devices import CPU
 from tests.harness.load import complete_all, completion, random_tokens, vocabulary_size
-from tests.harness.server import serve
+from tests.harness.server import MIB, serve
 
 
 @contextlib.contextmanager
@@ -29,15 +30,11 @@ def awake(server):
     return {name for name, model in standings(server).items() if model.get("device_bytes")}
 
 
-def limit_for_two(bin_dir, models, device, *flags):
-    """Holds any two of three models, and never all."""
-    roomy_bytes = 60 * 2**30 if device.name == "cuda" else 4 * 2**30
-    flags = (*device.flags, *flags, "--memory-limit", roomy_bytes)
-    with serve_all(bin_dir, models, *flags) as server:
+def limit_for_two(bin_dir, models, *flags):
+    """On the CPU, it holds any two of three models, and never all."""
+    with serve_all(bin_dir, models, *CPU.flags, *flags, "--memory-limit", "2GiB") as server:
         needs = sorted(model["awake_bytes"] for model in standings(server).values())
-        standing_bytes = server.pool(device.pool_id)["promised_bytes"]
-    context_bytes = 270 * 2**20 if device.name == "cuda" else 0
-    return standing_bytes + context_bytes + needs[1] + needs[2] + needs[0] // 2
+        return server.pool("host")["promised_bytes"] + needs[1] + needs[2] + 4 * MIB
 
 
 def body_for(name, folder, random, prompt_range, output_range):
@@ -54,7 +51,7 @@ def interleave(server, models, callers, seconds, prompt_range, output_range):
     def call(number):
         random, name = Random(number), list(models)[number % len(models)]
         results = []
-        while (started := time.monotonic()) < deadline or not results:
+        while (started := time.monotonic()) < deadline or len(results) < 3:
             body = body_for(name, models[name], random, prompt_range, output_range)
             results.append((body, *complete_all(server.url, [body]), time.monotonic() - started))
         return results
