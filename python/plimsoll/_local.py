@@ -47,6 +47,8 @@ def _chat_json(chat: Chat) -> str:
 
 def _tokenizer_config(folder: str, template_source: str | None) -> dict[str, Any]:
     config: dict[str, Any] = {"name_or_path": folder}
+    if Path(folder).is_file():  # a GGUF model
+        config.update(json.loads(_native.gguf_tokenizer_config(folder)))
     for file in (
         Path(folder, "special_tokens_map.json"),
         Path(folder, "tokenizer_config.json"),

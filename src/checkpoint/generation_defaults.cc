@@ -9,11 +9,18 @@
 #include "base/log.h"
 #include "base/spelling.h"
 #include "checkpoint/file.h"
+#include "checkpoint/gguf/package.h"
+#include "checkpoint/gguf/text_files.h"
 
 namespace plimsoll {
 namespace {
 
 std::optional<Config> read_if_present(const std::filesystem::path& path) {
+  if (gguf::is_package(path.parent_path())) {
+    const gguf::TextFiles files = gguf::TextFiles::read(path.parent_path());
+    if (path.filename() == "tokenizer_config.json") return files.tokenizer_config;
+    if (path.filename() == "generation_config.json") return files.generation_config;
+  }
   return is_file(path) ? std::optional(Config::read(path)) : std::nullopt;
 }
 

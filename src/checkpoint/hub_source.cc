@@ -122,8 +122,8 @@ class HubSource final : public ModelSource {
            "{} is not a folder here, and the hub has no {} for it at '{}'\n  {}", repo_id_,
            first_file_, options_.revision,
            lookup.surely_absent && first_file_ == "config.json"
-               ? "GGUF and adapter repositories are not supported yet: use the "
-                 "full model's safetensors release"
+               ? "GGUF and adapter repositories are not read: download a GGUF file and give its "
+                 "path, or use the full model's safetensors release"
                : "check the spelling, and that HF_ENDPOINT serves this model");
     }
     use_commit(lookup.file->commit);

@@ -7,6 +7,9 @@
 #include "base/log.h"
 #include "base/spelling.h"
 #include "checkpoint/file.h"
+#include "checkpoint/gguf/header.h"
+#include "checkpoint/gguf/model_config.h"
+#include "checkpoint/gguf/package.h"
 #include "checkpoint/hub_cache.h"
 #include "checkpoint/hub_source.h"
 #include "checkpoint/quantisation.h"
@@ -16,6 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Or a GGUF model, which stands where a folder would.
 class FolderSource final : public ModelSource {
  public:
   explicit FolderSource(fs::path folder) : folder_(std::move(folder)) {}
@@ -35,7 +39,27 @@ bool is_folder(const fs::path& path) {
 
 void warn_if_revision_is_set(const fs::path& folder, const std::string& revision) {
   if (revision == ModelSourceOptions().revision) return;
-  log_warning("{} is a folder, so the revision '{}' has no effect", folder.string(), revision);
+  log_warning("{} is a {}, so the revision '{}' has no effect", folder.string(),
+              is_folder(folder) ? "folder" : "file", revision);
+}
+
+std::unique_ptr<ModelSource> open_package(const fs::path& path, const std::string& revision) {
+  warn_if_revision_is_set(path, revision);
+  return std::make_unique<FolderSource>(fs::absolute(path));
+}
+
+std::string advice_for_folder(const fs::path& folder) {
+  if (is_folder(folder / "snapshots")) {
+    return "it is part of a hub cache: give the model's hub id, or a folder under snapshots/";
+  }
+  std::error_code failure;
+  for (fs::directory_iterator entry(folder, failure), end; !failure && entry != end;
+       entry.increment(failure)) {
+    if (entry->path().extension() == ".gguf") {
+      return "give the path of a GGUF file in it, such as " + entry->path().string();
+    }
+  }
+  return "give the folder that holds the model's config.json and safetensors files";
 }
 
 std::unique_ptr<ModelSource> open_folder(const fs::path& folder, const std::string& revision) {
@@ -45,9 +69,7 @@ std::unique_ptr<ModelSource> open_folder(const fs::path& folder, const std::stri
       fail_input("cannot look into the folder {}: {}", folder.string(), failure.message());
     }
     fail(ErrorKind::kNotFound, "the folder {} has no config.json\n  {}", folder.string(),
-         is_folder(folder / "snapshots")
-             ? "it is part of a hub cache: give the model's hub id, or a folder under snapshots/"
-             : "give the folder that holds the model's config.json and safetensors files");
+         advice_for_folder(folder));
   }
   warn_if_revision_is_set(folder, revision);
   // Absolute, so that the files are found again after the process changes its directory.
@@ -58,10 +80,18 @@ std::unique_ptr<ModelSource> open_files(const std::string& model,
                                         const ModelSourceOptions& options) {
   if (model.empty()) fail_input("the model's name is empty: give a folder or a hub id");
   if (is_folder(model)) return open_folder(model, options.revision);
-  if (model.ends_with(".gguf")) {
-    fail_input("{} is a GGUF file, which is not supported yet: use the model's safetensors release",
-               model);
+  if (model.starts_with(gguf::kOllamaPrefix)) {
+    return open_package(gguf::find_ollama_manifest(model.substr(gguf::kOllamaPrefix.size())),
+                        options.revision);
   }
+  if (model.ends_with(".gguf") && !is_file(model)) {
+    fail(ErrorKind::kNotFound,
+         "there is no GGUF file {}\n  check the path; one from the hub has to be downloaded first, "
+         "with `hf download REPO FILE`",
+         model);
+  }
+  if (model.ends_with(".gguf") || gguf::has_magic(model))
+    return open_package(model, options.revision);
   if (is_file(model)) {
     fail_input("{} is a file: give the model's folder, {}", model,
                fs::absolute(model).parent_path().string());
@@ -105,6 +135,15 @@ Config ModelSource::config() const {
 }
 
 Config read_model_config(const fs::path& folder, const std::optional<Config>& overrides) {
+  if (gguf::is_package(folder)) {
+    for (const char* const key : {"quantization_config", "compression_config", "vision_config"}) {
+      if (overrides && (overrides->has(key) || overrides->is_null(key))) {
+        overrides->reject(key, "cannot be set for a GGUF file");
+      }
+    }
+    const Config config = gguf::read_config(folder);
+    return overrides ? config.overridden_by(*overrides) : config;
+  }
   Config config = with_older_settings(Config::read(folder / "config.json"), folder);
   for (const std::string_view name : kImageSettingsFiles) {
     if (!config.has("vision_config") || !is_file(folder / name)) continue;

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "checkpoint/file.h"
+#include "checkpoint/gguf/model_config.h"
 #include "checkpoint/quantisation_methods.h"
 
 namespace plimsoll {
@@ -20,6 +21,7 @@ constexpr auto kMethods = std::to_array<Method>({
     {"gptq", read_gptq},
     {"fp8", read_fp8},
     {"compressed-tensors", read_compressed_tensors},
+    {"gguf", gguf::read_quantisation},
 });
 
 // vLLM's names for its kernels, and other spellings.
@@ -105,6 +107,7 @@ std::optional<std::string_view> published_method_named(std::string_view flag_val
 void check_quantization_flag(std::string_view flag_value,
                              const std::optional<Quantisation>& checkpoint) {
   const std::optional<std::string_view> named = published_method_named(flag_value);
+  if (checkpoint && checkpoint->method == "gguf" && flag_value == gguf::kWideQuantization) return;
   if (checkpoint && named != checkpoint->method) {
     fail_input(
         "--quantization is {}, but the checkpoint is already quantised with {}\n"

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <type_traits>
 
 #include "base/error.h"
+#include "checkpoint/gguf/package.h"
+#include "checkpoint/gguf/tensors.h"
+#include "checkpoint/half.h"
 #include "checkpoint/safetensors_header.h"
 #include "checkpoint/shard_index.h"
 
@@ -13,18 +15,6 @@ namespace plimsoll {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Without branches, so that a loop over it vectorises.
-float half_to_float(uint16_t half) {
-  const uint32_t sign = (half & 0x8000U) << 16;
-  const uint32_t magnitude = half & 0x7fffU;
-  const uint32_t exponent_shift = (magnitude >= 0x7c00U ? 255U - 31U : 127U - 15U) << 23;
-  const uint32_t normal = (magnitude << 13) + exponent_shift;
-  const auto subnormal =
-      std::bit_cast<uint32_t>(static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24F);
-  const uint32_t is_subnormal = magnitude < 0x400U ? ~0U : 0U;
-  return std::bit_cast<float>(sign | (subnormal & is_subnormal) | (normal & ~is_subnormal));
-}
 
 void store(float value, Bf16& to) {
   to.bits = to_bf16(value).bits;
@@ -66,6 +56,30 @@ void read_converted(const File& file, int64_t offset_bytes, std::span<Value> val
   }
 }
 
+template <typename Value>
+void read_from_gguf(const gguf::Tensors& tensors, const StoredTensor& stored, int64_t element,
+                    std::span<Value> values, Runs runs) {
+  const gguf::Tensor& tensor = tensors.find_stored(stored.name);
+  const int64_t columns = tensor.columns();
+  gguf::TensorReader reader(tensors, tensor);
+  constexpr int64_t kGroup = 16;
+  std::array<float, 2048> floats{};
+  for (int64_t in_run = 0; !values.empty();) {
+    const int64_t column = element % columns;
+    int64_t count = std::min({std::ssize(values), std::ssize(floats), columns - column});
+    if (runs.length != runs.stride) count = std::min(count, runs.length - in_run);
+    reader.read_floats(element / columns, column, std::span(floats).first(count));
+    for (int64_t at = 0; at < count; at += kGroup) {
+      std::array<Value, kGroup> group;
+      for (int64_t lane = 0; lane < kGroup; ++lane) store(floats[at + lane], group[lane]);
+      std::copy_n(group.begin(), std::min(kGroup, count - at), &values[at]);
+    }
+    values = values.subspan(count);
+    in_run = (in_run + count) % runs.length;
+    element += count + (in_run == 0 ? runs.stride - runs.length : 0);
+  }
+}
+
 std::vector<std::string> file_names_in(const fs::path& folder) {
   std::vector<std::string> names;
   std::error_code failure;
@@ -103,6 +117,16 @@ std::string shape_text(std::span<const int64_t> shape) {
 }
 
 Safetensors::Safetensors(const fs::path& folder) {
+  if (gguf::is_package(folder)) {
+    gguf_ = std::make_unique<gguf::Tensors>(gguf::Package::open(folder).file);
+    for (const auto& [name, tensor] : gguf_->by_name()) {
+      if (name == gguf::kPairFactorsName) continue;
+      tensors_[name] = {
+          tensor.listed.name, std::string(tensor.type->name),  tensor.listed.shape,
+          tensor.file_index,  tensor.listed.file_offset_bytes, tensor.rows() * tensor.row_bytes()};
+    }
+    return;
+  }
   const ShardIndex shards = shards_to_read(folder);
   if (shards.empty()) {
     if (!is_file(folder / kUnshardedName)) {
@@ -140,13 +164,14 @@ const StoredTensor* Safetensors::find(std::string_view name) const {
 }
 
 const fs::path& Safetensors::path_of(const StoredTensor& tensor) const {
-  return files_.at(tensor.file_index).path();
+  return (gguf_ ? gguf_->file(tensor.file_index) : files_.at(tensor.file_index)).path();
 }
 
 template <typename Value>
 void Safetensors::read_values(const StoredTensor& tensor, int64_t first_element,
                               std::span<Value> values, Runs runs) const {
   PLIMSOLL_CHECK(std::ssize(values) % runs.length == 0);
+  if (gguf_) return read_from_gguf(*gguf_, tensor, first_element, values, runs);
   const File& file = files_.at(tensor.file_index);
   if (!tensor.is_unquantised()) {
     fail_input("{}: {} is stored as {}, but only BF16, F16 and F32 weights are supported",

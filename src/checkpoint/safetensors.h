@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,15 +15,19 @@
 
 namespace plimsoll {
 
+namespace gguf {
+class Tensors;
+}
+
 struct StoredTensor {
   std::string name;
-  std::string dtype;  // as safetensors spells it: "BF16", "F16", "F32", "I32"
+  std::string dtype;  // as safetensors spells it: "BF16", "F16", "F32", "I32"; or GGUF's "Q4_K"
   std::vector<int64_t> shape;
   int file_index = 0;
   int64_t file_offset_bytes = 0;
   int64_t size_bytes = 0;
 
-  // Whether read_bf16() and read_floats() take it.
+  // Whether read_bf16() and read_floats() take it. From a GGUF file they take any.
   bool is_unquantised() const { return dtype == "BF16" || dtype == "F16" || dtype == "F32"; }
 };
 
@@ -43,6 +48,8 @@ std::string shape_text(std::span<const int64_t> shape);
 
 // The tensors of a folder: the shards that model.safetensors.index.json names, or
 // model.safetensors. Files are read, never mapped, since mapped pages count as resident.
+// A GGUF model appears as the folder that it was converted from. Its tensors are found by their
+// names there, and StoredTensor::name is the file's own.
 class Safetensors {
  public:
   // Reads and checks every header. A missing shard or a truncated file throws an Error naming it.
@@ -54,6 +61,8 @@ class Safetensors {
   const std::map<std::string, StoredTensor, std::less<>>& tensors() const;
   const StoredTensor* find(std::string_view name) const;
   const std::filesystem::path& path_of(const StoredTensor& tensor) const;
+  // Null for a folder.
+  const gguf::Tensors* gguf() const { return gguf_.get(); }
 
   // Fills `values` from element `first_element` on, converting F16 and F32 with no more than a
   // small buffer on the stack. Other types throw. Several threads may read at once.
@@ -71,6 +80,7 @@ class Safetensors {
   void read_values(const StoredTensor& tensor, int64_t first_element, std::span<Value> values,
                    Runs runs) const;
 
+  std::unique_ptr<const gguf::Tensors> gguf_;
   std::vector<File> files_;
   std::map<std::string, StoredTensor, std::less<>> tensors_;
 };

@@ -39,10 +39,7 @@ void fail_without_safetensors(std::string_view model, const std::vector<std::str
         "if it holds the whole model",
         *stray, kUnshardedName);
   } else if (const std::string* gguf = first_with(".gguf")) {
-    advice = fmt::format(
-        "{} is GGUF, which is not supported yet: use the model's safetensors "
-        "release",
-        *gguf);
+    advice = fmt::format("{} is GGUF: give that file's path in place of the folder's", *gguf);
   } else {
     for (const std::string_view extension : {".bin", ".pth", ".pt"}) {
       if (const std::string* pickle = first_with(extension)) {

@@ -7,6 +7,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "checkpoint/gguf/header.h"
+#include "checkpoint/gguf/package.h"
+#include "checkpoint/gguf/text_files.h"
 #include "memory/host_memory.h"
 
 namespace plimsoll {
@@ -63,6 +66,9 @@ std::filesystem::path find_tokenizer(const std::filesystem::path& model_folder,
 // From a glance at the file, in which each token's id is the number in a member. Other members hold
 // a few numbers, which may be large, so neither the count nor the highest would do alone.
 int64_t most_tokens_in(const std::filesystem::path& tokenizer_json) {
+  if (const std::filesystem::path model = tokenizer_json.parent_path(); gguf::is_package(model)) {
+    return gguf::Header(gguf::Package::open(model).file).count_of(gguf::kTokensKey);
+  }
   constexpr int64_t kHighestId = std::numeric_limits<TokenId>::max();
   std::ifstream file(tokenizer_json, std::ios::binary);
   int64_t count = 0;
@@ -102,6 +108,10 @@ ModelText ModelText::load(const std::filesystem::path& folder, const EngineOptio
   if (options.tokenizer && text.tokenizer.size() > vocabulary_size) {
     log_warning("--tokenizer has {} tokens and the model {}; a prompt with a later one is refused",
                 text.tokenizer.size(), vocabulary_size);
+  }
+  if (gguf::is_package(folder)) {
+    const bool has_own_template = !options.chat_template && tokenizer_folder == folder;
+    gguf::TextFiles::read(folder).log_notes(has_own_template);
   }
   const GenerationDefaults defaults =
       GenerationDefaults::read(read_model_config(folder, options.source.config_overrides), folder,

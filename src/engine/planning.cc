@@ -4,6 +4,7 @@
 
 #include "base/byte_size.h"
 #include "base/error.h"
+#include "checkpoint/gguf/model_config.h"
 #include "engine/engine.h"
 #include "models/shard.h"
 #include "plan/splits.h"
@@ -104,7 +105,8 @@ bool agrees(const Split& split, const Split& given, const ModelSpec& model) {
 }  // namespace
 
 Config config_for(const ModelSource& source, const EngineOptions& options) {
-  const Config config = source.config();
+  Config config = source.config();
+  if (options.fit.quantization == gguf::kWideQuantization) config = gguf::with_wide_codes(config);
   return options.images.wants_tower() ? config : config.with_flag(kTextOnlyFlag, true);
 }
 

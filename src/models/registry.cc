@@ -2,6 +2,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "checkpoint/gguf/model_config.h"
 #include "models/families.h"
 #include "models/published.h"
 
@@ -51,9 +52,11 @@ std::unique_ptr<Model> make_unquantised(const Config& config) {
 std::unique_ptr<Model> make_model(const Config& config) {
   std::optional<Quantisation> quantisation = read_quantisation(config);
   std::unique_ptr<Model> model = make_unquantised(config);
-  if (!quantisation) return model;
+  const auto notice = config.find<std::string>(gguf::kNoticeKey);
+  if (!quantisation && !notice) return model;
   ModelSpec spec = model->spec();
-  adopt_quantisation(spec, std::move(*quantisation));
+  if (notice) spec.notice = *notice;
+  if (quantisation) adopt_quantisation(spec, std::move(*quantisation));
   return with_spec(std::move(model), std::move(spec));
 }
 

@@ -122,6 +122,16 @@ RopeTable read_rope_table(const Config& config, int head_size, std::optional<dou
   for (int pair = 0; pair < channels / 2; ++pair) {
     table.pairs.push_back({static_cast<float>(std::pow(base, -2.0 * pair / channels))});
   }
+  // A GGUF file has these in place of the settings that they were computed from.
+  constexpr std::string_view kFactorsKey = "rope_pair_factors";
+  if (const auto factors = config.find<std::vector<double>>(kFactorsKey)) {
+    if (factors->size() != table.pairs.size() ||
+        !std::ranges::all_of(*factors, [](double it) { return it > 0; })) {
+      config.reject(kFactorsKey, "must list a number above 0 for each pair of channels");
+    }
+    for (size_t pair = 0; pair < factors->size(); ++pair)
+      stretch(table.pairs[pair], (*factors)[pair], 1);
+  }
   if (!scaling) return table;
 
   const std::string_view type_key = scaling->has("rope_type") ? "rope_type" : "type";

@@ -20,7 +20,7 @@ std::optional<std::string> parse_quantization(std::string_view value) {
   fail_input(
       "the quantisation '{}' is not supported\n"
       "  int8, int4 and fp8 quantise a 16-bit checkpoint as it loads, and none forbids that\n"
-      "  awq, gptq, fp8 and compressed-tensors checkpoints are read as they are",
+      "  awq, gptq, fp8, compressed-tensors and gguf checkpoints are read as they are",
       value);
 }
 

@@ -5,6 +5,7 @@
 #include "base/byte_size.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "checkpoint/gguf/text_files.h"
 #include "engine/reasoning.h"
 #include "engine/reports.h"
 #include "memory/host_memory.h"
@@ -258,6 +259,9 @@ void bind_channel(nb::module_& module) {
 }
 
 void bind_text(nb::module_& module) {
+  module.def("gguf_tokenizer_config", [](const std::string& path) {
+    return gguf::TextFiles::read(path).tokenizer_config.text();
+  });
   using Self = const Tokenizer&;
   nb::class_<Tokenizer>(module, "Tokenizer")
       .def_static(

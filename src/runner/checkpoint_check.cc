@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "checkpoint/gguf/tensors.h"
 #include "models/published.h"
 
 namespace plimsoll {
@@ -116,6 +117,34 @@ void refuse_fused_experts(std::string_view name, const Safetensors& checkpoint) 
       next->first);
 }
 
+std::vector<int64_t> shape_of(const TensorSpec& tensor, const TensorSource& source) {
+  if (!source.stored_shape.empty()) return source.stored_shape;
+  std::vector<int64_t> shape = {source.rows};
+  if (tensor.use != TensorUse::kVector) shape.push_back(tensor.columns);
+  return shape;
+}
+
+// Its config was made from the same header, so the formats are right already. Returns whether any
+// source is quantised.
+bool check_in_gguf(const TensorSpec& tensor, const Safetensors& checkpoint, NameSet& used) {
+  const gguf::Tensors& file = *checkpoint.gguf();
+  bool has_codes = false;
+  for (const TensorSource& source : tensor.sources) {
+    const std::string subject = "the tensor " + file.stored_name(source.name);
+    const StoredTensor* const stored = checkpoint.find(source.name);
+    if (stored == nullptr) file.header().reject(subject, "is missing");
+    std::vector<int64_t> shape = shape_of(tensor, source);
+    if (shape.size() > stored->shape.size()) std::erase(shape, 1);  // conversion drops such axes
+    if (stored->shape != shape) {
+      file.header().reject(subject, fmt::format("has the shape {}, but the metadata calls for {}",
+                                                shape_text(stored->shape), shape_text(shape)));
+    }
+    used.insert(source.name);
+    has_codes |= !stored->is_unquantised();
+  }
+  return has_codes && !tensor.is_never_quantised;
+}
+
 void check_unquantised(const TensorSpec& tensor, const TensorSource& source,
                        const Safetensors& checkpoint) {
   const StoredTensor* const stored = checkpoint.find(source.name);
@@ -126,9 +155,7 @@ void check_unquantised(const TensorSpec& tensor, const TensorSource& source,
         "  the files are incomplete, or belong to another config: download them again",
         source.name);
   }
-  std::vector<int64_t> shape = {source.rows};
-  if (tensor.use != TensorUse::kVector) shape.push_back(tensor.columns);
-  if (!source.stored_shape.empty()) shape = source.stored_shape;
+  const std::vector<int64_t> shape = shape_of(tensor, source);
   const std::string file = checkpoint.path_of(*stored).string();
   if (stored->shape != shape) {
     fail_input("{}: the tensor {} has the shape {}, but config.json calls for {}", file,
@@ -143,6 +170,7 @@ void check_unquantised(const TensorSpec& tensor, const TensorSource& source,
 // Gives the tensor the format that its stored sources call for. Returns whether any is quantised.
 bool match_tensor(const ModelSpec& model, TensorSpec& tensor, const Safetensors& checkpoint,
                   NameSet& used) {
+  if (checkpoint.gguf() != nullptr) return check_in_gguf(tensor, checkpoint, used);
   std::vector<std::optional<Coding>> codings;
   std::optional<QuantisedTensor> first;
   for (const TensorSource& source : tensor.sources) {
@@ -191,11 +219,12 @@ bool is_spare(const ModelSpec& model, const Safetensors& checkpoint, const Store
 void report_unused(const ModelSpec& model, const Safetensors& checkpoint, const NameSet& used) {
   Names unused;
   for (const auto& [name, stored] : checkpoint.tensors()) {
-    if (!used.contains(name) && !is_spare(model, checkpoint, stored)) unused.push_back(name);
+    if (!used.contains(name) && !is_spare(model, checkpoint, stored)) unused.push_back(stored.name);
   }
   if (!unused.empty()) {
-    log_warning("config.json has no use for {} of the checkpoint's tensors, such as {}",
-                unused.size(), unused.front());
+    log_warning("{} has no use for {} of the checkpoint's tensors, such as {}",
+                checkpoint.gguf() != nullptr ? "the architecture" : "config.json", unused.size(),
+                unused.front());
   }
   if (model.quantisation && model.quantisation->quantises_activations) {
     log_info(
@@ -263,7 +292,7 @@ std::optional<QuantisedTensor> find_quantised(const ModelSpec& model, const Tens
                                               const TensorSource& source,
                                               const Safetensors& checkpoint) {
   const std::optional<Module> module = module_of(tensor, source);
-  if (!module) return std::nullopt;
+  if (!module || checkpoint.gguf() != nullptr) return std::nullopt;
   return QuantisedTensor::find(
       checkpoint, model.quantisation, *module, source.cut ? source.cut->stored_count : source.rows,
       tensor.column_cut ? tensor.column_cut->stored_count : tensor.columns);

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "runner/checkpoint_check.h"
 #include "runner/column_balance.h"
+#include "runner/gguf_copy.h"
 #include "runner/source_copy.h"
 
 namespace plimsoll {
@@ -45,7 +46,8 @@ Copies plan_copies(const ModelSpec& model, const Weights& weights, const Safeten
           return (tensor.is_repacked ? copy_codes : copy_decoded)(*quantised, part, place);
         }
         const StoredTensor* const stored = checkpoint.find(source.name);
-        PLIMSOLL_CHECK(stored != nullptr && !tensor.is_repacked);
+        PLIMSOLL_CHECK(stored != nullptr && (!tensor.is_repacked || checkpoint.gguf()));
+        if (tensor.is_repacked) return copy_gguf_codes(checkpoint, *stored, part, place);
         return tensor.is_float ? copy_as_floats(checkpoint, *stored, part, place)
                                : copy_as_bf16(checkpoint, *stored, part, place, edit);
       };

@@ -87,7 +87,7 @@ TEST(ModelSource, OpensAFolderAndExplainsOtherPaths) {
   EXPECT_THAT(error_for(""), HasSubstr("has no config.json"));
   EXPECT_THAT(error_for("modle"), HasSubstr("there is no folder"));
   EXPECT_THAT(error_for("model/config.json"), HasSubstr("give the model's folder"));
-  EXPECT_THAT(error_for("model.gguf"), HasSubstr("GGUF"));
+  EXPECT_THAT(error_for("model.gguf"), HasSubstr("there is no GGUF file"));
 }
 
 template <typename Value>

@@ -196,7 +196,7 @@ def test_lines_from_users_reports(plan, tmp_path):
     assert notices == ["--swap-space", "--disable-mm-preprocessor-cache", "VLLM_USE_V1"]
 
     # One error names all that has to go.
-    result = plan(f"{split} --nnodes 2 --enable-lora -q gguf")
+    result = plan(f"{split} --nnodes 2 --enable-lora -q mxfp4")
     refusals = re.findall(r"(--[a-z-]+).* is not supported", result.stderr)
     assert refusals == ["--nnodes", "--enable-lora", "--quantization"]
 

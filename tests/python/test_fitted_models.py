@@ -51,7 +51,7 @@ def test_fp8_activations_are_a_keyword(tiny_model):
 
 @pytest.mark.parametrize(
     "setting",
-    [{"quantization": "gguf"}, {"kv_cache_dtype": "fp8_e5m2"}, {"activation_dtype": "int8"}],
+    [{"quantization": "mxfp4"}, {"kv_cache_dtype": "fp8_e5m2"}, {"activation_dtype": "int8"}],
 )
 def test_an_unsupported_format_is_refused_by_name(setting):
     with pytest.raises(ValueError, match=f"'{next(iter(setting.values()))}' is not supported"):

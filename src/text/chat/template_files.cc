@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "checkpoint/gguf/package.h"
+#include "checkpoint/gguf/text_files.h"
 
 namespace plimsoll {
 namespace {
@@ -76,6 +78,13 @@ void read_template_file(const std::filesystem::path& path, const char* name, Tem
 
 TemplateFiles read_template_files(const std::filesystem::path& model_folder) {
   TemplateFiles files;
+  if (gguf::is_package(model_folder)) {
+    const auto config =
+        SortedJson::parse(gguf::TextFiles::read(model_folder).tokenizer_config.text());
+    read_special_tokens(config, files);
+    read_inline_templates(config, model_folder, files);
+    return files;
+  }
   const std::filesystem::path config_path = model_folder / "tokenizer_config.json";
   const SortedJson config = read_object(config_path);
   read_special_tokens(config, files);

@@ -37,6 +37,7 @@ struct Definition {
 
 // Streams the file, so neither its text nor a tree of its tables is ever in memory.
 Definition read_definition(const std::filesystem::path& tokenizer_json);
+Definition read_gguf_definition(const std::filesystem::path& model_path);
 
 // `document` is the file without its vocabulary, merges and added tokens.
 Settings parse_settings(const Json& document);

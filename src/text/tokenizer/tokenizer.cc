@@ -2,6 +2,7 @@
 
 #include "base/byte_size.h"
 #include "base/error.h"
+#include "checkpoint/gguf/package.h"
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/parts.h"
 #include "text/tokenizer/utf8.h"
@@ -34,14 +35,20 @@ void check_memory(std::string_view use, int64_t bytes, int64_t bound_bytes, int 
 }  // namespace
 
 Tokenizer Tokenizer::load(const std::filesystem::path& tokenizer_json) {
+  // A GGUF model stands where the file's folder would.
+  const std::filesystem::path folder = tokenizer_json.parent_path();
+  const bool is_gguf = gguf::is_package(folder);
   try {
-    auto parts = std::make_unique<const Parts>(tokenizing::read_definition(tokenizer_json));
+    auto parts =
+        std::make_unique<const Parts>(is_gguf ? tokenizing::read_gguf_definition(folder)
+                                              : tokenizing::read_definition(tokenizer_json));
     const int size = parts->size();
     check_memory("once loaded", parts->resident_bytes(), resident_bytes_bound(size), size);
     check_memory("to load", parts->loading_bytes(), loading_bytes_bound(size), size);
     return Tokenizer(std::move(parts));
   } catch (const Error& error) {
-    fail(error.kind(), "cannot use the tokenizer {}: {}", tokenizer_json.string(), error.what());
+    fail(error.kind(), "cannot use the tokenizer {}: {}",
+         (is_gguf ? folder : tokenizer_json).string(), error.what());
   }
 }
 
