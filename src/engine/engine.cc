@@ -156,7 +156,9 @@ struct Engine::Parts {
   void check_could_be_charged(int64_t bytes, std::string_view what) const {
     // A server's connections are always there, so waiting never frees quite all of the ceiling.
     constexpr int64_t kStandingBytes = 2 * kMiB;
-    const int64_t most_bytes = request_claim.ceiling_bytes() - kStandingBytes;
+    // Other models' floors last only for their turns.
+    const int64_t most_bytes =
+        (seat ? fit().budget.request_cap_bytes : request_claim.ceiling_bytes()) - kStandingBytes;
     if (bytes > most_bytes) {
       fail(ErrorKind::kDoesNotFit,
            "{} would take {}, but requests can have at most {} of the host's memory; send less, or "
@@ -165,7 +167,20 @@ struct Engine::Parts {
     }
   }
 
+  // The requests that wait for a sleeping model must not keep the others from waking.
+  void check_may_wait(int64_t more_bytes, int64_t bytes, std::string_view what) const {
+    if (!seat || more_bytes <= 0 || state() != EngineState::kAsleep) return;
+    const int64_t most_bytes = asleep_request_bytes(model->spec()) + seat->host_slack_bytes();
+    if (request_claim.used_bytes() + more_bytes <= most_bytes) return;
+    check_could_be_charged(bytes, what);
+    fail(
+        ErrorKind::kOverloaded,
+        "{} would take {}, but until {} has woken its requests can have only {}; try again shortly",
+        what, format_byte_size(bytes), options.model, format_byte_size(most_bytes));
+  }
+
   void grow_charge(Reservation& charge, int64_t bytes, std::string_view what) {
+    check_may_wait(bytes - charge.bytes(), bytes, what);
     if (charge.try_resize(bytes)) return;
     check_could_be_charged(bytes, what);
     const Claim& claim = request_claim;
@@ -413,6 +428,16 @@ std::optional<std::string> Engine::health_problem() const {
 
 EngineState Engine::state() const {
   return parts_->state();
+}
+
+bool Engine::is_halted() const {
+  if (parts_->seat) return parts_->replicas->first().is_told_to_halt();
+  const EngineState now = state();
+  return now == EngineState::kAsleep || now == EngineState::kPaused;
+}
+
+void Engine::summon() {
+  if (parts_->seat) parts_->replicas->order_all(&StepLoop::summon);
 }
 
 EngineStanding Engine::standing() const {

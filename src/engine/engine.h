@@ -90,6 +90,8 @@ class Engine {
   std::optional<std::string> health_problem() const;
 
   EngineState state() const;
+  // Asleep or paused, but not where it only waits for its next turn.
+  bool is_halted() const;
   EngineStanding standing() const;
 
   // These return at once. A future is ready when the work is done, and may be dropped. It holds an
@@ -103,6 +105,8 @@ class Engine {
   // Ends a sleep or a pause. If the memory cannot be had, the error names who holds it, and the
   // engine sleeps on.
   std::future<void> wake_up();
+  // Has one that takes turns ask for its next, for a request that it has no room for while asleep.
+  void summon();
   // For shutting down: ends a pause, and a sleep that has kept requests, so that they finish.
   void finish_held_requests();
   // No later request reuses what earlier ones computed.

@@ -77,7 +77,10 @@ void LocalResidency::build(const std::function<bool()>& is_cancelled) {
   timer.finished("reading the weights");
 
   // Foreign bytes beyond their allowance are charged already, and come on top of the floor.
-  if (!claim_.try_set_floor(budget_.device_floor_bytes + runner_->unplanned_bytes())) {
+  const int64_t floor_bytes = budget_.device_floor_bytes + runner_->unplanned_bytes();
+  // In its turn it has the planned floor already, and other models make way for the rest.
+  const bool will_have_room = claim_.floor_bytes() > 0 && floor_bytes <= claim_.ceiling_bytes();
+  if (!claim_.try_set_floor(floor_bytes) && !will_have_room) {
     fail(ErrorKind::kDoesNotFit,
          "the model does not fit after all: the driver took {} more than was planned for it\n"
          "  raise --memory-limit by that much, or lower --max-model-len",

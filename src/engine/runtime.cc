@@ -198,7 +198,13 @@ bool Runtime::has_open_device() const {
 void Runtime::measure_program_around(const std::function<void()>& call, int64_t charged_bytes) {
   const std::lock_guard lock(parts_->mutex);
   const int64_t before_bytes = parts_->host_probe.process_bytes();
+  const int64_t charged_before_bytes = parts_->host_ledger.report().charged_bytes;
   call();
+  // Other tenants have gone on taking memory meanwhile.
+  if (has_several_tenants()) {
+    charged_bytes =
+        std::max(charged_bytes, parts_->host_ledger.report().charged_bytes - charged_before_bytes);
+  }
   parts_->measured_program_bytes +=
       std::max<int64_t>(parts_->host_probe.process_bytes() - before_bytes - charged_bytes, 0);
   log_debug("the program takes {}", format_byte_size(parts_->measured_program_bytes));

@@ -9,6 +9,7 @@ namespace plimsoll {
 
 Seat::Seat(Turns& turns, const Promise& device, std::vector<Promise> host, bool is_on_cpu)
     : turns_(turns),
+      is_on_cpu_(is_on_cpu),
       device_claim_(device.claim),
       promises_(std::move(host)),
       need_{device.awake_bytes} {
@@ -83,6 +84,12 @@ void Seat::report(bool is_busy, int64_t lacking_bytes) {
   const std::lock_guard lock(turns_.mutex);
   turns_.order.report(number_, is_busy, device_claim_.used_bytes(), lacking_bytes);
   if (!std::exchange(was_lacking_, lacking_bytes > 0) && was_lacking_) alarm_others();
+}
+
+int64_t Seat::host_slack_bytes() const {
+  const std::lock_guard lock(turns_.mutex);
+  const PoolPair slack = turns_.order.slack(number_);
+  return is_on_cpu_ ? slack.device_bytes : slack.host_bytes;
 }
 
 bool Seat::must_yield() const {

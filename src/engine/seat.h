@@ -20,7 +20,7 @@ struct Turns {
 };
 
 // One model's place among those. It raises the model's floors for its turn, and lowers them again.
-// All but need() are for its step thread.
+// All but need() and host_slack_bytes() are for its step thread.
 class Seat {
  public:
   struct Promise {
@@ -45,6 +45,8 @@ class Seat {
   bool is_pressed() const;
   int64_t headroom_bytes() const;
   const PoolPair& need() const { return need_; }
+  // What it may hold of the host while it sleeps, beyond its floors, and keep no other from waking.
+  int64_t host_slack_bytes() const;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -53,6 +55,7 @@ class Seat {
   void alarm_others() const;
 
   Turns& turns_;
+  const bool is_on_cpu_;
   const Claim& device_claim_;
   std::vector<Promise> promises_;
   PoolPair need_;

@@ -213,6 +213,7 @@ void StepLoop::publish() {
   } else {
     state_ = jobs_.has_started_jobs() ? EngineState::kBusy : EngineState::kIdle;
   }
+  is_told_to_halt_ = order_ != Order::kRun && !halting_;
   counts_.running_sequences = scheduler_.running_count();
   counts_.waiting_sequences = scheduler_.waiting_count() + jobs_.held_sequences();
   counts_.live_cache_bytes = live_bytes(scheduler_.cache());
@@ -244,7 +245,8 @@ StepLoop::WaitUntil StepLoop::advance() {
   if (halting_ && !jobs_.has_started_jobs()) finish_halting();
   if (seat_ != nullptr) keep_to_turns();
   if (order_ != Order::kRun && !halting_) return Clock::now() + kUntilNextLetter;
-  if (!jobs_.has_started_jobs() && scheduler_.steps_in_flight() == 0) return rest();
+  if (!jobs_.has_started_jobs() && scheduler_.steps_in_flight() == 0 && !is_summoned_)
+    return rest();
   if (!residency_.is_awake()) return wake_for_request();
   step_start_ = Clock::now();
   WaitUntil wait_until;
@@ -342,22 +344,35 @@ StepLoop::WaitUntil StepLoop::wake_for_request() {
     }
     wake();
     set_waking_problem(std::nullopt);
+    failed_wakings_ = 0;
     return std::nullopt;
   } catch (const Error& error) {
-    set_waking_problem(error.what());
-    if (seat_ != nullptr) {
-      seat_->leave();
-      no_waking_until_ = Clock::now() + kRetryWakingAfter;
-    }
-    const bool may_pass =
-        error.kind() == ErrorKind::kUnavailable || error.kind() == ErrorKind::kDoesNotFit;
-    if (may_pass) return starve(error.what(), kRetryWakingAfter);
-    log_error("the engine cannot wake: {}", error.what());
+    return fail_to_wake(error);
+  }
+}
+
+StepLoop::WaitUntil StepLoop::fail_to_wake(const Error& cause) {
+  set_waking_problem(cause.what());
+  is_summoned_ = false;
+  const bool may_pass =
+      cause.kind() == ErrorKind::kUnavailable || cause.kind() == ErrorKind::kDoesNotFit;
+  if (seat_ != nullptr) {
+    seat_->leave();
+    // Each try may send a healthy model to sleep.
+    constexpr int kMostDoublings = 4;
+    no_waking_until_ =
+        Clock::now() + kRetryWakingAfter * (1 << std::min(failed_wakings_++, kMostDoublings));
+  }
+  if (!may_pass) {
+    log_error("the engine cannot wake: {}", cause.what());
     jobs_.fail_all(Error(
         ErrorKind::kUnavailable,
-        fmt::format("the engine cannot wake: {}{}", error.what(), runtime_.describe_holders())));
-    return std::nullopt;
+        fmt::format("the engine cannot wake: {}{}", cause.what(), runtime_.describe_holders())));
   }
+  while (scheduler_.oldest()) {
+    if (const WaitUntil later = starve(cause.what(), kRetryWakingAfter)) return later;
+  }
+  return std::nullopt;
 }
 
 // Fails, oldest first, the requests that have been without memory for as long as they may wait.

@@ -42,10 +42,12 @@ class StepLoop {
   void finish_held_requests(Answer answer);
   void reset_prefix_cache(Answer answer);
   void give_back(Answer answer);
+  void summon(Answer answer);
   // Between two steps, with none in flight.
   void measure_hardware(HardwareLimits& limits, Answer answer);
 
   EngineState state() const { return state_; }
+  bool is_told_to_halt() const { return is_told_to_halt_; }
   EngineStats stats() const;
   std::optional<std::string> health_problem() const;
   std::optional<std::string> waking_problem() const;
@@ -74,6 +76,7 @@ class StepLoop {
   void abandon_steps(const Error& cause);
   WaitUntil rest();
   WaitUntil wake_for_request();
+  WaitUntil fail_to_wake(const Error& cause);
   WaitUntil starve(const std::string& cause, Clock::duration retry_after);
   MappingReport change_memory(const Step& step);
   void complete_step();
@@ -115,9 +118,12 @@ class StepLoop {
   Clock::time_point no_reuse_until_;   // after being asked to give back
   std::optional<Clock::time_point> starved_since_;
   bool has_logged_starving_ = false;
+  bool is_summoned_ = false;  // it is to wake, even with no request
+  int failed_wakings_ = 0;
   Clock::time_point last_work_ = Clock::now();
   bool has_caches_to_release_ = false;
 
+  std::atomic<bool> is_told_to_halt_ = false;
   std::atomic<bool> is_stopping_ = false;
   std::atomic<EngineState> state_ = EngineState::kIdle;
   std::atomic<Clock::time_point> step_start_ = Clock::time_point::max();

@@ -11,6 +11,10 @@ bool StepLoop::starts_new_jobs() const {
   return order_ == Order::kRun && (seat_ == nullptr || !seat_->must_yield());
 }
 
+void StepLoop::summon(Answer answer) {
+  command(std::move(answer), [this](auto&) { is_summoned_ = true; });
+}
+
 // A model that must yield finishes what it has begun, and holds later requests for its next turn.
 void StepLoop::keep_to_turns() {
   const bool is_halted = order_ != Order::kRun && !halting_;
@@ -21,8 +25,8 @@ void StepLoop::keep_to_turns() {
     log_info("{} sleeps, to make room for another model.", options_.model);
   }
   if (starts_new_jobs()) jobs_.start_held();
-  const bool is_busy = jobs_.has_started_jobs() && !is_halted;
-  if (is_busy) return;
+  if (residency_.is_awake() || is_halted) is_summoned_ = false;
+  if ((jobs_.has_started_jobs() && !is_halted) || is_summoned_) return;
   if (!residency_.is_awake()) return seat_->leave();
   seat_->report(false, 0);
   if (is_halted && seat_->is_pressed() && scheduler_.running_count() + mapped_.scratch_tiers > 0) {

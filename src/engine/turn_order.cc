@@ -86,6 +86,19 @@ void TurnOrder::leave(int model) {
   members_[model] = {members_[model].need, members_[model].floor_bytes};
 }
 
+PoolPair TurnOrder::slack(int model) const {
+  PoolPair left = room_;
+  for (int other = 0; other < std::ssize(members_); ++other) {
+    if (other == model) continue;
+    const PoolPair& need = members_[other].need;
+    left = {std::min(left.device_bytes, room_.device_bytes - need.device_bytes),
+            std::min(left.host_bytes, room_.host_bytes - need.host_bytes)};
+  }
+  const int64_t sleepers = std::max<int64_t>(std::ssize(members_) - 1, 1);
+  return {std::max<int64_t>(left.device_bytes, 0) / sleepers,
+          std::max<int64_t>(left.host_bytes, 0) / sleepers};
+}
+
 bool TurnOrder::is_present(int model) const {
   return members_[model].is_awake || std::ranges::count(queue_, model) > 0;
 }

@@ -39,6 +39,8 @@ class TurnOrder {
   int64_t headroom_bytes(int model, int64_t available_bytes) const;
   // Whether another is short of what this one may be holding idle.
   bool is_pressed(int model) const { return wanted_by_others(model) > 0; }
+  // Its part of the room that is left beside the largest of the others.
+  PoolPair slack(int model) const;
   bool is_first(int model) const { return !queue_.empty() && queue_.front() == model; }
   // Awake, or asking to be.
   bool is_present(int model) const;

@@ -69,9 +69,11 @@ void write_gauges(EngineSeries& series, const Engine& engine, const EngineStats&
                cache_usage(stats, engine.plan()));
 
   series.begin("gauge", "vllm:engine_sleep_state", "1 for the state that the engine is in.");
-  series.sample(R"(sleep_state="awake")", is_sleeping(engine) ? 0 : 1);
+  const EngineState state = engine.state();
+  series.sample(R"(sleep_state="awake")",
+                state == EngineState::kAsleep || state == EngineState::kPaused ? 0 : 1);
   series.sample(R"(sleep_state="weights_offloaded")", 0);
-  series.sample(R"(sleep_state="discard_all")", engine.state() == EngineState::kAsleep ? 1 : 0);
+  series.sample(R"(sleep_state="discard_all")", state == EngineState::kAsleep ? 1 : 0);
 
   series.begin("gauge", "vllm:cache_config_info", "The cache's settings, as labels.");
   series.sample(fmt::format(R"(block_size="{}",enable_prefix_caching="{}",num_gpu_blocks="{}")",

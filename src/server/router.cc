@@ -73,8 +73,7 @@ void Router::add_engine_routes() {
     return infos[tenants_.find_model(take_queried_model(request))];
   });
   add_report("/is_paused", [this](http::Request& request) {
-    const bool is_paused = std::ranges::all_of(
-        addressees_of(request).engines, [](const Engine* engine) { return is_sleeping(*engine); });
+    const bool is_paused = std::ranges::all_of(addressees_of(request).engines, &Engine::is_halted);
     return fmt::format(R"({{"is_paused":{}}})", is_paused);
   });
 }
@@ -86,16 +85,10 @@ Addressees Router::addressees_of(http::Request& request) const {
   return {{tenants_.models[tenants_.find_model(name)].engine}};
 }
 
-// From then on the body is that model's to pay for.
 const ServedModel& Router::model_for(http::Request& request) const {
   std::optional<std::string> name = take_queried_model(request);
   if (!name && models_.size() > 1) name = find_model_field(request.body);
-  const ServedModel& model = models_[tenants_.find_model(name)].value();
-  if (&model.engine != tenants_.engines().front()) {
-    request.body_charge =
-        model.engine.charge_request(request.body_charge.bytes(), "the request body");
-  }
-  return model;
+  return models_[tenants_.find_model(name)].value();
 }
 
 void Router::add_server_routes() {
@@ -104,7 +97,7 @@ void Router::add_server_routes() {
   add_report("/is_sleeping", [this](http::Request& request) {
     const std::optional<std::string> name = take_queried_model(request);
     return fmt::format(R"({{"is_sleeping":{}}})",
-                       name ? is_sleeping(*tenants_.models[tenants_.find_model(name)].engine)
+                       name ? tenants_.models[tenants_.find_model(name)].engine->is_halted()
                             : tenants_.is_sleeping());
   });
 
@@ -188,7 +181,16 @@ void Router::start_draining() {
 void Router::add_on_worker(std::string path, Api api) {
   const auto make_reply = [this, api](http::Request request, const http::Waker& wake) {
     const ServedModel& model = model_for(request);
-    return answer_model_request(api, model, fetches_, std::move(request), wake);
+    try {
+      if (models_.size() > 1) {  // from now on the body is that model's to pay for
+        const int64_t bytes = std::exchange(request.body_charge, {}).bytes();
+        request.body_charge = model.engine.charge_request(bytes, "the request body");
+      }
+      return answer_model_request(api, model, fetches_, std::move(request), wake);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kOverloaded) model.engine.summon();
+      throw;
+    }
   };
   routes_.push_back({.methods = {"POST"},
                      .path = std::move(path),

@@ -75,10 +75,17 @@ size_t Tenants::find_model(const std::optional<std::string>& name) const {
                  "model");
 }
 
+// With several models, whichever has room pays.
 Reservation Tenants::charge_request(int64_t bytes, std::string_view what) const {
+  std::optional<Error> refusal;
   for (const NamedModel& model : models) {
-    if (model.engine != nullptr) return model.engine->charge_request(bytes, what);
+    try {
+      if (model.engine != nullptr) return model.engine->charge_request(bytes, what);
+    } catch (const Error& error) {
+      if (!refusal || error.kind() == ErrorKind::kOverloaded) refusal = error;
+    }
   }
+  if (refusal) throw Error(*refusal);
   return repository->service().charge_request(bytes, what);
 }
 
@@ -94,7 +101,7 @@ std::optional<std::string> Tenants::health_problem() const {
 bool Tenants::is_sleeping() const {
   bool is_paused = false;
   for (const Engine* const engine : engines()) {
-    if (!plimsoll::is_sleeping(*engine)) return false;
+    if (!engine->is_halted()) return false;
     is_paused |= engine->state() == EngineState::kPaused;
   }
   return is_paused || repository == nullptr ||
@@ -122,11 +129,6 @@ std::string Tenants::memory_json() const {
                          {"pinned_bytes", stats.pinned_bytes},
                          {"pinned_used_bytes", stats.pinned_used_bytes}};
   return dump_json(report);
-}
-
-bool is_sleeping(const Engine& engine) {
-  const EngineState state = engine.state();
-  return state == EngineState::kAsleep || state == EngineState::kPaused;
 }
 
 void refuse_without_engine(std::string_view what) {

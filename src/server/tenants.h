@@ -39,9 +39,6 @@ struct Tenants {
   std::string memory_json() const;
 };
 
-// A pause counts, since it is sleep at level 0.
-bool is_sleeping(const Engine& engine);
-
 // What a request that needs a language model is told.
 [[noreturn]] void refuse_without_engine(std::string_view what);
 

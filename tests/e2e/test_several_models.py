@@ -143,6 +143,27 @@ def test_the_free_memory_goes_to_the_model_that_has_the_load(bin_dir, models, tw
         assert status_bytes(server.pid, "VmHWM") <= limit_bytes
 
 
+def test_large_requests_of_a_sleeping_model_wait_and_hold_up_no_other(bin_dir, models):
+    """Each context is fitted to the whole limit, so a sleeper has the least room that it can."""
+    two = {"a": models["b"], "b": models["a"]}
+    large = short("a") | {"user": "x" * 3 * MIB}
+    with serve_all(bin_dir, two, *CPU.flags, "--memory-limit", "200MiB") as server:
+        use(server, "b")
+        error_of(ask(server, "/v1/completions", large), 429)
+        wait_until(lambda: ask(server, "/v1/completions", large).status == 200, 10, server.memory)
+
+        control(server, "/pause?mode=keep&model=a")
+        use(server, "b")
+        body = completion([5] * 20000, 8000, logprobs=20) | {"model": "a"}
+        held = [begin(server, "/v1/completions", body) for _ in range(12)]
+        control(server, "/sleep?model=b")
+        control(server, "/wake_up?model=b")
+        use(server, "b")
+        assert 0 < standings(server)["a"]["waiting_sequences"] < len(held)
+        for request in held:
+            request.close()
+
+
 def test_routes_know_every_model(bin_dir, tight_server):
     server = tight_server
     assert [card["id"] for card in server.request("/v1/models")["data"]] == ["a", "b", "c"]
@@ -158,7 +179,9 @@ def test_routes_know_every_model(bin_dir, tight_server):
     (family,) = [f for f in text_string_to_metric_families(text) if "vllm:num_requests_r" in f.name]
     assert [sample.labels["model_name"] for sample in family.samples] == ["a", "b", "c"]
 
+    assert server.request("/is_sleeping") == {"is_sleeping": False}
     control(server, "/sleep?model=b")
+    assert server.request("/is_sleeping?model=b") == {"is_sleeping": True}
     assert ask(server, "/v1/completions", short("b")).status == 503
     use(server, "a")
     control(server, "/sleep")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .._keywords import collected_warnings
 from .._loader import load_native
 from ..async_llm import AsyncLLM
-from ..errors import InvalidInputError, PlimsollError, UnavailableError
+from ..errors import InvalidInputError, OverloadedError, PlimsollError, UnavailableError
 from ..outputs import RequestOutput
 from . import _rows
 from ._rows import ERROR_COLUMN, NOTICE_COLUMN, Row
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .data import EngineProcessorConfig
 
 RowFunction = Callable[[Row], Mapping[str, Any]]
+_RETRY_SECONDS = (0.5, 2, 8)
 
 
 def _describe(error: Exception, step: str) -> str:
@@ -119,6 +120,15 @@ class EngineStage:
     async def _generate(self, fields: Row) -> RequestOutput:
         if "messages" in fields and (usual := self._chat_defaults.get("chat_template_kwargs")):
             fields["chat_template_kwargs"] = {**usual, **fields.get("chat_template_kwargs", {})}
+        for seconds in _RETRY_SECONDS:
+            try:
+                return await self._generate_once(fields)
+            except (OverloadedError, UnavailableError):
+                await self._engine.check_health()  # a shortage passes, but a dead engine does not
+                await asyncio.sleep(seconds)
+        return await self._generate_once(fields)
+
+    async def _generate_once(self, fields: Row) -> RequestOutput:
         request_id = next(self._request_ids)
         outputs = _rows.start_request(self._engine, fields, self._default_params, request_id)
         (output,) = [output async for output in outputs]

@@ -18,6 +18,7 @@ __all__ = ["LLMConfig", "build_openai_app"]
 _LOADING_KEYS = ("model_id", "model_source", "tokenizer_source")
 _NOT_THE_REPLICAS = {
     **dict.fromkeys(("host", "port", "uds"), "Serve listens; give it to serve.start(http_options)"),
+    "model_repository": "it would open further ports; serve it with `plimsoll serve`",
     "root_path": "give route_prefix to serve.run()",
     "model": "give model_source in model_loading_config",
     "config": "give the file's keys in engine_kwargs",
