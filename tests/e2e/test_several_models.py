@@ -146,7 +146,7 @@ def test_the_free_memory_goes_to_the_model_that_has_the_load(bin_dir, models, tw
 def test_large_requests_of_a_sleeping_model_wait_and_hold_up_no_other(bin_dir, models):
     """Each context is fitted to the whole limit, so a sleeper has the least room that it can."""
     two = {"a": models["b"], "b": models["a"]}
-    large = short("a") | {"user": "x" * 3 * MIB}
+    large = short("a") | {"user": "x" * 10 * MIB}
     with serve_all(bin_dir, two, *CPU.flags, "--memory-limit", "200MiB") as server:
         use(server, "b")
         error_of(ask(server, "/v1/completions", large), 429)
@@ -154,7 +154,7 @@ def test_large_requests_of_a_sleeping_model_wait_and_hold_up_no_other(bin_dir, m
 
         control(server, "/pause?mode=keep&model=a")
         use(server, "b")
-        body = completion([5] * 20000, 8000, logprobs=20) | {"model": "a"}
+        body = completion([5], 12000, logprobs=20) | {"model": "a"}
         held = [begin(server, "/v1/completions", body) for _ in range(12)]
         control(server, "/sleep?model=b")
         control(server, "/wake_up?model=b")
