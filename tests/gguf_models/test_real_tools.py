@@ -18,7 +18,7 @@ from tests.harness.gguf_files import LAYER_PREFIX, write_dequantised
 from tests.harness.gguf_tools import CACHE, llama_quantize, ollama, program, run
 from tests.harness.load import complete_all, completion, vocabulary_size
 from tests.harness.reference import check_median, check_tail, score_in_both_types
-from tests.harness.server import plan, serve
+from tests.harness.server import plan, serve, status_bytes
 from tests.tokenizer.samples import random_texts
 
 pytestmark = pytest.mark.slow
@@ -108,7 +108,10 @@ def test_a_store_that_ollama_wrote_is_read_and_left_alone(bin_dir, real_model):
     files = lambda: {it: it.stat().st_mtime_ns for it in STORE.rglob("*")}  # noqa: E731
     before = files()
     env = {"OLLAMA_MODELS": str(STORE)}
-    with serve(bin_dir, "ollama:smollm2:135m", "--device", "cpu", env=env) as server:
+    flags = ("--device", "cpu", "--max-model-len", 512)
+    limit_bytes = plan(bin_dir, "ollama:smollm2:135m", *flags, env=env)["floor_bytes"]
+    flags += ("--memory-limit", limit_bytes, "--fit", "off")
+    with serve(bin_dir, "ollama:smollm2:135m", *flags, env=env) as server:
         question = {"role": "user", "content": "What is the capital of France?"}
         body = {"messages": [question], "temperature": 0, "max_tokens": 200}
         (choice,) = server.request("/v1/chat/completions", body)["choices"]
@@ -116,6 +119,7 @@ def test_a_store_that_ollama_wrote_is_read_and_left_alone(bin_dir, real_model):
             if all(byte > 31 and byte < 0xF1 for byte in text.encode()):  # it has no token for some
                 tokens = server.request("/tokenize", {"prompt": text})["tokens"]
                 assert tokens == original.encode(text).ids, text
+        assert status_bytes(server.pid, "VmHWM") <= limit_bytes
     assert "Paris" in choice["message"]["content"]
     assert choice["finish_reason"] == "stop"
     assert files() == before
