@@ -2,6 +2,9 @@
 
 const ENDINGS = { length: "It reached the longest reply that is allowed.", abort: "The server stopped it." };
 
+// Laying out a long reply for each token would freeze the page, and its Stop button.
+const DRAW_MILLISECONDS = 60;
+
 let conversation = [];
 let answering = null; // the AbortController of the reply that is on its way
 
@@ -9,7 +12,8 @@ function showChatModels(models) {
   const select = byId("chat-model");
   const isFirst = select.length === 0;
   byId("chat").hidden = models.length === 0;
-  show(select, models.map(({ name, state }) => html("option", { value: name }, state === "failed" ? `${name} (failed)` : name)));
+  const option = ({ name, state }) => html("option", { value: name }, name, state === "failed" && " (failed)");
+  show(select, models.map(option));
   if (isFirst) select.selectedIndex = Math.max(models.findIndex(({ state }) => state !== "failed"), 0);
 }
 
@@ -44,7 +48,24 @@ async function ask(question) {
   const [reasoning, content] = [new Text(), new Text()];
   const ending = html("p", { class: "ending quiet" }, "Waiting for the model…");
   addMessage("user", "You", html("p", {}, question));
-  const message = addMessage("assistant", model, html("p", { class: "reasoning" }, reasoning), html("p", { class: "content" }, content), ending);
+  const message = addMessage(
+    "assistant",
+    model,
+    html("p", { class: "reasoning" }, reasoning),
+    html("p", { class: "content" }, content),
+    ending,
+  );
+  const reply = { reasoning: "", content: "", ending: undefined };
+  let nextDraw = null;
+  const draw = () => {
+    clearTimeout(nextDraw);
+    nextDraw = null;
+    changeLog(() => {
+      reasoning.appendData(reply.reasoning.slice(reasoning.length));
+      content.appendData(reply.content.slice(content.length));
+      show(ending, reply.ending);
+    });
+  };
   setAnswering(new AbortController());
   try {
     const response = await call("v1/chat/completions", answering.signal, { model, messages, stream: true });
@@ -52,23 +73,23 @@ async function ask(question) {
     if (notice) changeLog(() => message.append(html("p", { class: "notice" }, notice)));
     for await (const { choices } of eventsOf(response)) {
       if (choices.length === 0) continue;
-      changeLog(() => {
-        reasoning.appendData(choices[0].delta.reasoning ?? "");
-        content.appendData(choices[0].delta.content ?? "");
-        show(ending, ENDINGS[choices[0].finish_reason]);
-      });
+      reply.reasoning += choices[0].delta.reasoning ?? "";
+      reply.content += choices[0].delta.content ?? "";
+      reply.ending = ENDINGS[choices[0].finish_reason];
+      nextDraw ??= setTimeout(draw, DRAW_MILLISECONDS);
     }
   } catch (error) {
-    const wasStopped = answering.signal.aborted;
-    const words = error instanceof Refusal ? error.message : `The connection failed: ${error.message}`;
-    changeLog(() => {
-      show(ending, wasStopped && "Stopped.");
-      if (!wasStopped) message.append(html("p", { class: "problem", role: "alert" }, words));
-    });
-    if (!wasStopped && !content.data) byId("chat-text").value ||= question;
+    if (answering.signal.aborted) {
+      reply.ending = "Stopped.";
+    } else {
+      const words = error instanceof Refusal ? error.message : `The connection failed: ${error.message}`;
+      changeLog(() => message.append(html("p", { class: "problem", role: "alert" }, words)));
+      if (!reply.content) byId("chat-text").value ||= question;
+    }
   }
+  draw();
   // Templates want the roles in turn, so a question without an answer is forgotten.
-  if (content.data) earlier.push(messages.at(-1), { role: "assistant", content: content.data });
+  if (reply.content) earlier.push(messages.at(-1), { role: "assistant", content: reply.content });
   setAnswering(null);
 }
 

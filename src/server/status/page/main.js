@@ -44,9 +44,16 @@ function askForKey(problem) {
   byId("key").focus();
 }
 
+async function fetchAfter(milliseconds) {
+  return (await call(`status?after=${milliseconds}`, AbortSignal.timeout(PATIENCE_MILLISECONDS))).json();
+}
+
 async function fetchReport() {
-  const query = samples.length > 0 ? `?after=${samples.at(-1).milliseconds}` : "";
-  const report = await (await call(`status${query}`, AbortSignal.timeout(PATIENCE_MILLISECONDS))).json();
+  const report = await fetchAfter(samples.at(-1)?.milliseconds ?? -1).catch((error) => {
+    if (!(error instanceof Refusal) || error.status === 401) throw error;
+    // A server whose request memory is full has no room to send the past, but can tell the present.
+    return fetchAfter(Number.MAX_SAFE_INTEGER);
+  });
   if (reports.length === 0 || reports[0].run === report.run) return report;
   reports = [];
   samples = [];

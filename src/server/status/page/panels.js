@@ -13,12 +13,13 @@ function activityCard(id, title, samples, bands, figures) {
   const times = samples.map((sample) => sample.milliseconds);
   const highest = Math.max(...totals, 0);
   const top = Math.max(highest, 1);
+  const figure = ([value, ...words]) => html("span", {}, html("strong", {}, formatNumber(value)), " ", words);
   const chart = times.length > 0 && drawChart({ times, bands, top, width: chartWidth(`chart-${id}`), height: 44 });
   return html(
     "article",
     { id, class: "card" },
     html("div", { class: "row" }, html("h2", {}, title), highest > 0 && quietLine(`up to ${formatNumber(highest)}`)),
-    html("p", { class: "figures" }, figures.map(([value, ...words]) => html("span", {}, html("strong", {}, formatNumber(value)), " ", words))),
+    html("p", { class: "figures" }, figures.map(figure)),
     html("div", { id: `chart-${id}`, class: "chart" }, chart),
   );
 }
@@ -80,7 +81,8 @@ function languageModelItem(model, reports) {
     model.quantization ?? "16-bit",
     `${formatNumber(model.max_model_len)} tokens of context`,
   );
-  return modelItem(model.name, model.state, html("p", {}, work), quietLine(shape), decisionList(model), problemLine(model.error));
+  const parts = [html("p", {}, work), quietLine(shape), decisionList(model), problemLine(model.error)];
+  return modelItem(model.name, model.state, ...parts);
 }
 
 function pipelinesItem(pipelines, repository) {
@@ -89,11 +91,12 @@ function pipelinesItem(pipelines, repository) {
     return html("li", {}, words, reason && html("p", { class: reason === "unloaded" ? "quiet" : "problem" }, reason));
   });
   const unlisted = (repository?.model_count ?? 0) - items.length;
+  const { running_calls: running, waiting_calls: waiting, gpu_samples: onGpu, cpu_samples: onCpu } = pipelines;
   return modelItem(
     "Image pipelines",
     pipelines.state,
-    html("p", {}, joinFacts(`${formatNumber(pipelines.running_calls)} running`, `${formatNumber(pipelines.waiting_calls)} waiting`)),
-    quietLine(`${formatCount(pipelines.gpu_samples, "sample")} on the GPU, ${formatNumber(pipelines.cpu_samples)} on the CPU`),
+    html("p", {}, joinFacts(`${formatNumber(running)} running`, `${formatNumber(waiting)} waiting`)),
+    quietLine(`${formatCount(onGpu, "sample")} on the GPU, ${formatNumber(onCpu)} on the CPU`),
     html("ul", {}, items, unlisted > 0 && html("li", {}, `and ${unlisted} more`)),
     problemLine(repository?.error),
   );
@@ -111,9 +114,10 @@ function showModels(reports) {
 function holdersTable(device) {
   const total = device.total_bytes === null ? "" : ` of ${formatBytes(device.total_bytes)}`;
   const caption = `${device.name}: ${formatBytes(device.free_bytes)}${total} is free`;
-  if (device.holders.length === 0) return quietLine(`${caption}, and no other process holds any.`);
+  if (device.holders.length === 0) return quietLine(`${caption}, and no other holder is listed.`);
   const row = (tag, ...cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
   const quiet = (text) => html("span", { class: "quiet" }, text);
+  const code = (text) => (text === null ? quiet("shown at localhost, or with --api-key") : html("code", {}, text));
   return html(
     "table",
     {},
@@ -122,10 +126,9 @@ function holdersTable(device) {
     html(
       "tbody",
       {},
-      device.holders.map(({ pid, bytes, command }) =>
-        row("td", formatBytes(bytes), `${pid}`, command === null ? quiet("shown at localhost, or with --api-key") : html("code", {}, command)),
-      ),
-      device.smaller_count > 0 && row("td", formatBytes(device.smaller_bytes), "", quiet(`in ${device.smaller_count} smaller ones`)),
+      device.holders.map(({ pid, bytes, command }) => row("td", formatBytes(bytes), `${pid}`, code(command))),
+      device.smaller_count > 0 &&
+        row("td", formatBytes(device.smaller_bytes), "", quiet(`in ${device.smaller_count} smaller ones`)),
     ),
   );
 }
