@@ -155,6 +155,7 @@ std::string engines_table(const Survey& survey, std::optional<int> window_column
   for (size_t at = 0; at < engines.size(); ++at) {
     Row& row = rows.emplace_back(engine_row(engines[at], survey.gpus));
     if (at == 0 || !is_one_server(engines[at - 1], engines[at])) continue;
+    if (engines[at - 1].listing.is_share || engines[at].listing.is_share) continue;
     for (std::string& memory : std::span(row).last(2)) {
       if (memory != "-") memory = "as above";
     }

@@ -213,7 +213,8 @@ struct Engine::Parts {
                           .url = options.url,
                           .state = std::string(engine_state_name(state())),
                           .device_id = deployment.device_id(),
-                          .pools = listed_pools(runtime)};
+                          .pools = listed_pools(runtime),
+                          .is_share = turns != nullptr};
     if (turns == nullptr) {
       for (const PoolReport& pool : runtime.pools()) {
         (pool.is_host() ? listing.host_bytes : listing.device_bytes) += pool.ledger.charged_bytes;

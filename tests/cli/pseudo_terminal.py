@@ -50,7 +50,7 @@ def in_terminal(command, *, rows=40, columns=80, env=None, cwd=None):
         env=os.environ | PLAIN | (env or {}),
         cwd=cwd,
         start_new_session=True,
-        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),  # noqa: PLW1509
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
     )
     os.close(theirs)
     try:

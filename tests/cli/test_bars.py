@@ -11,7 +11,9 @@ import pytest
 
 from tests.cli.pseudo_terminal import in_terminal, without_escapes
 from tests.harness.devices import CPU
+from tests.harness.load import complete_all, completion
 from tests.harness.server import command_line, plan, plimsoll, serve
+from tests.harness.several import serve_all
 from tests.server.wire import control
 
 CONFIGS = Path(__file__).resolve().parents[2] / "tools" / "configs"
@@ -127,6 +129,17 @@ def test_watch_gives_a_pipe_plain_lines_and_ends_with_its_reader(bin_dir, tiny_c
             listed, pool = engine["pools"][1], server.pool("rank0.host")
             assert listed["limit_bytes"] == pool["limit_bytes"]
             assert listed["accounts"]["weights"] == pool["accounts"]["weights"] > 0
+
+
+def test_several_models_have_a_row_each_and_one_bar(bin_dir, tiny_checkpoint):
+    models = dict.fromkeys("ab", tiny_checkpoint("Qwen3-0.6B"))
+    with serve_all(bin_dir, models, *CPU.flags) as server:
+        complete_all(server.url, [completion([5], 1) | {"model": "b"}])
+        with in_terminal(command_line(bin_dir, "ps", "--watch")) as terminal:
+            frame = without_escapes(terminal.expect(FRAME)[1])
+    asleep, awake = map(float, re.findall(r" cpu +- +([\d.]+) MiB\n", frame))
+    assert asleep < awake
+    assert frame.count("measured from outside") == 1
 
 
 def test_an_interval_needs_watch(bin_dir):

@@ -39,7 +39,7 @@ def test_a_repository_alone_has_the_servers_own_routes(bin_dir, models):
         for path, body in (("/v1/models", None), ("/v1/completions", {}), ("/sleep?level=0", b"")):
             assert "needs a language model" in error_of(ask(server, path, body), 404)["message"]
         server.request(ADD, ROW)
-        assert list(server.memory()) == ["pools", "pipelines"]
+        assert list(server.memory()) == ["pools", "models", "pipelines"]
         assert server.memory()["pipelines"]["cpu_samples"] == 1
 
         control(server, "/sleep")

@@ -129,6 +129,7 @@ std::string write_answer(const EngineListing& listing, bool can_be_stopped) {
   write_field(answer, "device_bytes", std::to_string(listing.device_bytes));
   write_field(answer, "host_bytes", std::to_string(listing.host_bytes));
   write_field(answer, "can_be_stopped", can_be_stopped ? "1" : "0");
+  write_field(answer, "is_share", listing.is_share ? "1" : "0");
   write_pools(answer, listing.pools);
   return answer;
 }
@@ -147,6 +148,7 @@ void read_answer(std::string_view answer, Neighbour& neighbour) {
     if (key == "device_bytes") read_number(value, listing.device_bytes);
     if (key == "host_bytes") read_number(value, listing.host_bytes);
     if (key == "can_be_stopped") neighbour.can_be_stopped = value == "1";
+    if (key == "is_share") listing.is_share = value == "1";
     if (key == "pool") read_pool(value, listing.pools);
     if (key == "unlisted_pool_count") read_number(value, listing.unlisted_pool_count);
   }

@@ -41,6 +41,8 @@ struct EngineListing {
   // Those of the whole process. An engine of an older release lists none.
   std::vector<ListedPool> pools;
   int64_t unlisted_pool_count = 0;  // those that the answer had no room for
+  bool is_share =
+      false;  // the two charged figures are one model's among several, not the process's
 };
 
 // Answers for one engine, on a thread of its own, for as long as it lives. If it cannot listen, it
