@@ -80,7 +80,8 @@ class Invocation {
 
  private:
   static constexpr std::string_view kModelNotes =
-      "\nMODEL is a hub id, such as Qwen/Qwen3-0.6B, or a folder. Each switch has a --no- form.\n"
+      "\nMODEL is a hub id, such as Qwen/Qwen3-0.6B, a folder, a GGUF file, or ollama:NAME:TAG.\n"
+      "Each switch has a --no- form.\n"
       "vLLM's other flags get a notice that they have no effect, or are refused: see "
       "docs/vllm.md.\n";
   static constexpr std::string_view kRepositoryNotes =

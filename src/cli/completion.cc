@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "checkpoint/gguf/package.h"
 #include "checkpoint/hub_cache.h"
 #include "checkpoint/hub_settings.h"
 #include "cli/flags/arguments.h"
@@ -103,7 +104,13 @@ void Suggestions::offer_positional(std::string_view command, size_t index) {
 
 void Suggestions::offer_models() {
   for (const std::string& id : cached_hub_ids()) offer(id, "In the hub cache");
-  offer_paths(Paths::kFiles);
+  for (const std::string& name : gguf::list_ollama_models()) {
+    offer(std::string(gguf::kOllamaPrefix) + name, "In Ollama's store");
+  }
+  // A shell would take what follows the colon for a file's name.
+  if (!typed_.starts_with(flag_prefix_ + std::string(gguf::kOllamaPrefix))) {
+    offer_paths(Paths::kFiles);
+  }
 }
 
 void Suggestions::offer_servers() {

@@ -25,6 +25,7 @@ constexpr auto kExamples = std::to_array<Example>({
     {"serve", "Image pipelines, in Triton's place",
      "plimsoll serve --model-repository models --memory-limit 1GiB"},
     {"run", "Chat", "plimsoll run HuggingFaceTB/SmolLM2-135M-Instruct"},
+    {"run", "With a model that Ollama has pulled", "plimsoll run ollama:llama3.2:1b"},
     {"run", "One answer, the same each time",
      "plimsoll run Qwen/Qwen3-0.6B 'What is a load line?' --temperature 0"},
     {"run", "Ask about a picture",

@@ -8,6 +8,8 @@ from tests.harness.devices import CPU
 from tests.harness.server import plimsoll, serve
 from tests.harness.system_packages import require_program
 
+OLLAMA_MANIFEST = "hub/store/manifests/registry.ollama.ai/library/small/1b"
+
 # What is typed before Tab, and the line that results.
 LINES = [
     ("pl", "plan"),
@@ -18,6 +20,7 @@ LINES = [
     ("run m -q f", "run m -q fp8"),
     ("run Owner/", "run Owner/Cached-7B"),
     ("serve first Owner/", "serve first Owner/Cached-7B"),
+    ("run ollama:s", "run ollama:small:1b"),
     ("run some", "run some-folder/"),
     ("run m --config fl", "run m --config flags.yaml"),
     ("run m --config=fl", "run m --config=flags.yaml"),
@@ -53,7 +56,8 @@ def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("home")
     for name in ("hub/models--Owner--Cached-7B", "hub/datasets--Owner--Other", "some-folder"):
         (folder / name).mkdir(parents=True)
-    for name in ("flags.yaml", "s.txt"):
+    (folder / OLLAMA_MANIFEST).parent.mkdir(parents=True)
+    for name in ("flags.yaml", "s.txt", OLLAMA_MANIFEST):
         (folder / name).touch()
     return folder
 
@@ -63,6 +67,7 @@ def env(bin_dir, home):
     return {
         "HOME": str(home),
         "HF_HUB_CACHE": str(home / "hub"),
+        "OLLAMA_MODELS": str(home / "hub/store"),
         "PATH": f"{bin_dir}:{os.environ['PATH']}",
         "PLIMSOLL_NAMESPACE": str(home),
     }
@@ -101,7 +106,7 @@ def test_every_command_and_flag_of_the_help_is_offered(bin_dir, env):
     [
         (["serve", "--activation_d", ""], ["bfloat16", "fp8"]),
         (["serve", "--allow-grpc="], ["--allow-grpc=true", "--allow-grpc=false"]),
-        (["plan", "--json", ""], ["Owner/Cached-7B"]),
+        (["plan", "--json", ""], ["Owner/Cached-7B", "ollama:small:1b"]),
         (["run", "model", ""], []),
         (["run", "--", "--"], []),
         (["serve", "--no-such-flag", ""], []),

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
+#include <set>
 
 #include "base/byte_size.h"
 #include "base/error.h"
@@ -157,6 +158,16 @@ Package open_manifest(const fs::path& path, const fs::path& store) {
   return package;
 }
 
+std::vector<fs::path> manifests_in(const fs::path& store, std::error_code& failure) {
+  std::vector<fs::path> manifests;
+  for (fs::recursive_directory_iterator entry(store / "manifests", failure), end;
+       !failure && entry != end; entry.increment(failure)) {
+    if (entry.depth() == kNameParts - 1 && is_file(entry->path()))
+      manifests.push_back(entry->path());
+  }
+  return manifests;
+}
+
 }  // namespace
 
 bool is_package(const fs::path& model_path) {
@@ -169,26 +180,32 @@ Package Package::open(const fs::path& model_path) {
                                                     : Package{.file = model_path};
 }
 
+std::vector<std::string> list_ollama_models() {
+  std::set<std::string> names;
+  for (const fs::path& store : stores()) {
+    std::error_code failure;
+    for (const fs::path& manifest : manifests_in(store, failure))
+      names.insert(name_of(manifest, store));
+  }
+  return {names.begin(), names.end()};
+}
+
 fs::path find_ollama_manifest(std::string_view name) {
   const std::string wanted = relative_manifest_path(name);
   std::vector<std::string> places;
-  std::vector<std::string> others;
   for (const fs::path& store : stores()) {
     const fs::path manifests = store / "manifests";
     if (is_file(manifests / wanted)) return fs::absolute(manifests / wanted);
     std::error_code failure;
-    for (fs::recursive_directory_iterator entry(manifests, failure), end; !failure && entry != end;
-         entry.increment(failure)) {
-      if (entry.depth() != kNameParts - 1 || !is_file(entry->path())) continue;
-      if (is_same_name(entry->path().lexically_relative(manifests).string(), wanted)) {
-        return fs::absolute(entry->path());
+    for (const fs::path& manifest : manifests_in(store, failure)) {
+      if (is_same_name(manifest.lexically_relative(manifests).string(), wanted)) {
+        return fs::absolute(manifest);
       }
-      others.push_back(name_of(entry->path(), store));
     }
     places.push_back(failure ? fmt::format("{} ({})", store.string(), failure.message())
                              : store.string());
   }
-  std::ranges::sort(others);
+  std::vector<std::string> others = list_ollama_models();
   if (others.size() > kMostListedNames) {
     others.resize(kMostListedNames);
     others.emplace_back("...");

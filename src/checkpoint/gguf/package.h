@@ -33,5 +33,7 @@ struct Package {
 
 // The manifest of "[[HOST/]NAMESPACE/]NAME[:TAG]" in the user's store.
 std::filesystem::path find_ollama_manifest(std::string_view name);
+// The names of all that are there, in order.
+std::vector<std::string> list_ollama_models();
 
 }  // namespace plimsoll::gguf
