@@ -32,7 +32,7 @@ Conversation = Sequence[Mapping[str, Any]]
 class LLM(Owner[Backend]):
     """A model, loaded in this process. Any thread may call it.
 
-    `model` is a hub id or a folder, and `settings` are those of EngineArgs. All memory is back as
+    `model` is a hub id or a path, and `settings` are those of EngineArgs. All memory is back as
     soon as the last reference is dropped, `close()` returns, or a `with` block ends.
     """
 

@@ -63,7 +63,7 @@ class Invocation {
     }
     if (positionals.empty()) {
       fail_input(
-          "MODEL is required: a hub id or a folder, before any flag that takes several values\n"
+          "MODEL is required: a hub id or a path, before any flag that takes several values\n"
           "  see `plimsoll {} --help`",
           syntax_.name);
     }

@@ -209,7 +209,7 @@ void check_flags_are_of_use(const Settings& settings, bool has_model, std::strin
   const bool has_repository = has_repository_flag(settings);
   if (!has_model && !has_repository) {
     fail_input(
-        "MODEL is required: a hub id or a folder, before any flag that takes several values\n"
+        "MODEL is required: a hub id or a path, before any flag that takes several values\n"
         "  or give --model-repository, for image pipelines; see `plimsoll {} --help`",
         command);
   }

@@ -205,7 +205,7 @@ class EngineArgs:
     def _settings(self) -> dict[str, Any]:
         """Checked, and in the form that the compiled module reads."""
         if not isinstance(self.model, str | os.PathLike) or not os.fspath(self.model):
-            raise InvalidInputError(f"model is {self.model!r}, but it must be a hub id or a folder")
+            raise InvalidInputError(f"model is {self.model!r}, but it must be a hub id or a path")
         judge_keyword("dtype", str(self.dtype or "auto").removeprefix("torch."))
         for notice in load_native().judge_vllm_environment(os.fspath(self.model)):
             warn(notice)

@@ -65,7 +65,7 @@ def _server_flags(config: LLMConfig) -> dict[str, Any]:
         raise TypeError(describe_unknown("a key of model_loading_config", key, _LOADING_KEYS))
     source = loading.get("model_source") or loading.get("model_id")
     if not isinstance(source, str | os.PathLike):
-        raise InvalidInputError(f"model_source is {source!r}, but it must be a hub id or a folder")
+        raise InvalidInputError(f"model_source is {source!r}, but it must be a hub id or a path")
     flags = {name.replace("-", "_"): value for name, value in config.engine_kwargs.items()}
     for name in flags.keys() & _NOT_THE_REPLICAS.keys():
         raise UnsupportedError(f"{name} cannot be in engine_kwargs: {_NOT_THE_REPLICAS[name]}")

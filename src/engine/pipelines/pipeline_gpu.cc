@@ -80,18 +80,17 @@ void PipelineGpu::keep_room(bool is_needed) {
   const DeviceTraits& traits = runtime_.machine().sizing->traits();
   const bool can_open = traits.context_opening_bytes <= runtime_.machine().device_limit.bytes;
   const bool has_hardware = retry_at_ != Call::Clock::time_point::max() && can_open;
-  for (const auto& [claim, bytes] :
-       {std::pair(&device_claim_, kDeviceFloorBytes), std::pair(&host_claim_, kHostFloorBytes)}) {
-    if (!is_needed) PLIMSOLL_CHECK(claim->try_set_floor(0));
-    const int64_t context_bytes = claim == &device_claim_ ? traits.context_bytes : 0;
+  const auto keep = [&](Claim& claim, int64_t bytes, int64_t context_bytes) {
+    if (!is_needed) return PLIMSOLL_CHECK(claim.try_set_floor(0));
     // Without a floor it still works, with whatever room there is.
-    const bool is_possible =
-        is_needed && has_hardware && claim->ceiling_bytes() - context_bytes >= bytes;
-    if (!is_possible || claim->try_set_floor(bytes)) continue;
-    if (Call::Clock::now() - asked_at_ < kRetryTime) continue;
+    const bool is_possible = has_hardware && claim.ceiling_bytes() - context_bytes >= bytes;
+    if (!is_possible || claim.try_set_floor(bytes)) return;
+    if (Call::Clock::now() - asked_at_ < kRetryTime) return;
     asked_at_ = Call::Clock::now();
     runtime_.ask_to_give_back();
-  }
+  };
+  keep(device_claim_, kDeviceFloorBytes, traits.context_bytes);
+  keep(host_claim_, kHostFloorBytes, 0);
 }
 
 void PipelineGpu::release_lanes() {
