@@ -55,7 +55,10 @@ def test_only_the_plug_in_knows_cuda():
 
 
 def test_only_the_page_mappers_take_memory():
-    assert files_with(r"\b(mmap|mmap64|mremap|sbrk)\s*\(") == {HOST_MAPPER, "memory/shared_pages.cc"}
+    assert files_with(r"\b(mmap|mmap64|mremap|sbrk)\s*\(") == {
+        HOST_MAPPER,
+        "memory/shared_pages.cc",
+    }
     assert files_with(r"\b(cuMemCreate|cuMemMap)\b") == {CUDA_MAPPER}
     assert files_with(r"\b(cudaMalloc(?!Host)|cuMemAlloc(?!Host|ation)|device_vector)") == set()
 
