@@ -13,6 +13,7 @@ from tests.harness.devices import CPU, CUDA
 from tests.harness.ranks import split
 
 QWEN, GLM = "Qwen3-30B-A3B", "GLM-4.5V"
+DEEPSTACK = "Qwen3-VL-8B-Instruct"  # its images go into three layers, all of the first stage
 TENSOR, PIPELINE = {"tensor": 2}, {"pipeline": 2}
 BOTH = TENSOR | PIPELINE
 EIGHT = {"tensor": 4, "pipeline": 2, "experts": True}
@@ -51,14 +52,15 @@ def test_split_model_is_accurate(bin_dir, tiny_checkpoint, name, sizes, device):
         case(GLM, EIGHT, is_slow=False),
         case(GLM, TENSOR),
         case(GLM, PIPELINE),
-        case("Qwen3-VL-8B-Instruct", BOTH),  # its images go into several layers
+        case(DEEPSTACK, BOTH),
         case(GLM, TENSOR, CUDA),
         case(GLM, PIPELINE, CUDA),
     ],
 )
 def test_split_model_is_accurate_with_images(bin_dir, tiny_checkpoint, name, sizes, device):
     flags = (*split(device, **sizes), "--max-num-batched-tokens", 100)
-    assert_serves_images_accurately(bin_dir, tiny_checkpoint(name), device, *flags)
+    model = tiny_checkpoint(name, layers=6) if name == DEEPSTACK else tiny_checkpoint(name)
+    assert_serves_images_accurately(bin_dir, model, device, *flags)
 
 
 @pytest.mark.slow
