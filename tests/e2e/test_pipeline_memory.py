@@ -142,7 +142,9 @@ def test_a_sleeping_model_wakes_beside_a_busy_pipeline(
         wait_until(lambda: server.memory()["pipelines"]["cpu_samples"] >= 8, 10, server.memory)
         time.sleep(0.5)  # for the other batches, if the limit lets them in
         complete_distinct(server, model, 2, (4, 8), (2, 3))
-        assert all(client.receive() for client in clients)
+        # In any order, since an unread reply holds the room that the other batches wait for.
+        with ThreadPoolExecutor(len(clients)) as pool:
+            assert all(pool.map(Client.receive, clients))
 
 
 def test_a_limit_with_no_room_for_one_batch_stops_the_load(bin_dir, tmp_path):
