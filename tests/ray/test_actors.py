@@ -59,7 +59,7 @@ def test_loops_over_large_images_keep_memory_and_processes_flat(cluster, model, 
     for number, file in enumerate(photographs(16, 12_000_000)[8:]):  # from 0.8 megapixels
         (tmp_path / f"{number}.jpg").write_bytes(file)
     arguments = (model, tmp_path, requests, loops, actor_bytes)
-    with cluster.drive(SCRIPTS / "image_loops.py", *arguments, seconds=900) as driver:
+    with cluster.drive(SCRIPTS / "image_loops.py", *arguments, seconds=1800) as driver:
         pids = driver.report()["pids"]
         before = descendants(cluster.pid)
         seen, samples, facts = set(), [], {"finished": 0}
@@ -82,7 +82,7 @@ def test_loops_over_large_images_keep_memory_and_processes_flat(cluster, model, 
         driver.finish()
 
     assert len(facts["outputs"]) == requests
-    assert sum(tokens > 900 for _, tokens, _ in facts["outputs"]) == requests / 10
+    assert all(tokens > 900 for _, tokens, _ in facts["outputs"])
     reused = [
         cached > 0.8 * tokens for question, tokens, cached in facts["outputs"] if question > 0
     ]

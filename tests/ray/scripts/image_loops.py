@@ -29,10 +29,9 @@ BIAS = without_placeholders(MODEL)
 class Model:
     def __init__(self):
         warnings.simplefilter("ignore", PlimsollWarning)  # that a picture was scaled down
-        # Caches grow until the limit, so it is one that they reach early in the run.
-        memory = {"memory_limit": "384MiB", "mm_processor_cache_gb": 0.125}
+        # An id lasts while its picture is kept, and 16 of these are in use at once.
         self.engine = AsyncLLM.from_engine_args(
-            AsyncEngineArgs(MODEL, device="cpu", max_model_len=1024, **memory)
+            AsyncEngineArgs(MODEL, device="cpu", max_model_len=1024, mm_processor_cache_gb=0.125)
         )
 
     async def generate(self, prompt, params):
@@ -51,15 +50,11 @@ async def run_loop(actor, numbers, outputs):
         if number % 25 == 0:
             picture = Image.open(io.BytesIO(picture))  # it travels as its pixels
         max_tokens = random.randint(4, 12)
-        # Every picture is decoded in full. On the CPU the tower then takes a second for one that
-        # overflows the context, so most are given a quarter of it.
-        sizing = {} if number % 10 == 0 else {"max_pixels": 256 * 28 * 28}
         for question in range(QUESTIONS_A_PICTURE):
             prompt = {
                 "prompt": f"<|vision_start|><|image_pad|><|vision_end|>Question {question}?",
                 "multi_modal_data": {"image": [picture]},
                 "multi_modal_uuids": {"image": [f"picture-{number}"]},
-                "mm_processor_kwargs": sizing,
             }
             params = SamplingParams(max_tokens=max_tokens, ignore_eos=True, logit_bias=BIAS)
             output = await actor.generate.remote(prompt, params)
