@@ -35,6 +35,9 @@ constexpr NamedFormat kFormats[] = {{"bf16", WeightFormat::kPackedBf16, true},
                                     {"int4 compact", WeightFormat::kInt4Compact, true},
                                     {"int4, 32", WeightFormat::kInt4Group32, false},
                                     {"int4, 128", WeightFormat::kInt4Group128, false},
+                                    {"int4, offsets", WeightFormat::kInt4Offset, false},
+                                    {"int5, offsets", WeightFormat::kInt5Offset, false},
+                                    {"int6, 16", WeightFormat::kInt6Group16, false},
                                     {"int8, 32", WeightFormat::kInt8Group32, false},
                                     {"int8, 128", WeightFormat::kInt8Group128, true},
                                     {"fp8, 128", WeightFormat::kFp8Group128, true}};
@@ -115,7 +118,8 @@ class Bench {
     if (!is_quantised_at_load) {
       std::fill_n(reinterpret_cast<GroupScale*>(writer_->buffer().data()),
                   kPieceRows * piece.row_groups(matrix.format),
-                  GroupScale::of(matrix.format, 0.01F, 8));
+                  has_half_scales(matrix.format) ? GroupScale::of_halves(0.01F, 0.08F)
+                                                 : GroupScale::of(matrix.format, 0.01F, 8));
     }
     for (int row = 0; row < matrix.rows; row += kPieceRows) {
       if (is_quantised_at_load) {

@@ -40,11 +40,11 @@ struct Kind {
   bool rounds_inputs = false;
 };
 
-constexpr Kind kKinds[] = {{"bf16", WeightFormat::kPackedBf16},
-                           {"fp8 x fp8", WeightFormat::kFp8Group128, true},
-                           {"int4 compact", WeightFormat::kInt4Compact},
-                           {"int8, 128", WeightFormat::kInt8Group128},
-                           {"fp8, 128", WeightFormat::kFp8Group128}};
+constexpr Kind kKinds[] = {
+    {"bf16", WeightFormat::kPackedBf16},          {"fp8 x fp8", WeightFormat::kFp8Group128, true},
+    {"int4 compact", WeightFormat::kInt4Compact}, {"int4, offsets", WeightFormat::kInt4Offset},
+    {"int5, offsets", WeightFormat::kInt5Offset}, {"int6, 16", WeightFormat::kInt6Group16},
+    {"int8, 128", WeightFormat::kInt8Group128},   {"fp8, 128", WeightFormat::kFp8Group128}};
 
 constexpr int kMostRows = 8192;
 constexpr int64_t kMemoryBytes = 8 * kGiB;
@@ -134,6 +134,11 @@ class Bench {
  private:
   Matrix write(Matrix matrix) {
     matrix.data = arena_.take(bytes_of(matrix));
+    // Nothing is quantised to these at load, so the input's random bytes stand in for their codes.
+    if (has_half_scales(matrix.format)) {
+      stream_->copy(matrix.data, input_, bytes_of(matrix));
+      return matrix;
+    }
     const auto most_rows = static_cast<int>(std::ssize(writer_->buffer()) / matrix.columns);
     for (int row = 0; row < matrix.rows; row += most_rows) {
       writer_->write(matrix, row, std::min(most_rows, matrix.rows - row));

@@ -107,7 +107,6 @@ std::optional<std::string_view> published_method_named(std::string_view flag_val
 void check_quantization_flag(std::string_view flag_value,
                              const std::optional<Quantisation>& checkpoint) {
   const std::optional<std::string_view> named = published_method_named(flag_value);
-  if (checkpoint && checkpoint->method == "gguf" && flag_value == gguf::kWideQuantization) return;
   if (checkpoint && named != checkpoint->method) {
     fail_input(
         "--quantization is {}, but the checkpoint is already quantised with {}\n"

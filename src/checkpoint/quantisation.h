@@ -29,8 +29,9 @@ struct Coding {
   Packing packing = Packing::kFp8;
   int bits = 8;
   int group_rows = 1;          // or kWhole
-  int group_columns = kWhole;  // or a multiple of 32; for FP8, of 128
+  int group_columns = kWhole;  // or a multiple of 32; for FP8, of 128; for 6 bits, 16
   bool stores_zeros = false;   // else an integer code's zero is the middle of its range
+  bool has_offsets = false;    // GGUF: each group subtracts a number that is no whole step
   bool lowers_zeros = false;   // GPTQ's first version stores each one less 1
   bool is_reordered = false;   // act-order: a group's columns are scattered
   bool is_symmetric = false;   // the config says that even stored zeros are the middle
@@ -49,7 +50,7 @@ struct Quantisation {
     std::optional<Coding> coding;  // none: the module is not quantised
   };
 
-  std::string method;       // "awq", "gptq", "fp8" or "compressed-tensors"
+  std::string method;       // "awq", "gptq", "fp8", "compressed-tensors" or "gguf"
   std::vector<Rule> rules;  // the first that applies holds; at least one has a coding
   bool quantises_activations = false;
   bool quantises_cache = false;

@@ -5,9 +5,9 @@
 #include <type_traits>
 
 #include "base/error.h"
+#include "base/half.h"
 #include "checkpoint/gguf/package.h"
 #include "checkpoint/gguf/tensors.h"
-#include "checkpoint/half.h"
 #include "checkpoint/safetensors_header.h"
 #include "checkpoint/shard_index.h"
 

@@ -67,9 +67,8 @@ LinearPath linear_path(const LinearOp& op) {
 
 CodedLayout::CodedLayout(const Matrix& matrix)
     : spans(ceil_div(matrix.columns, kSpanColumns)),
-      row_bytes(spans * kSpanColumns * code_bits(matrix.format) / 8),
-      row_scales_bytes(spans * kSpanColumns / group_columns(matrix.format) *
-                       group_scale_bytes(matrix.format)) {
+      row_bytes(spans * kSpanColumns * lower_code_bits(matrix.format) / 8),
+      row_scales_bytes(spans * span_scales_bytes(matrix.format)) {
   append(total_bytes, int64_t{matrix.rows} * row_bytes);
   scales = append(total_bytes, int64_t{matrix.rows} * row_scales_bytes);
   column_order = append(total_bytes, matrix.is_reordered ? matrix.columns * kWordBytes : 0);

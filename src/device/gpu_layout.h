@@ -31,6 +31,14 @@ constexpr int output_width(const LinearOp& op) {
 // columns together: eight neighbours out of each quarter. Offsets are in bytes.
 inline constexpr int kSpanColumns = 128;
 
+// A span's scales lie apart from its codes, and are followed by the codes' upper bits.
+constexpr int span_groups_bytes(WeightFormat format) {
+  return kSpanColumns / group_columns(format) * group_scale_bytes(format);
+}
+constexpr int span_scales_bytes(WeightFormat format) {
+  return span_groups_bytes(format) + kSpanColumns * upper_code_bits(format) / 8;
+}
+
 struct CodedLayout {
   int spans = 0;
   int row_bytes = 0;

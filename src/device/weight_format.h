@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "base/fp8.h"
+#include "base/half.h"
 
 namespace plimsoll {
 
@@ -19,6 +20,9 @@ enum class WeightFormat {
   kInt4Compact,  // groups of 32, whose GroupScale has 16 bits: 4.5 bits a weight
   kInt4Group32,
   kInt4Group128,
+  kInt4Offset,   // groups of 32, each with an offset in the place of a zero
+  kInt5Offset,   // the same
+  kInt6Group16,  // groups of 16, whose GroupScale has 16 bits, since the zero is always 32
   kInt8Group32,
   kInt8Group128,
   kFp8Group128,
@@ -28,25 +32,49 @@ constexpr bool is_coded(WeightFormat format) {
   return format >= WeightFormat::kInt4Compact;
 }
 
-// These three are for coded formats.
+// The rest is for coded formats. These hold GGUF's, and have their scales and offsets in fp16.
+constexpr bool has_half_scales(WeightFormat format) {
+  return format >= WeightFormat::kInt4Offset && format <= WeightFormat::kInt6Group16;
+}
+constexpr bool has_offsets(WeightFormat format) {
+  return format == WeightFormat::kInt4Offset || format == WeightFormat::kInt5Offset;
+}
+inline constexpr int kInt6Zero = 32;
+
 constexpr int code_bits(WeightFormat format) {
-  return format <= WeightFormat::kInt4Group128 ? 4 : 8;
+  using enum WeightFormat;
+  return format <= kInt4Offset ? 4 : format == kInt5Offset ? 5 : format == kInt6Group16 ? 6 : 8;
+}
+// Codes of 5 and 6 bits are stored as nibbles, with their upper bits apart.
+constexpr int upper_code_bits(WeightFormat format) {
+  return code_bits(format) % 4;
+}
+constexpr int lower_code_bits(WeightFormat format) {
+  return code_bits(format) - upper_code_bits(format);
 }
 constexpr int group_columns(WeightFormat format) {
   using enum WeightFormat;
-  return format == kInt4Compact || format == kInt4Group32 || format == kInt8Group32 ? 32 : 128;
+  if (format == kInt6Group16) return 16;
+  return format == kInt4Group128 || format >= kInt8Group128 ? 128 : 32;
 }
 constexpr int group_scale_bytes(WeightFormat format) {
-  return format == WeightFormat::kInt4Compact ? 2 : 4;
+  return format == WeightFormat::kInt4Compact || format == WeightFormat::kInt6Group16 ? 2 : 4;
 }
 
-// With integer codes, weight = (code - zero) * scale. The upper 24 bits are those of the scale as a
-// float, which hold any fp16 or bf16 exactly. The lower 8 are the zero: in quarters and below 32
-// for 4-bit codes, and whole for 8-bit ones. With FP8 codes, it is the scale as a float.
+// weight = (code - zero) * scale - offset.
+//
+// With FP8 codes, it is the scale as a float. With half scales, the lower 16 bits are the scale and
+// the upper 16 any offset. Otherwise the upper 24 bits are those of the scale as a float, which
+// hold any fp16 or bf16 exactly, and the lower 8 are the zero: in quarters and below 32 for 4-bit
+// codes, and whole for 8-bit ones.
 struct GroupScale {
   uint32_t bits;
 
-  // Rounds both to what can be held.
+  static constexpr GroupScale of_halves(float scale, float offset = 0) {
+    return {float_to_half(scale) | (uint32_t{float_to_half(offset)} << 16)};
+  }
+
+  // For the other formats. Rounds both to what can be held.
   static constexpr GroupScale of(WeightFormat format, float scale, float zero = 0) {
     const auto scale_bits = std::bit_cast<uint32_t>(scale);
     if (format == WeightFormat::kFp8Group128) return {scale_bits};
@@ -55,18 +83,23 @@ struct GroupScale {
   }
 
   constexpr float scale(WeightFormat format) const {
+    if (has_half_scales(format)) return half_to_float(static_cast<uint16_t>(bits));
     return std::bit_cast<float>(format == WeightFormat::kFp8Group128 ? bits : bits & ~0xffU);
   }
   constexpr float zero(WeightFormat format) const {
-    if (format == WeightFormat::kFp8Group128) return 0;
+    if (format == WeightFormat::kFp8Group128 || has_offsets(format)) return 0;
+    if (format == WeightFormat::kInt6Group16) return kInt6Zero;
     return static_cast<float>(bits & 0xffU) * (code_bits(format) == 4 ? 0.25F : 1);
+  }
+  constexpr float offset(WeightFormat format) const {
+    return has_offsets(format) ? half_to_float(static_cast<uint16_t>(bits >> 16)) : 0;
   }
 };
 
 constexpr float decode_weight(WeightFormat format, uint8_t code, GroupScale group) {
   const float value =
       format == WeightFormat::kFp8Group128 ? to_float(Fp8{code}) : static_cast<float>(code);
-  return (value - group.zero(format)) * group.scale(format);
+  return (value - group.zero(format)) * group.scale(format) - group.offset(format);
 }
 
 // kInt4Compact's 16 bits: five of the scale's exponent and five of its mantissa, then the zero,

@@ -4,7 +4,6 @@
 
 #include "base/byte_size.h"
 #include "base/error.h"
-#include "checkpoint/gguf/model_config.h"
 #include "engine/engine.h"
 #include "models/shard.h"
 #include "plan/splits.h"
@@ -105,8 +104,7 @@ bool agrees(const Split& split, const Split& given, const ModelSpec& model) {
 }  // namespace
 
 Config config_for(const ModelSource& source, const EngineOptions& options) {
-  Config config = source.config();
-  if (options.fit.quantization == gguf::kWideQuantization) config = gguf::with_wide_codes(config);
+  const Config& config = source.config();
   return options.images.wants_tower() ? config : config.with_flag(kTextOnlyFlag, true);
 }
 

@@ -12,18 +12,25 @@ std::optional<WeightFormat> common_format(std::span<const std::optional<Coding>>
   using enum WeightFormat;
   size_t fp8_count = 0;
   size_t reordered_count = 0;
-  bool has_wide_codes = false;
+  int fewest_bits = 8;
+  int most_bits = 0;
+  bool stores_offsets = false;
   bool has_small_groups = false;
   for (const std::optional<Coding>& coding : codings) {
     if (!coding) return std::nullopt;
     fp8_count += coding->packing == Packing::kFp8 ? 1 : 0;
     reordered_count += coding->is_reordered ? 1 : 0;
-    has_wide_codes |= coding->bits == 8;
+    fewest_bits = std::min(fewest_bits, coding->bits);
+    most_bits = std::max(most_bits, coding->bits);
+    stores_offsets |= coding->has_offsets;
     has_small_groups |= coding->group_columns % group_columns(kInt4Group128) != 0;
   }
   if (reordered_count % codings.size() != 0 || fp8_count % codings.size() != 0) return std::nullopt;
   if (fp8_count > 0) return kFp8Group128;
-  if (has_wide_codes) return has_small_groups ? kInt8Group32 : kInt8Group128;
+  if (fewest_bits == 6 && most_bits == 6) return kInt6Group16;
+  if (most_bits > 5) return has_small_groups ? kInt8Group32 : kInt8Group128;
+  if (most_bits == 5) return kInt5Offset;
+  if (stores_offsets) return kInt4Offset;
   return has_small_groups ? kInt4Group32 : kInt4Group128;
 }
 

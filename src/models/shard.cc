@@ -89,8 +89,9 @@ class Divider {
 void suit_codes_to_cut(TensorSpec& tensor, const Extent& columns, const Divider& divider) {
   using enum WeightFormat;
   const auto suits = [&](WeightFormat format) {
-    return !tensor.is_reordered &&
-           (tensor.has_row_scales || divider.starts_on(columns, group_columns(format)));
+    // Files are read 32 columns at a time.
+    const int granule = std::max(group_columns(format), 32);
+    return !tensor.is_reordered && (tensor.has_row_scales || divider.starts_on(columns, granule));
   };
   if (suits(tensor.format)) return;
   const WeightFormat finer = code_bits(tensor.format) == 4 ? kInt4Group32 : kInt8Group32;

@@ -1,4 +1,4 @@
-// Carries a GGUF tensor into a coded format with groups of 32.
+// Carries a GGUF tensor into a coded format.
 
 #include "runner/gguf_copy.h"
 
@@ -18,30 +18,45 @@ using Codes = std::array<uint8_t, kColumns>;
 class Recoder {
  public:
   Recoder(const gguf::TensorType& type, WeightFormat format)
-      : type_(type),
-        format_(format),
-        largest_code_((1 << code_bits(format)) - 1),
-        largest_zero_(code_bits(format) == 4 ? 31.75F : 255) {}
+      : type_(type), format_(format), largest_code_((1 << code_bits(format)) - 1) {}
 
-  GroupScale keep_codes(const gguf::CodeGroup& group, Codes& codes) const {
+  // Returns the end of the scales that it stores.
+  GroupScale* recode(const gguf::CodeGroup& group, Codes& codes, GroupScale* scales) const {
+    if (!has_half_scales(format_)) {
+      *scales = with_whole_zero(group, codes);
+      return scales + 1;
+    }
+    codes = group.codes;
+    if (has_offsets(format_)) {
+      const float scale = group.scales[0];
+      *scales++ =
+          GroupScale::of_halves(scale, static_cast<float>(type_.zero) * scale + group.minimum);
+    } else {
+      for (const float scale : group.scales) *scales++ = GroupScale::of_halves(scale);
+    }
+    return scales;
+  }
+
+ private:
+  // Exact for Q4_0, Q5_0 and Q8_0. The others come here only for 8 bits, where types are mixed.
+  GroupScale with_whole_zero(const gguf::CodeGroup& group, Codes& codes) const {
     float scale = group.scales[0];
-    const bool has_one_grid = scale == group.scales[1] && type_.largest_code <= largest_code_;
-    if (!has_one_grid || (scale == 0 && group.minimum != 0)) return round_again(group, codes);
+    if (scale != group.scales[1] || (scale == 0 && group.minimum != 0))
+      return round_again(group, codes);
     // Wider codes are spread out, which makes their whole zero finer.
-    const int spread = type_.zero == 0 ? largest_code_ / type_.largest_code : 1;
+    const int spread = type_.zero == 0 ? largest_code_ / ((1 << type_.bits) - 1) : 1;
     scale /= static_cast<float>(spread);
     float zero = static_cast<float>(type_.zero) + (scale != 0 ? group.minimum / scale : 0);
     // Scales are kept positive, as those of every other checkpoint are.
     const int flip = scale < 0 ? largest_code_ : 0;
     if (scale < 0) zero = static_cast<float>(largest_code_) - zero;
-    if (!(zero >= 0 && zero <= largest_zero_)) return round_again(group, codes);
+    if (!(zero >= 0 && zero <= static_cast<float>(largest_code_))) return round_again(group, codes);
     for (int at = 0; at < kColumns; ++at) {
       codes[at] = static_cast<uint8_t>((group.codes[at] * spread) ^ flip);
     }
     return GroupScale::of(format_, std::abs(scale), zero);
   }
 
- private:
   // A range that has 0 in it, so that there is a zero for it.
   GroupScale round_again(const gguf::CodeGroup& group, Codes& codes) const {
     std::array<float, kColumns> weights;
@@ -67,7 +82,6 @@ class Recoder {
   const gguf::TensorType& type_;
   WeightFormat format_;
   int largest_code_;
-  float largest_zero_;
 };
 
 class GroupsCopy final : public SourceCopy {
@@ -98,7 +112,7 @@ class GroupsCopy final : public SourceCopy {
     for (int row = first_row; row < first_row + area.row_count; ++row) {
       for (int column = 0; column < part_.columns; column += kColumns) {
         reader.read_group(part_.first_row + row, part_.first_column + column, group);
-        *scales++ = recoder.keep_codes(group, codes);
+        scales = recoder.recode(group, codes, scales);
         out = std::ranges::copy(codes, out).out;
       }
     }
@@ -119,9 +133,6 @@ class GroupsCopy final : public SourceCopy {
 std::unique_ptr<SourceCopy> copy_gguf_codes(const Safetensors& checkpoint,
                                             const StoredTensor& stored, const SourcePart& part,
                                             const Destination& destination) {
-  if (group_columns(destination.matrix.format) != kColumns) {
-    return copy_as_bf16(checkpoint, stored, part, destination);
-  }
   const gguf::Tensors& tensors = *checkpoint.gguf();
   return std::make_unique<GroupsCopy>(tensors, tensors.find_stored(stored.name), stored, part,
                                       destination);

@@ -170,7 +170,7 @@ TEST_P(DeviceTest, WritersFillCodedAreasInAnyOrder) {
 }
 
 TEST_P(DeviceTest, CodedWeightsTakeTheirNominalSize) {
-  constexpr double kBitsPerWeight[] = {4.5, 5, 4.25, 9, 8.25, 8.25};
+  constexpr double kBitsPerWeight[] = {4.5, 5, 4.25, 5, 6, 7, 9, 8.25, 8.25};
   for (size_t i = 0; i < std::size(kCodedFormats); ++i) {
     const int64_t bytes = device().sizing().matrix_bytes({nullptr, 1024, 896, kCodedFormats[i]});
     EXPECT_EQ(static_cast<double>(8 * bytes) / (1024 * 896), kBitsPerWeight[i]);

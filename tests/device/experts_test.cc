@@ -20,7 +20,7 @@ constexpr std::initializer_list<int> kSomeRowCounts = {1, 2, 9, 300};
 
 std::vector<WeightFormat> all_formats() {
   std::vector<WeightFormat> formats = {kPackedBf16};
-  formats.insert(formats.end(), std::begin(kCodedFormats), std::end(kCodedFormats));
+  std::ranges::remove_copy_if(kCodedFormats, std::back_inserter(formats), has_half_scales);
   return formats;
 }
 

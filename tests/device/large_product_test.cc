@@ -20,6 +20,9 @@ constexpr Variant kOneOfEach[] = {{Epilogue::kStore, Norm::kPlain, false},
 constexpr Matrix kBf16{};
 constexpr Matrix kRounding{.format = WeightFormat::kFp8Group128, .rounds_inputs = true};
 constexpr Matrix kFourBits{.format = WeightFormat::kInt4Compact};
+constexpr Matrix kFourOffset{.format = WeightFormat::kInt4Offset};
+constexpr Matrix kFiveBits{.format = WeightFormat::kInt5Offset};
+constexpr Matrix kSixBits{.format = WeightFormat::kInt6Group16};
 constexpr Matrix kEightBits{.format = WeightFormat::kInt8Group32};
 
 Product product_of(Rig& rig, Matrix kind, int outputs, int columns) {
@@ -83,7 +86,8 @@ TEST_P(DeviceTest, QuantisingForRoundedInputsFitsWholeRows) {
 TEST_P(DeviceTest, LinearWithEveryWidthOfTile) {
   if (device().sizing().traits().is_host) GTEST_SKIP() << "these are a GPU's tiles";
   Rig rig(device());
-  for (const Matrix& kind : {kBf16, kRounding, kFourBits, kEightBits}) {
+  for (const Matrix& kind :
+       {kBf16, kRounding, kFourBits, kFourOffset, kFiveBits, kSixBits, kEightBits}) {
     // Nearly a tile for each of an H100's multiprocessors, so that one tile has all the rows.
     product_of(rig, kind, 16400, 136)
         .check({{kOneOfEach[2]}}, {31, 63, 95, 127, 159, 191, 223, 255});
@@ -95,14 +99,15 @@ TEST_P(DeviceTest, LinearWithSeveralTilesForEachBlock) {
   Rig rig(device(), {AttentionShape{2, 1, 64}}, kMostRows);
   for (const Matrix& kind : {kBf16, kRounding})
     product_of(rig, kind, 2096, 648).check(kOneOfEach, {kMostRows});
-  for (const Matrix& kind : {kFourBits, kEightBits})
+  for (const Matrix& kind : {kFourBits, kFourOffset, kFiveBits, kSixBits, kEightBits})
     product_of(rig, kind, 17200, 648).check(kOneOfEach, {200});
 }
 
 TEST_P(DeviceTest, LinearSplitsColumnsAndGivesTheSameBitsEachTime) {
   if (device().sizing().traits().is_host) GTEST_SKIP() << "only a GPU splits columns";
   Rig rig(device());
-  for (const Matrix& kind : {kBf16, kRounding, kFourBits, kEightBits}) {
+  for (const Matrix& kind :
+       {kBf16, kRounding, kFourBits, kFourOffset, kFiveBits, kSixBits, kEightBits}) {
     Product product = product_of(rig, kind, 1040, 4136);
     product.check(kOneOfEach, {17, 100, 250, 500});
     for (const Variant& variant : kOneOfEach)

@@ -42,6 +42,25 @@ TEST(GroupScaleTest, DecodesWeights) {
   EXPECT_EQ(decode_weight(kFp8Group128, 0xfe, GroupScale::of(kFp8Group128, 0.25F)), -112);
 }
 
+TEST(GroupScaleTest, DecodesWithHalfScales) {
+  EXPECT_EQ(decode_weight(kInt4Offset, 3, GroupScale::of_halves(2, 0.375F)), 5.625F);
+  EXPECT_EQ(decode_weight(kInt5Offset, 31, GroupScale::of_halves(0, 7)), -7);
+  EXPECT_EQ(decode_weight(kInt6Group16, 63, GroupScale::of_halves(-0.5F)), -15.5F);
+}
+
+TEST(GroupScaleTest, HalvesRoundToTheNearestAndToEven) {
+  for (uint16_t half = 0; half < 0x7bff; ++half) {
+    const float value = half_to_float(half);
+    const float tie = (value + half_to_float(half + 1)) / 2;
+    ASSERT_EQ(float_to_half(value), half);
+    ASSERT_EQ(float_to_half(-value), half | 0x8000);
+    ASSERT_EQ(float_to_half(std::nextafter(tie, 0.0F)), half);
+    ASSERT_EQ(float_to_half(tie), half + half % 2);
+    ASSERT_EQ(float_to_half(std::nextafter(tie, INFINITY)), half + 1);
+  }
+  EXPECT_EQ(half_to_float(float_to_half(1e9F)), kLargestHalf);
+}
+
 TEST(GroupScaleTest, EveryCompactScaleSurvivesWidening) {
   for (uint32_t bits = 0; bits <= 0xffff; ++bits) {
     const GroupScale group = widen_group_scale(static_cast<uint16_t>(bits));

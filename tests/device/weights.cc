@@ -23,6 +23,11 @@ bool has_subnormals_only(WeightFormat format, int64_t row) {
 GroupScale random_scale(WeightFormat format, float bound, float largest_code,
                         std::mt19937& random) {
   const float scale = bound / largest_code * (0.5F + static_cast<float>(random() % 4096) / 4096);
+  if (has_half_scales(format)) {
+    const float signed_scale = random() % 3 == 0 ? -scale : scale;
+    const float zero = largest_code * (static_cast<float>(random() % 4096) / 3072 - 0.125F);
+    return GroupScale::of_halves(signed_scale, has_offsets(format) ? zero * signed_scale : 0);
+  }
   const int zero_count = format == WeightFormat::kInt4Compact ? 64 : code_bits(format) * 32;
   const int zeros[] = {0, zero_count - 1, static_cast<int>(random() % zero_count), zero_count / 2};
   const float zero = static_cast<float>(zeros[random() % 4]) / (code_bits(format) == 4 ? 4.0F : 1);

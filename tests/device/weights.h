@@ -8,6 +8,7 @@ namespace plimsoll {
 
 inline constexpr WeightFormat kCodedFormats[] = {
     WeightFormat::kInt4Compact, WeightFormat::kInt4Group32,  WeightFormat::kInt4Group128,
+    WeightFormat::kInt4Offset,  WeightFormat::kInt5Offset,   WeightFormat::kInt6Group16,
     WeightFormat::kInt8Group32, WeightFormat::kInt8Group128, WeightFormat::kFp8Group128};
 
 std::string describe(const Matrix& matrix);

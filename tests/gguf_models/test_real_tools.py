@@ -13,7 +13,6 @@ import torch
 from huggingface_hub import snapshot_download
 
 from tests.e2e.test_accuracy import assert_accurate, sampled, send_crowd
-from tests.gguf_models.rounding import with_rounded_zeros
 from tests.harness.gguf_files import LAYER_PREFIX, write_dequantised
 from tests.harness.gguf_tools import CACHE, llama_quantize, ollama, program, run
 from tests.harness.load import complete_all, completion, vocabulary_size
@@ -74,10 +73,12 @@ def test_a_real_model_from_both_tools_is_accurate(bin_dir, real_model, tmp_path,
     with serve(bin_dir, path, *device.flags, env=device.env) as server:
         answers = complete_all(server.url, bodies)
     assert_accurate(write_dequantised(path, real_model, tmp_path / "read"), {"Q4_K_M": answers})
+    weights_bytes = plan(bin_dir, path, *device.flags, env=device.env)["weights_bytes"]
+    print(f"{weights_bytes} bytes for a file of {path.stat().st_size}")
+    assert weights_bytes < 1.2 * path.stat().st_size
 
 
-@pytest.mark.parametrize(("quantization", "most_growth"), [("gguf", 1.25), ("int8", 1.85)])
-def test_a_real_model_in_k_quants_is_accurate(bin_dir, tmp_path, quantization, most_growth, device):
+def test_a_real_model_in_k_quants_is_accurate(bin_dir, tmp_path, device):
     """Only prompts are scored, so that the reference's scores can be kept."""
     patterns = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors"]
     folder = Path(snapshot_download(LARGER_MODEL, allow_patterns=patterns))
@@ -90,16 +91,15 @@ def test_a_real_model_in_k_quants_is_accurate(bin_dir, tmp_path, quantization, m
         kept.write_bytes(pickle.dumps((prompts, *scores)))
     prompts, exact, rounded = pickle.loads(kept.read_bytes())
     env = device.env | {"OLLAMA_MODELS": str(STORE)}
-    flags = (*device.flags, "--quantization", quantization)
-    with serve(bin_dir, "ollama:smollm2:1.7b", *flags, env=env) as server:
+    with serve(bin_dir, "ollama:smollm2:1.7b", *device.flags, env=env) as server:
         bodies = [completion(prompt, 1, score_prompt=True) for prompt in prompts]
         ours = [answer.prompt_logprobs for answer in complete_all(server.url, bodies)]
     errors = np.abs(np.array([np.hstack(ours), np.hstack(rounded)]) - np.hstack(exact))
     checks = [check_median("prefill", errors), check_tail("prefill", errors)]
-    weights_bytes = plan(bin_dir, blob, *flags, env=device.env)["weights_bytes"]
+    weights_bytes = plan(bin_dir, blob, *device.flags, env=device.env)["weights_bytes"]
     print("", *checks, f"{weights_bytes} bytes for a file of {blob.stat().st_size}", sep="\n")
     assert [str(check) for check in checks if not check.holds] == []
-    assert weights_bytes < most_growth * blob.stat().st_size
+    assert weights_bytes < 1.2 * blob.stat().st_size
 
 
 def test_a_store_that_ollama_wrote_is_read_and_left_alone(bin_dir, real_model):
@@ -135,7 +135,7 @@ def test_ollamas_conversion_is_undone(bin_dir, tiny_checkpoint, tmp_path, name, 
     with serve(bin_dir, "ollama:tiny:q4", *device.flags, env=env) as server:
         answers = send_crowd(server, Random(1), vocabulary_size(folder), 16)
     blob = blob_of(store, "tiny:q4")
-    assert_accurate(with_rounded_zeros(blob, folder, tmp_path / "read"), {name: answers})
+    assert_accurate(write_dequantised(blob, folder, tmp_path / "read"), {name: answers})
 
 
 def test_llama_cpps_k_quants_in_parts(bin_dir, tiny_checkpoint, tmp_path, device):

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from tests.e2e.test_accuracy import LLAMA3_ROPE, YARN, assert_accurate, sampled
-from tests.gguf_models.rounding import with_rounded_zeros
 from tests.harness.devices import CPU
 from tests.harness.gguf_files import Conversion, model_metadata, write_dequantised, writer_with
 from tests.harness.load import complete_all, completion, random_tokens, vocabulary_size
@@ -46,6 +45,11 @@ CASES = {
         ONE_LAYER,
         {"types": {"attn_k": "F32", "ffn_down|embd": "Q6_K", "": "Q5_K"}},
     ),
+    "qwen3-q4_k-q5_0": (
+        "Qwen3-0.6B",
+        ONE_LAYER,
+        {"types": {"attn_v": "Q5_0", "ffn_up": "Q4_0", "": "Q4_K"}},
+    ),
     "qwen3.5-as-ollama": ("Qwen3.5-9B", HYBRID, {"types": MIXED, "as_ollama": True}),
 }
 SLOW_CASES = {
@@ -70,16 +74,8 @@ def test_tiny_file_is_accurate(bin_dir, tiny_checkpoint, gguf_file, tmp_path, ca
     name, shape, options = (CASES | SLOW_CASES)[case]
     folder = tiny_checkpoint(name, **shape)
     path = gguf_file(folder=folder, **options)
-    read = with_rounded_zeros if options["types"] is MIXED else write_dequantised
     answers = answer(bin_dir, path, folder, device)
-    assert_accurate(read(path, folder, tmp_path / "read"), {case: answers})
-
-
-def test_q4_k_in_8_bits_is_accurate_unaided(bin_dir, small_llama, gguf_file, tmp_path, device):
-    """Random weights magnify errors, so in 4 bits the reference has to round the zeros too."""
-    path = gguf_file("Q4_K")
-    answers = answer(bin_dir, path, small_llama, device, "--quantization", "int8")
-    assert_accurate(write_dequantised(path, small_llama, tmp_path / "read"), {"Q4_K": answers})
+    assert_accurate(write_dequantised(path, folder, tmp_path / "read"), {case: answers})
 
 
 @pytest.mark.slow
@@ -89,7 +85,7 @@ def test_two_ranks_divide_a_file(bin_dir, tiny_checkpoint, gguf_file, tmp_path, 
     folder = tiny_checkpoint(name, **shape)
     path = gguf_file(folder=folder, **options)
     answers = answer(bin_dir, path, folder, CPU, "--tensor-parallel-size", 2)
-    assert_accurate(with_rounded_zeros(path, folder, tmp_path / "read"), {case: answers})
+    assert_accurate(write_dequantised(path, folder, tmp_path / "read"), {case: answers})
 
 
 def greedy(server):
@@ -106,7 +102,7 @@ def test_the_plan_is_what_loads_and_wakes(bin_dir, gguf_file, device):
         server.request("/wake_up", {})
         assert greedy(server) == before
     assert planned["quantization"] == "gguf"
-    assert any("Q4_K and Q6_K weights are rounded" in it for it in planned["decisions"])
+    assert any("Q6_K weights that share a matrix" in it for it in planned["decisions"])
 
 
 @pytest.mark.parametrize(
@@ -115,10 +111,10 @@ def test_the_plan_is_what_loads_and_wakes(bin_dir, gguf_file, device):
         ("BF16", 16),
         ("Q8_0", 9),
         ("Q4_0", 5),
-        ("Q5_0", 9),
+        ("Q5_0", 6),
         ("Q4_K", 5),
-        ("Q5_K", 8.25),
-        ("Q6_K", 8.25),
+        ("Q5_K", 6),
+        ("Q6_K", 7),
     ],
 )
 def test_size_in_memory(bin_dir, small_llama, tmp_path, kind, bits):
@@ -148,14 +144,15 @@ def test_parts_load_as_the_whole_does_and_16_bits_can_be_quantised(bin_dir, smal
 
 
 @pytest.mark.slow
-def test_groups_whose_zero_is_out_of_reach(bin_dir, small_llama, gguf_file, tmp_path, device):
-    """A Q4_K group with no scale is one negative number, for which no zero would do."""
+@pytest.mark.parametrize("mate", ["Q4_K", "Q8_0"])
+def test_groups_with_no_scale(bin_dir, small_llama, gguf_file, tmp_path, mate, device):
+    """A Q4_K group with no scale is one negative number, for which no 8-bit zero would do."""
 
     def flatten(tensors):
         for name, (values, _) in tensors.items():
-            if "ffn_down" in name:
+            if "ffn_up" in name:
                 values.reshape(-1, 144)[::50, 4] &= np.uint8(0xC0)
 
-    path = gguf_file({"ffn_down": "Q4_K", "": "BF16"}, edit=flatten)
+    path = gguf_file({"ffn_up": "Q4_K", "ffn_gate": mate, "": "BF16"}, edit=flatten)
     answers = answer(bin_dir, path, small_llama, device)
-    assert_accurate(with_rounded_zeros(path, small_llama, tmp_path / "read"), {"flat": answers})
+    assert_accurate(write_dequantised(path, small_llama, tmp_path / "read"), {"flat": answers})

@@ -235,11 +235,7 @@ def write_gguf(folder, path, types="F16", *, as_ollama=False, metadata=None, edi
     return path
 
 
-def dequantise(tensor):
-    return gguf.dequantize(tensor.data, tensor.tensor_type)
-
-
-def write_dequantised(path, original, out, dequantise=dequantise):
+def write_dequantised(path, original, out):
     """A float32 copy of the folder `original`, with the weights that the gguf package reads."""
     conversion = Conversion(original)
     stored = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
@@ -247,7 +243,7 @@ def write_dequantised(path, original, out, dequantise=dequantise):
     for name, before in weights.items():
         if stored_name := conversion.stored_name(name):
             tensor = stored.get(stored_name) or stored[stored_name.removesuffix(".bias")]
-            values = dequantise(tensor).astype(np.float32)
+            values = gguf.dequantize(tensor.data, tensor.tensor_type).astype(np.float32)
             weights[name] = conversion.undo(name, values)
             # Or else this reading of the file could be wrong in the same way as the engine's.
             assert (weights[name] - before).norm() <= 0.2 * before.float().norm(), name

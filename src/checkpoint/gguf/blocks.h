@@ -28,12 +28,9 @@ struct TensorType {
   int block_bytes;
 
   // The rest is for quantised types.
-  int largest_code = 0;
-  int zero = 0;
-  // The coded format that holds it in memory, and whether that changes no weight.
-  int held_bits = 0;
-  int held_group_columns = 0;
-  bool is_held_exactly = true;
+  int bits = 0;
+  int zero = 0;  // 0 for those that have minimums
+  int scale_columns = CodeGroup::kColumns;
   // Gives one of a block's groups.
   void (*unpack)(const uint8_t* block, int index, CodeGroup& group) = nullptr;
 

@@ -15,7 +15,6 @@ namespace {
 
 constexpr std::string_view kLeaf = ".weight";
 constexpr std::string_view kSettingsKey = "quantization_config";
-constexpr std::string_view kWideKey = "has_wide_codes";
 constexpr int kMostLayers = 1024;
 
 // The members of a JSON object. Keys and texts are ours, so they need no escapes.
@@ -183,7 +182,7 @@ class ConfigMaker {
 
   void add_types() {
     Fields types;
-    std::set<std::string_view> rounded;
+    std::set<std::string_view> kinds;
     for (const auto& [name, tensor] : tensors_.by_name()) {
       // A DeltaNet's two tiny gates are multiplied in 16 bits.
       const bool is_gate =
@@ -191,15 +190,14 @@ class ConfigMaker {
       const bool is_declared = name != tensor.listed.name && name.ends_with(kLeaf);
       if (!tensor.type->is_quantised() || is_gate || !is_declared) continue;
       types.add_text(name.substr(0, name.size() - kLeaf.size()), tensor.type->name);
-      if (!tensor.type->is_held_exactly) rounded.insert(tensor.type->name);
+      kinds.insert(tensor.type->name);
     }
     if (types.empty()) return;
     fields_.add(kSettingsKey,
                 fmt::format(R"({{"quant_method": "gguf", "types": {}}})", types.text()));
-    if (rounded.empty()) return;
-    notices_.push_back(
-        fmt::format("The file's {} weights are rounded slightly, to suit the kernels.",
-                    fmt::join(rounded, " and ")));
+    if (kinds.size() > 1 && kinds.contains("Q6_K")) {
+      notices_.emplace_back("Q6_K weights that share a matrix with another type get 8 bits.");
+    }
   }
 
   const Tensors tensors_;
@@ -212,12 +210,6 @@ class ConfigMaker {
 
 Config read_config(const std::filesystem::path& model_path) {
   return ConfigMaker(Package::open(model_path)).make();
-}
-
-Config with_wide_codes(const Config& config) {
-  const std::optional<Config> settings = config.section(kSettingsKey);
-  if (!settings || settings->find<std::string>("quant_method") != "gguf") return config;
-  return config.with_section(kSettingsKey, settings->with_flag(kWideKey, true));
 }
 
 Quantisation read_quantisation(const Config& settings) {
@@ -234,14 +226,14 @@ Quantisation read_quantisation(const Config& settings) {
   }
   Quantisation quantisation;
   for (auto& [type, names] : modules) {
-    const bool is_widened = !type->is_held_exactly && settings.get_or(kWideKey, false);
     // Shared, since planning copies a model many times.
     const auto shared = std::make_shared<const Names>(std::move(names));
     quantisation.rules.push_back(
         {[shared](const Module& module) { return shared->contains(module.name); },
          Coding{.packing = Packing::kRows,
-                .bits = is_widened ? 8 : type->held_bits,
-                .group_columns = type->held_group_columns}});
+                .bits = type->bits,
+                .group_columns = type->scale_columns,
+                .has_offsets = type->zero == 0}});
   }
   return quantisation;
 }

@@ -14,11 +14,6 @@ inline constexpr std::string_view kNoticeKey = "gguf_notice";
 // so the plan is exact.
 Config read_config(const std::filesystem::path& model_path);
 
-// The value of --quantization that holds Q4_K in 8 bits, where it is rounded far less.
-inline constexpr std::string_view kWideQuantization = "int8";
-// Any other checkpoint's config stays as it is.
-Config with_wide_codes(const Config& config);
-
 // From that config's quantization_config.
 Quantisation read_quantisation(const Config& settings);
 

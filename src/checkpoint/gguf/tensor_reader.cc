@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "base/bf16.h"
+#include "base/half.h"
 #include "checkpoint/gguf/tensors.h"
-#include "checkpoint/half.h"
 
 namespace plimsoll::gguf {
 namespace {
@@ -46,8 +46,10 @@ void TensorReader::read_group(int64_t row, int64_t first_column, CodeGroup& grou
                              : first_column;
   type.unpack(blocks_at(row, column, type.block_bytes),
               static_cast<int>((column & (type.block_columns - 1)) / kGroupColumns), group);
-  if (!std::isfinite(group.scales[0] + group.scales[1] + group.minimum)) {
-    reject("has a scale that is NaN or infinite");
+  // No weight comes near this, and what is below it can be held in fp16.
+  const float reach = (std::abs(group.scales[0]) + std::abs(group.scales[1])) * 8;
+  if (!(reach + std::abs(group.minimum) <= kLargestHalf)) {
+    reject("has a scale that is NaN, infinite or in the thousands");
   }
 }
 

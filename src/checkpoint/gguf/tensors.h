@@ -88,7 +88,7 @@ class TensorReader {
   TensorReader(const Tensors& tensors, const Tensor& tensor)
       : tensor_(tensor), window_(tensors.file(tensor.file_index)) {}
 
-  // Of a quantised tensor. A scale that is not finite is an Error.
+  // Of a quantised tensor. A scale that is not finite, or is huge, is an Error.
   void read_group(int64_t row, int64_t first_column, CodeGroup& group);
   void read_floats(int64_t row, int64_t first_column, std::span<float> values);
 

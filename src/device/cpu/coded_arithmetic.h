@@ -19,6 +19,9 @@ namespace plimsoll::cpu {
 template <typename Vector>
 using Signed = decltype(Vector{} < Vector{});
 
+// How a panel holds its GroupScales.
+enum class ScaleKind { kCompact, kWithZero, kFloat, kHalf, kHalfWithOffset };
+
 // For kInt4Compact.
 template <typename V>
 struct ByteArithmetic {
@@ -27,13 +30,14 @@ struct ByteArithmetic {
 
   static constexpr int kCodeBits = 4;
   static constexpr int kUnitBytes = 4;
-  static constexpr int kScaleBytes = 2;
+  static constexpr ScaleKind kScaleKind = ScaleKind::kCompact;
   static constexpr int kSteps = kOctetColumns / 4;
   static constexpr float kLargestValue = 127;
   // Without VNNI, a group is summed in two halves of 16 bits.
   static_assert(group_columns(WeightFormat::kInt4Compact) * 15 * kLargestValue < 2 * 32767);
 
-  PLIMSOLL_INLINE static Lanes weights(const std::byte* units, int step) {
+  PLIMSOLL_INLINE static Lanes weights(const std::byte* units, const std::byte* /*uppers*/,
+                                       int step) {
     static constexpr Lanes kMask = Lanes{} + 0x0f0f0f0fU;
     return V::masked(V::load_words(units) >> (step * kCodeBits), kMask);
   }
@@ -48,22 +52,32 @@ struct ByteArithmetic {
 };
 
 // For the other integer codes.
-template <typename V, int kBits>
+template <typename V, int kBits, ScaleKind kKind = ScaleKind::kWithZero>
 struct ShortArithmetic {
   using Value = int16_t;
   using Lanes = typename V::Words;
 
   static constexpr int kCodeBits = kBits;
   static constexpr int kUnitBytes = 4;
-  static constexpr int kScaleBytes = 4;
+  static constexpr ScaleKind kScaleKind = kKind;
   static constexpr int kSteps = kOctetColumns / 2;
   static constexpr float kLargestValue = 32767;
 
-  PLIMSOLL_INLINE static Lanes weights(const std::byte* units, int step) {
-    constexpr int kUnitSteps = 16 / kBits;
-    static constexpr Lanes kMask = Lanes{} + ((1U << kBits) - 1) * 0x10001U;
+  PLIMSOLL_INLINE static Lanes weights(const std::byte* units, const std::byte* uppers, int step) {
+    constexpr int kUpperBits = kBits % 4;
+    constexpr int kLowerBits = kBits - kUpperBits;
+    constexpr int kUnitSteps = 16 / kLowerBits;
+    static constexpr Lanes kMask = Lanes{} + ((1U << kLowerBits) - 1) * 0x10001U;
     const Lanes unit = V::load_words(units + step / kUnitSteps * kCodedPanelOutputs * kUnitBytes);
-    return V::masked(unit >> (step % kUnitSteps * kBits), kMask);
+    const Lanes lower = V::masked(unit >> (step % kUnitSteps * kLowerBits), kMask);
+    if constexpr (kUpperBits == 0) {
+      return lower;
+    } else {
+      static constexpr Lanes kUpperMask = Lanes{} + ((1U << kBits) - 16) * 0x10001U;
+      const Lanes upper = V::template spread_upper_bits<kUpperBits>(uppers);
+      const int shift = 4 - step * kUpperBits;
+      return lower | V::masked(shift >= 0 ? upper << shift : upper >> -shift, kUpperMask);
+    }
   }
 
   PLIMSOLL_INLINE static Lanes add_products(Lanes weights, typename V::Words operand, Lanes sums) {
@@ -83,12 +97,13 @@ struct Fp8Arithmetic {
 
   static constexpr int kCodeBits = 8;
   static constexpr int kUnitBytes = 2;
-  static constexpr int kScaleBytes = 4;
+  static constexpr ScaleKind kScaleKind = ScaleKind::kFloat;
   static constexpr int kSteps = kOctetColumns;
   // The same fields in fp16 stand for this much less.
   static constexpr float kFactor = 256;
 
-  PLIMSOLL_INLINE static Lanes weights(const std::byte* units, int step) {
+  PLIMSOLL_INLINE static Lanes weights(const std::byte* units, const std::byte* /*uppers*/,
+                                       int step) {
     using Halves = typename V::Halves;
     static constexpr Halves kMask = Halves{} + 0xbf80;
     Halves pairs;

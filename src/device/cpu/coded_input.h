@@ -127,8 +127,10 @@ class CodedInput {
         store_values(to.values + column + i * V::kLanes, V::as_words(rounded));
       }
       to.steps[group] = largest / Arithmetic::kLargestValue;
-      to.sums[group] = fold_lanes(sums, [](auto a, auto b) { return a + b; }) *
-                       (Arithmetic::kCodeBits == 4 ? -0.25F : -1);
+      constexpr bool kCountsQuarters =
+          Arithmetic::kCodeBits == 4 && Arithmetic::kScaleKind != ScaleKind::kHalfWithOffset;
+      to.sums[group] =
+          fold_lanes(sums, [](auto a, auto b) { return a + b; }) * (kCountsQuarters ? -0.25F : -1);
     }
   }
 };

@@ -26,8 +26,13 @@ class CodedKernel {
                                       Strips<V, CodedProduct<V, Arithmetic>>::multiply};
 
   static Functions for_format(WeightFormat format) {
-    if (format == WeightFormat::kInt4Compact) return kWith<ByteArithmetic<V>>;
-    if (format == WeightFormat::kFp8Group128) return kWith<Fp8Arithmetic<V>>;
+    using enum WeightFormat;
+    using enum ScaleKind;
+    if (format == kInt4Compact) return kWith<ByteArithmetic<V>>;
+    if (format == kFp8Group128) return kWith<Fp8Arithmetic<V>>;
+    if (format == kInt4Offset) return kWith<ShortArithmetic<V, 4, kHalfWithOffset>>;
+    if (format == kInt5Offset) return kWith<ShortArithmetic<V, 5, kHalfWithOffset>>;
+    if (format == kInt6Group16) return kWith<ShortArithmetic<V, 6, kHalf>>;
     return code_bits(format) == 4 ? kWith<ShortArithmetic<V, 4>> : kWith<ShortArithmetic<V, 8>>;
   }
 };

@@ -11,11 +11,11 @@ namespace plimsoll::cpu {
 // One slice of one row of a product's input, as [slice][row].
 template <typename Value>
 struct CodedOperands {
-  static constexpr int kMostGroups = kSliceColumns / 32;
+  static constexpr int kMostGroups = kSliceColumns / (sizeof(Value) == 2 ? 16 : 32);
 
   Value values[kSliceColumns];
   float steps[kMostGroups];  // what a value of 1 stands for
-  float sums[kMostGroups];   // of the values, to be multiplied by the weights' zeros
+  float sums[kMostGroups];   // of the values, to be multiplied by the weights' zeros or offsets
 };
 
 constexpr int64_t coded_operands_bytes(WeightFormat format) {

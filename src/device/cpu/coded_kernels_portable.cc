@@ -44,6 +44,16 @@ struct Portable : Vectors128 {
     return __builtin_convertvector(halves, Words);
   }
 
+  template <int kBytes>
+  PLIMSOLL_INLINE static Words spread_upper_bits(const std::byte* from) {
+    using Lane = std::conditional_t<kBytes == 1, uint8_t, uint16_t>;
+    using Stored [[gnu::vector_size(4 * kBytes)]] = Lane;
+    Stored stored;
+    std::memcpy(&stored, from, sizeof(stored));
+    const Words words = {stored[0], stored[1], stored[2], stored[3]};
+    return words | (words << (16 - 4 * kBytes));
+  }
+
   PLIMSOLL_INLINE static void store_low_bytes(void* to, Words words) {
     using Bytes = uint8_t __attribute__((vector_size(4)));
     const Bytes bytes = __builtin_convertvector(words, Bytes);

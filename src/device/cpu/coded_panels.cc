@@ -17,62 +17,90 @@ class Group {
   Group(const Matrix& matrix, const CodedPanels& panels, int row, int column) {
     std::byte* const start = matrix.data + panels.group_offset(row, column);
     const int64_t output = row % kCodedPanelOutputs;
-    scale_ = start + output * group_scale_bytes(kFormat);
-    units_ = reinterpret_cast<Unit*>(start + panels.scales_bytes) + output;
+    scale_ = start + output * kScalePartBytes;
+    units_ = start + panels.scales_bytes + output * sizeof(Unit);
+    uppers_ = start + panels.scales_bytes + kCodedPanelOutputs * sizeof(Unit) + output * kUpperBits;
   }
 
   void set_scale(GroupScale scale) const {
     const uint32_t bits = kIsCompact ? compact_group_scale(scale) : scale.bits;
-    std::memcpy(scale_, &bits, group_scale_bytes(kFormat));
+    std::memcpy(scale_, &bits, kScalePartBytes);
+    if constexpr (has_offsets(kFormat)) {
+      const uint32_t offset = bits >> 16;
+      std::memcpy(scale_ + kCodedPanelOutputs * kScalePartBytes, &offset, kScalePartBytes);
+    }
   }
 
   GroupScale scale() const {
-    uint32_t bits = 0;
-    std::memcpy(&bits, scale_, group_scale_bytes(kFormat));
+    uint32_t bits = read<kScalePartBytes>(scale_);
+    if constexpr (has_offsets(kFormat))
+      bits |= read<kScalePartBytes>(scale_ + kCodedPanelOutputs * kScalePartBytes) << 16;
     return kIsCompact ? widen_group_scale(static_cast<uint16_t>(bits)) : GroupScale{bits};
   }
 
   void set_codes(const uint8_t* codes, int count) const {
-    Unit* unit = units_;
+    int64_t line = 0;
     for (; count >= kUnitColumns; count -= kUnitColumns, codes += kUnitColumns) {
-      *unit = unit_of(codes);
-      unit += kCodedPanelOutputs;
+      set_unit(line++, codes);
     }
     if (count == 0) return;
     uint8_t padded[kUnitColumns] = {};
     std::copy_n(codes, count, padded);
-    *unit = unit_of(padded);
+    set_unit(line, padded);
   }
 
   uint8_t code(int column) const {
-    const Unit unit = units_[int64_t{column / kUnitColumns} * kCodedPanelOutputs];
-    return (unit >> shift_of(column % kUnitColumns)) & kCodeMask;
+    const int64_t line_offset = column / kUnitColumns * kLineBytes;
+    const int place = column % kUnitColumns;
+    const uint32_t lower = read<sizeof(Unit)>(units_ + line_offset) >> shift_of(place);
+    const uint32_t upper = read<kUpperBits>(uppers_ + line_offset) >> upper_shift_of(place);
+    return (lower & kLowerMask) | ((upper & kUpperMask) << kLowerBits);
   }
 
  private:
   using Unit = std::conditional_t<unit_bytes(kFormat) == 2, uint16_t, uint32_t>;
 
   static constexpr bool kIsCompact = kFormat == WeightFormat::kInt4Compact;
-  static constexpr int kBits = code_bits(kFormat);
+  static constexpr int64_t kScalePartBytes = has_offsets(kFormat) ? 2 : group_scale_bytes(kFormat);
+  static constexpr int kLowerBits = lower_code_bits(kFormat);
+  static constexpr int kUpperBits = upper_code_bits(kFormat);  // and a unit's bytes of them
   static constexpr int kUnitBits = 8 * sizeof(Unit);
-  static constexpr int kUnitColumns = kUnitBits / kBits;
-  static constexpr uint32_t kCodeMask = (1U << kBits) - 1;
+  static constexpr int kUnitColumns = kUnitBits / kLowerBits;
+  static constexpr int64_t kLineBytes = kCodedPanelOutputs * (sizeof(Unit) + kUpperBits);
+  static constexpr uint32_t kLowerMask = (1U << kLowerBits) - 1;
+  static constexpr uint32_t kUpperMask = (1U << kUpperBits) - 1;
 
   // The columns that are multiplied together are spread evenly over a unit.
   static constexpr int shift_of(int column) {
     constexpr int kTogether = kIsCompact ? 4 : 2;
-    return column / kTogether * kBits + column % kTogether * (kUnitBits / kTogether);
+    return column / kTogether * kLowerBits + column % kTogether * (kUnitBits / kTogether);
+  }
+  static constexpr int upper_shift_of(int column) {
+    return shift_of(column) / kLowerBits * kUpperBits;
   }
 
-  static Unit unit_of(const uint8_t* codes) {
-    uint32_t unit = 0;
+  template <size_t kBytes>
+  static uint32_t read(const std::byte* from) {
+    uint32_t bits = 0;
+    std::memcpy(&bits, from, kBytes);
+    return bits;
+  }
+
+  void set_unit(int64_t line, const uint8_t* codes) const {
+    uint32_t lower = 0;
+    uint32_t upper = 0;
 #pragma GCC unroll 8
-    for (int i = 0; i < kUnitColumns; ++i) unit |= (codes[i] & kCodeMask) << shift_of(i);
-    return static_cast<Unit>(unit);
+    for (int i = 0; i < kUnitColumns; ++i) {
+      lower |= (codes[i] & kLowerMask) << shift_of(i);
+      upper |= ((codes[i] >> kLowerBits) & kUpperMask) << upper_shift_of(i);
+    }
+    std::memcpy(units_ + line * kLineBytes, &lower, sizeof(Unit));
+    std::memcpy(uppers_ + line * kLineBytes, &upper, kUpperBits);
   }
 
   std::byte* scale_;
-  Unit* units_;
+  std::byte* units_;
+  std::byte* uppers_;
 };
 
 // Calls use(group, its first column, its count of columns) for each group of a part of a row.

@@ -3,6 +3,8 @@
 // Coded weights lie in panels of 32 outputs, each read from start to end. For each group of columns
 // a panel has the outputs' scales, and then their codes in lines. A line has a unit for each
 // output, whose bits are ordered so that a shift and a mask give a vector that can be multiplied.
+// A line of 5- or 6-bit codes ends with one or two bytes of upper bits for each output. Offsets
+// follow all of the scales.
 
 #include "device/cpu/panels.h"
 #include "device/device.h"

@@ -63,12 +63,17 @@ class CodedProduct {
   static constexpr int kOctetVectors = Arithmetic::kSteps * kStripVectors;
   // Fewer lose more by waiting for the unpacking than they save.
   static constexpr int kFewestSharingTiles = 6;
-  static constexpr int kScalesBytes = kCodedPanelOutputs * Arithmetic::kScaleBytes;
-  static constexpr bool kHasZeros = !std::is_same_v<Value, float>;
+  static constexpr ScaleKind kScaleKind = Arithmetic::kScaleKind;
+  static constexpr bool kHasZeros = kScaleKind != ScaleKind::kFloat;
+  static constexpr bool kHasOffsets = kScaleKind == ScaleKind::kHalfWithOffset;
+  // From one output's scale to the next.
+  static constexpr int kScaleBytes = kHasZeros && kScaleKind != ScaleKind::kWithZero ? 2 : 4;
+  static constexpr int kScalesBytes = kCodedPanelOutputs * kScaleBytes * (kHasOffsets ? 2 : 1);
+  static constexpr int kUpperBytes = Arithmetic::kCodeBits % 4;  // of an output in an octet
 
   struct GroupScales {
     Floats scales;
-    Floats zeros;  // as they are stored, which the operands' sums allow for
+    Floats zeros;  // or offsets; as they are stored, which the operands' sums allow for
   };
 
   // One slice of one strip, for a few rows.
@@ -88,6 +93,7 @@ class CodedProduct {
     const int64_t panel_bytes = block.panels.panel_bytes;
     const int group_octets = block.panels.group_size / kOctetColumns;
     const std::byte* units = block.weights + block.first_output * Arithmetic::kUnitBytes;
+    const int64_t to_uppers = bytes_to_uppers(block.first_output);
     for (int left = block.octet_count; left > 0; left -= group_octets) {
       units += kScalesBytes;
       for (int octet = std::min(left, group_octets); octet > 0; --octet, units += kOctetBytes) {
@@ -95,8 +101,7 @@ class CodedProduct {
         for (int step = 0; step < Arithmetic::kSteps; ++step) {
           PLIMSOLL_UNROLL
           for (int vector = 0; vector < kStripVectors; ++vector) {
-            *to++ = Arithmetic::weights(
-                units + vector_offset(vector, Arithmetic::kUnitBytes, panel_bytes), step);
+            *to++ = weights_at(units, to_uppers, vector, panel_bytes, step);
           }
         }
       }
@@ -126,6 +131,19 @@ class CodedProduct {
     return output / kCodedPanelOutputs * panel_bytes + output % kCodedPanelOutputs * element_bytes;
   }
 
+  // From an output's unit to its upper bits in the same line.
+  PLIMSOLL_INLINE static int64_t bytes_to_uppers(int64_t output_in_panel) {
+    return (kCodedPanelOutputs - output_in_panel) * Arithmetic::kUnitBytes +
+           output_in_panel * kUpperBytes;
+  }
+
+  PLIMSOLL_INLINE static Lanes weights_at(const std::byte* units, int64_t to_uppers, int vector,
+                                          int64_t panel_bytes, int step) {
+    return Arithmetic::weights(units + vector_offset(vector, Arithmetic::kUnitBytes, panel_bytes),
+                               units + to_uppers + vector_offset(vector, kUpperBytes, panel_bytes),
+                               step);
+  }
+
   // Each group is scaled as soon as it is summed, so that fetching never pauses for long.
   template <bool kIsUnpacked, int kRows, int kVectors>
   [[gnu::noinline]] static void multiply_groups(const Block& block, int output_in_strip) {
@@ -138,7 +156,8 @@ class CodedProduct {
     const std::byte* units =
         block.weights + panel_offset + output % kCodedPanelOutputs * Arithmetic::kUnitBytes;
     const std::byte* scales =
-        block.weights + panel_offset + output % kCodedPanelOutputs * Arithmetic::kScaleBytes;
+        block.weights + panel_offset + output % kCodedPanelOutputs * kScaleBytes;
+    const int64_t to_uppers = bytes_to_uppers(output % kCodedPanelOutputs);
     const std::byte* ahead = block.ahead + panel_offset;
     const Lanes* unpacked = kIsUnpacked ? block.unpacked + output_in_strip / V::kLanes : nullptr;
     const Operands* const operands = block.operands;
@@ -153,7 +172,7 @@ class CodedProduct {
       const Value* const group_end = end - values < group_size ? end : values + group_size;
       do {
         fetch<kVectors, kIsUnpacked ? kFewestSharingTiles : 1>(ahead, panel_bytes);
-        add_octet<kIsUnpacked>(products, units, panel_bytes, unpacked, values);
+        add_octet<kIsUnpacked>(products, units, to_uppers, panel_bytes, unpacked, values);
         if (kIsUnpacked) unpacked += kOctetVectors;
         ahead += step_bytes;
         units += kOctetBytes;
@@ -170,16 +189,19 @@ class CodedProduct {
     PLIMSOLL_UNROLL
     for (int vector = 0; vector < kVectors; ++vector) {
       const GroupScales group_scales =
-          load_scales(scales + vector_offset(vector, Arithmetic::kScaleBytes, panel_bytes));
+          load_scales(scales + vector_offset(vector, kScaleBytes, panel_bytes));
       PLIMSOLL_UNROLL
       for (int row = 0; row < kRows; ++row) {
         Floats total = Arithmetic::total(products[row][vector]);
+        if constexpr (kHasOffsets) total *= group_scales.scales;
         if constexpr (kHasZeros) {
           total = V::multiply_add(group_scales.zeros, V::splat(operands[row].sums[group]), total);
         }
         float* const sum = sums + row * kSumsPerRow + vector * V::kLanes;
-        V::store(sum, V::multiply_add(total, group_scales.scales * operands[row].steps[group],
-                                      V::load(sum)));
+        const float step = operands[row].steps[group];
+        V::store(sum,
+                 V::multiply_add(total, kHasOffsets ? V::splat(step) : group_scales.scales * step,
+                                 V::load(sum)));
       }
     }
   }
@@ -199,19 +221,16 @@ class CodedProduct {
 
   template <bool kIsUnpacked, int kRows, int kVectors>
   PLIMSOLL_INLINE static void add_octet(Lanes (&products)[kRows][kVectors], const std::byte* units,
-                                        int64_t panel_bytes, const Lanes* unpacked,
-                                        const Value* values) {
+                                        int64_t to_uppers, int64_t panel_bytes,
+                                        const Lanes* unpacked, const Value* values) {
     PLIMSOLL_UNROLL
     for (int step = 0; step < Arithmetic::kSteps; ++step) {
       if (kRows > 1) asm volatile("" ::: "memory");  // reading the units again saves registers
       Lanes weights[kVectors];
       PLIMSOLL_UNROLL
       for (int vector = 0; vector < kVectors; ++vector) {
-        weights[vector] =
-            kIsUnpacked
-                ? unpacked[step * kStripVectors + vector]
-                : Arithmetic::weights(
-                      units + vector_offset(vector, Arithmetic::kUnitBytes, panel_bytes), step);
+        weights[vector] = kIsUnpacked ? unpacked[step * kStripVectors + vector]
+                                      : weights_at(units, to_uppers, vector, panel_bytes, step);
       }
       PLIMSOLL_UNROLL
       for (int row = 0; row < kRows; ++row) {
@@ -230,11 +249,19 @@ class CodedProduct {
     }
   }
 
+  PLIMSOLL_INLINE static typename V::Halves load_halves(const std::byte* from) {
+    typename V::Halves halves;
+    std::memcpy(&halves, from, sizeof(halves));
+    return halves;
+  }
+
   PLIMSOLL_INLINE static GroupScales load_scales(const std::byte* from) {
-    if constexpr (Arithmetic::kScaleBytes == 2) {
-      typename V::Halves compact;
-      std::memcpy(&compact, from, sizeof(compact));
-      const Words bits = V::widen(compact);
+    if constexpr (kHasOffsets) {
+      return {V::from_fp16(load_halves(from)), V::from_fp16(load_halves(from + kScalesBytes / 2))};
+    } else if constexpr (kScaleKind == ScaleKind::kHalf) {
+      return {V::from_fp16(load_halves(from)), V::splat(kInt6Zero)};
+    } else if constexpr (kScaleKind == ScaleKind::kCompact) {
+      const Words bits = V::widen(load_halves(from));
       const Words zeros = bits & 0x3fU;
       return {V::as_floats(((bits ^ zeros) << 12) + kCompactScaleBias),
               __builtin_convertvector(Signed<Words>(zeros), Floats)};

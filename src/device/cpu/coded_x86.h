@@ -76,6 +76,21 @@ struct X86Coded : Vectors {
     return words;
   }
 
+  // Each lane has kBytes in memory. The two halves of those go to the two halves of the lane, with
+  // anything above them.
+  template <int kBytes>
+  PLIMSOLL_INLINE static Words spread_upper_bits(const std::byte* from) {
+    const auto& bytes = *reinterpret_cast<const std::byte(*)[kBytes * sizeof(Words) / 4]>(from);
+    Words words;
+    if constexpr (kBytes == 2) {
+      asm("vpmovzxbw %1, %0" : "=v"(words) : "m"(bytes));
+      return words;
+    } else {
+      asm("vpmovzxbd %1, %0" : "=v"(words) : "m"(bytes));
+      return words | (words << 12);
+    }
+  }
+
   PLIMSOLL_INLINE static void store_low_bytes(void* to, Words words) {
     if constexpr (sizeof(Words) == 64) {
       asm("vpmovdb %1, %x0" : "=v"(words) : "v"(words));

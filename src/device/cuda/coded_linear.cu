@@ -2,7 +2,7 @@
 // for up to kLargestTiledRows.
 
 #include "base/arithmetic.h"
-#include "device/cuda/coded_span.cuh"
+#include "device/cuda/half_span.cuh"
 #include "device/cuda/product_tools.cuh"
 #include "device/cuda/split_product.cuh"
 
@@ -30,26 +30,34 @@ struct BandSpan {
   template <int kTiles>
   __device__ void multiply_into(float (&sums)[kTiles][4], int quarter,
                                 const uint4 (&inputs)[kTiles]) const {
-    const uint4 low_codes = low.centred(quarter);
-    const uint4 high_codes = high.centred(quarter);
-    const float scales[] = {low.scale(quarter), high.scale(quarter)};
+    if constexpr (has_half_scales(kFormat)) {
+      const uint4 low_weights = low.rounded(quarter);
+      const uint4 high_weights = high.rounded(quarter);
 #pragma unroll
-    for (int tile = 0; tile < kTiles; ++tile) {
-      float unscaled[4] = {};
-      multiply_add(unscaled, low_codes, high_codes, inputs[tile]);
+      for (int tile = 0; tile < kTiles; ++tile)
+        multiply_add(sums[tile], low_weights, high_weights, inputs[tile]);
+    } else {
+      const uint4 low_codes = low.centred(quarter);
+      const uint4 high_codes = high.centred(quarter);
+      const float scales[] = {low.scale(quarter), high.scale(quarter)};
 #pragma unroll
-      for (int at = 0; at < 4; ++at)
-        sums[tile][at] = fmaf(unscaled[at], scales[at / 2], sums[tile][at]);
+      for (int tile = 0; tile < kTiles; ++tile) {
+        float unscaled[4] = {};
+        multiply_add(unscaled, low_codes, high_codes, inputs[tile]);
+#pragma unroll
+        for (int at = 0; at < 4; ++at)
+          sums[tile][at] = fmaf(unscaled[at], scales[at / 2], sums[tile][at]);
+      }
     }
   }
 
-  CodedSpan<kFormat> low;
-  CodedSpan<kFormat> high;
+  SpanOf<kFormat> low;
+  SpanOf<kFormat> high;
 };
 
-// kInt4Group32's scales take the registers that a third block would need.
+// A word of scales for each quarter takes the registers that a third block would need.
 constexpr int coded_skinny_blocks(WeightFormat format, int tiles) {
-  return format == WeightFormat::kInt4Group32 ? 2 : skinny_blocks(tiles);
+  return format == WeightFormat::kInt4Group32 || has_half_scales(format) ? 2 : skinny_blocks(tiles);
 }
 
 template <WeightFormat kFormat, int kTiles, bool kHasNorm>
@@ -58,7 +66,7 @@ __global__ __launch_bounds__(
     coded_skinny_blocks(kFormat,
                         kTiles)) void coded_skinny_kernel(const __grid_constant__ LinearOp op,
                                                           const CodedLayout layout) {
-  constexpr int kSpansInFlight = 8 / code_bits(kFormat);
+  constexpr int kSpansInFlight = 8 / lower_code_bits(kFormat);
   const Lane lane;
   const BandRows rows(op, layout, blockIdx.x, lane);
   BandSpan<kFormat> weights[kSpansInFlight];

@@ -2,7 +2,7 @@
 // directly, so loading takes no memory on the GPU but the weights' own.
 
 #include "base/arithmetic.h"
-#include "device/cuda/coded_span.cuh"
+#include "device/cuda/half_span.cuh"
 #include "device/quantise_math.h"
 
 namespace plimsoll::gpu {
@@ -28,21 +28,36 @@ struct Place {
 template <typename Codes>
 __device__ void store_codes(WeightFormat format, const CodedRow& row, int span,
                             const Codes& code_of) {
+  using enum WeightFormat;
   uint32_t nibbles[kQuarters] = {};
   uint32_t bytes[2 * kQuarters] = {};
+  uint32_t fifths = 0;
+  uint32_t upper_pairs[2] = {};
 #pragma unroll
   for (int quarter = 0; quarter < kQuarters; ++quarter) {
 #pragma unroll
     for (int at = 0; at < kVectorValues; ++at) {
       const uint32_t code = code_of(quarter, at);
-      nibbles[quarter] |= code << nibble_shift(at);
+      nibbles[quarter] |= (code & 15) << nibble_shift(at);
+      fifths |= (code >> 4) << (nibble_shift(at) + upper_shift(kInt5Offset, quarter));
+      upper_pairs[upper_word(kInt6Group16, quarter)] |=
+          (code >> 4) << (nibble_shift(at) + upper_shift(kInt6Group16, quarter));
       bytes[2 * quarter + at / 4] |= code << (at % 4 * 8);
     }
   }
   const auto run = [&](int index) -> uint4& {
     return *reinterpret_cast<uint4*>(row.codes + index * kSpanRunBytes);
   };
-  if (code_bits(format) == 4) {
+  const auto uppers = [&](int word) -> uint32_t& {
+    return *reinterpret_cast<uint32_t*>(row.scales + span * span_scales_bytes(format) +
+                                        upper_offset_bytes(format, word, Lane().column));
+  };
+  if (format == kInt5Offset) uppers(0) = fifths;
+  if (format == kInt6Group16) {
+    uppers(0) = upper_pairs[0];
+    uppers(1) = upper_pairs[1];
+  }
+  if (lower_code_bits(format) == 4) {
     run(span) = {nibbles[0], nibbles[1], nibbles[2], nibbles[3]};
   } else {
     run(2 * span) = {bytes[0], bytes[1], bytes[2], bytes[3]};
@@ -50,11 +65,14 @@ __device__ void store_codes(WeightFormat format, const CodedRow& row, int span,
   }
 }
 
-__device__ void store_scale(WeightFormat format, const CodedRow& row, int group, GroupScale scale) {
-  if (format == WeightFormat::kInt4Compact) {
-    reinterpret_cast<uint16_t*>(row.scales)[group] = compact_group_scale(scale);
+__device__ void store_scale(WeightFormat format, const CodedRow& row, int span, int group,
+                            GroupScale scale) {
+  std::byte* const scales = row.scales + span * span_scales_bytes(format);
+  if (group_scale_bytes(format) == 2) {
+    reinterpret_cast<uint16_t*>(scales)[group] =
+        format == WeightFormat::kInt4Compact ? compact_group_scale(scale) : scale.bits;
   } else {
-    reinterpret_cast<GroupScale*>(row.scales)[group] = scale;
+    reinterpret_cast<GroupScale*>(scales)[group] = scale;
   }
 }
 
@@ -83,11 +101,12 @@ __global__ void pack_kernel(const Matrix matrix, const CodedLayout layout, const
   });
 
   const int span_groups = kSpanColumns / group_columns(format);
-  if (lane_column >= span_groups) return;
-  const int group = place.span * span_groups + lane_column;
   const int row_groups = area.row_groups(format);
   const auto* const scales = reinterpret_cast<const GroupScale*>(buffer) + place.row * row_groups;
-  store_scale(format, row, first_span * span_groups + group, scales[min(group, row_groups - 1)]);
+  for (int group = lane_column; group < span_groups; group += kLanesPerRow) {
+    store_scale(format, row, first_span + place.span, group,
+                scales[min(place.span * span_groups + group, row_groups - 1)]);
+  }
 }
 
 // For Matrix::rounds_inputs. A block has a row, and gives each of its groups the same scale.
@@ -104,7 +123,7 @@ __global__ void fit_rows_kernel(const Matrix matrix, const CodedLayout layout, i
   const GroupScale scale = fit_range(matrix.format, 0, block_largest(largest));
   const CodedRow row(matrix, layout, first_row + blockIdx.x, 0);
   for (int span = threadIdx.x; span < layout.spans; span += kThreads)
-    store_scale(matrix.format, row, span, scale);
+    store_scale(matrix.format, row, span, 0, scale);
 }
 
 // A thread fits a quarter of a span, and then encodes its lane's share of that span.
@@ -159,8 +178,7 @@ __global__ void quantise_kernel(const Matrix matrix, const CodedLayout layout, c
                          matrix.rounds_inputs ? row_scale : scales[first_quarter + quarter]);
   });
   if (!matrix.rounds_inputs && (is_compact || lane_column == 0)) {
-    store_scale(format, row, is_compact ? place.span * kQuarters + lane_column : place.span,
-                scales[threadIdx.x]);
+    store_scale(format, row, place.span, lane_column, scales[threadIdx.x]);
   }
 }
 

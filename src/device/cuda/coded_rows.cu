@@ -1,7 +1,7 @@
 // Coded rows as bf16: a slice of a matrix for a Gemm, or the rows of a batch's tokens.
 
 #include "base/arithmetic.h"
-#include "device/cuda/coded_span.cuh"
+#include "device/cuda/half_span.cuh"
 
 namespace plimsoll::gpu {
 namespace {
@@ -29,14 +29,14 @@ __global__ void decode_rows_kernel(const Matrix matrix, const CodedLayout layout
                       ? token_of(choice.tokens[output_row], choice.slots) - choice.first
                       : choice.first + output_row;
   const bool exists = row >= 0 && row < matrix.rows;
-  CodedSpan<kFormat> weights;
+  SpanOf<kFormat> weights;
   weights.load(CodedRow(matrix, layout, exists ? row : 0, lane_column), span);
 #pragma unroll
   for (int quarter = 0; quarter < kQuarters; ++quarter) {
     const int column = span * kSpanColumns + quarter * kStepColumns + lane_column * kVectorValues;
     if (column >= matrix.columns) return;
     *reinterpret_cast<uint4*>(output + int64_t{output_row} * matrix.columns + column) =
-        exists ? scaled(weights.centred(quarter), weights.scale(quarter)) : uint4{};
+        exists ? weights.rounded(quarter) : uint4{};
   }
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// Reading coded weights. Code minus zero is exact in bf16 in every format, so a kernel can
-// give the tensor cores that, and multiply their sums by the scale in fp32.
+// Reading coded weights. Code minus zero is exact in bf16, so a kernel can give the tensor cores
+// that, and multiply their sums by the scale in fp32. Formats with half scales are in
+// half_span.cuh.
 
 #include <type_traits>
 
@@ -85,9 +86,8 @@ __device__ inline uint4 scaled(uint4 codes, float scale) {
 
 // The groups of one span of one row, as they are stored.
 template <WeightFormat kFormat>
-struct alignas(kSpanColumns / group_columns(kFormat) * group_scale_bytes(kFormat)) SpanScales {
-  static constexpr int kWords =
-      kSpanColumns / group_columns(kFormat) * group_scale_bytes(kFormat) / 4;
+struct alignas(span_groups_bytes(kFormat)) SpanScales {
+  static constexpr int kWords = span_groups_bytes(kFormat) / 4;
 
   __device__ GroupScale group(int quarter) const {
     if constexpr (kFormat == WeightFormat::kInt4Compact) {
@@ -135,6 +135,8 @@ class CodedSpan {
     }
   }
 
+  __device__ uint4 rounded(int quarter) const { return scaled(centred(quarter), scale(quarter)); }
+
   // Moves the later quarters up by one, for a loop that is not unrolled: registers have no index.
   __device__ void drop_quarter() {
 #pragma unroll
@@ -167,6 +169,9 @@ void with_coded_format(WeightFormat format, const Use& use) {
   if (format == kInt4Compact) use(FormatConstant<kInt4Compact>());
   if (format == kInt4Group32) use(FormatConstant<kInt4Group32>());
   if (format == kInt4Group128) use(FormatConstant<kInt4Group128>());
+  if (format == kInt4Offset) use(FormatConstant<kInt4Offset>());
+  if (format == kInt5Offset) use(FormatConstant<kInt5Offset>());
+  if (format == kInt6Group16) use(FormatConstant<kInt6Group16>());
   if (format == kInt8Group32) use(FormatConstant<kInt8Group32>());
   if (format == kInt8Group128) use(FormatConstant<kInt8Group128>());
   if (format == kFp8Group128) use(FormatConstant<kFp8Group128>());

@@ -118,6 +118,7 @@ class CudaStream final : public Stream {
   }
 
   void run(const ExpertsOp& op, std::byte* workspace) override {
+    PLIMSOLL_CHECK(!has_half_scales(op.gate_up.format) && !has_half_scales(op.down.format));
     PLIMSOLL_CHECK(!op.gate_up.is_reordered && !op.down.is_reordered);
     const ExpertsWorkspace layout(op);
     layout.is_direct

@@ -169,12 +169,12 @@ __global__ __launch_bounds__(kDownThreads,
 }  // namespace
 
 void launch_direct_experts(const Queue& queue, const ExpertsOp& op, Bf16* gated) {
-  with_format(op.gate_up.format, [&](auto format) {
+  with_expert_format(op.gate_up.format, [&](auto format) {
     const dim3 grid(ceil_div(op.width(), kGateBands * kTileRows), op.routing.chosen_count, op.rows);
     launch(queue, gate_kernel<decltype(format)::value>, grid, kGateThreads, 0, op,
            ExpertWeights(op.gate_up), gated);
   });
-  with_format(op.down.format, [&](auto format) {
+  with_expert_format(op.down.format, [&](auto format) {
     const dim3 grid(ceil_div(op.hidden_size(), kDownRows), op.rows);
     launch(queue, down_kernel<decltype(format)::value>, grid, kDownThreads, 0, op,
            ExpertWeights(op.down), gated);

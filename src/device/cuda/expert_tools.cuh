@@ -102,6 +102,14 @@ struct ExpertWeights {
   }
 };
 
+// As with_format(). No model with experts is read from GGUF, so its formats get no kernels.
+template <typename Use>
+void with_expert_format(WeightFormat format, const Use& use) {
+  with_format(format, [&](auto constant) {
+    if constexpr (!has_half_scales(decltype(constant)::value)) use(constant);
+  });
+}
+
 // One lane's way through spans of a row, with the next one always on its way. After fetch() has
 // named the first, each span is begun, and then each of its quarters taken once.
 template <WeightFormat kFormat>

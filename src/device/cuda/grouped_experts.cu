@@ -214,7 +214,7 @@ __global__ __launch_bounds__(kThreads, grouped_blocks(kFormat, kPairs)) void gro
 
 void launch_grouped(const Queue& queue, const ExpertsWorkspace& layout,
                     const GroupedProduct& product) {
-  with_format(product.weights.matrix.format, [&](auto format) {
+  with_expert_format(product.weights.matrix.format, [&](auto format) {
     constexpr WeightFormat kFormat = decltype(format)::value;
     launch(queue,
            layout.tile_pairs == kFewExpertPairs ? grouped_kernel<kFormat, kFewExpertPairs>

@@ -1,7 +1,7 @@
 // Hopper's product kernel for coded weights. They are decoded in registers, and rounded to bf16,
 // while the tensor cores work on the columns before them.
 
-#include "device/cuda/coded_span.cuh"
+#include "device/cuda/half_span.cuh"
 #include "device/cuda/hopper_kernel.cuh"
 
 namespace plimsoll::gpu {
@@ -45,15 +45,23 @@ class GroupDecoder {
   uint32_t zero_ = 0;
 };
 
+template <WeightFormat kFormat>
+struct HalfScales {
+  uint4 vectors[span_scales_bytes(kFormat) / sizeof(uint4)];
+};
+
 // A step is a span, and a box of tokens is two of its quarters.
 template <WeightFormat kFormat>
 struct Coded {
-  static constexpr int kSpanBytes = kSpanColumns * code_bits(kFormat) / 8;
+  static constexpr int kSpanBytes = kSpanColumns * lower_code_bits(kFormat) / 8;
+  using Scales =
+      std::conditional_t<has_half_scales(kFormat), HalfScales<kFormat>, SpanScales<kFormat>>;
 
   // The stored order gives each of four lanes eight neighbouring columns of a quarter. Here the
   // tokens are in their natural order, so a lane needs one pair out of each of those four pieces.
-  __device__ static void decode(const uint8_t* codes, int row, const SpanScales<kFormat>& scales,
+  __device__ static void decode(const uint8_t* codes, int row, const SpanScales<kFormat>& stored,
                                 int box, uint32_t (&pairs)[2][kLanesPerRow]) {
+    const SpanScales<kFormat> scales = stored;
     const Lane lane;
 #pragma unroll
     for (int piece = 0; piece < kLanesPerRow; ++piece) {
@@ -78,6 +86,31 @@ struct Coded {
     }
   }
 
+  __device__ static void decode(const uint8_t* codes, int row, const HalfScales<kFormat>& stored,
+                                int box, uint32_t (&pairs)[2][kLanesPerRow]) {
+    const int shift = nibble_shift(2 * Lane().column);
+    const uint2 scales = reinterpret_cast<const uint2*>(stored.vectors)[box];
+    uint4 uppers{};
+    if constexpr (upper_code_bits(kFormat) > 0)
+      uppers = stored.vectors[1 + upper_word(kFormat, 2 * box)];
+    const uint32_t piece_uppers[] = {uppers.x, uppers.y, uppers.z, uppers.w};
+#pragma unroll
+    for (int piece = 0; piece < kLanesPerRow; ++piece) {
+      const uint2 words = *reinterpret_cast<const uint2*>(
+          codes + swizzled_offset<kSpanBytes>(row, piece * sizeof(uint4)) + box * sizeof words);
+#pragma unroll
+      for (int quarter = 0; quarter < 2; ++quarter) {
+        const uint32_t lower = (quarter == 0 ? words.x : words.y) >> shift;
+        const uint32_t upper = __funnelshift_r(piece_uppers[piece], piece_uppers[piece],
+                                               shift + upper_shift(kFormat, 2 * box + quarter) - 4);
+        const uint32_t pair = (lower & 0x000f000fU) | (upper & (upper_mask(kFormat) * 0x10001U));
+        pairs[quarter][piece] = HalfGroup<kFormat>(quarter == 0 ? scales.x : scales.y, piece)
+                                    .weights(__byte_perm(pair, kRaisedZeroBits, 0x7044),
+                                             __byte_perm(pair, kRaisedZeroBits, 0x7244));
+      }
+    }
+  }
+
   template <int kTileTokens>
   struct Operands {
     static constexpr int kTokens = kTileTokens;
@@ -88,7 +121,7 @@ struct Coded {
     struct alignas(1024) Stage {
       uint8_t tokens[kBoxes][kTokens][kBoxRowBytes];
       uint8_t weights[kHopperTileRows][kSpanBytes];
-      SpanScales<kFormat> scales[kHopperTileRows];
+      Scales scales[kHopperTileRows];
     };
 
     __device__ static void start_products(float (&sums)[kTokens / kTileRows][4], const Stage& stage,
@@ -98,8 +131,8 @@ struct Coded {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const int first_row = lane.warp * kBandRows + half * kTileRows;
-        const SpanScales<kFormat> scales = stage.scales[first_row + lane.row];
-        decode(stage.weights[first_row], lane.row, scales, box, pairs[half]);
+        decode(stage.weights[first_row], lane.row, stage.scales[first_row + lane.row], box,
+               pairs[half]);
       }
       uint4 weights[SwizzledRows::kParts];
 #pragma unroll

@@ -136,6 +136,7 @@ __device__ void fetch_operand(const HopperTask& task, HopperShared<Operands>& sh
 template <typename Operands>
 __device__ void fetch_scales(const HopperTask& task, HopperShared<Operands>& shared, int thread) {
   constexpr int kBytes = sizeof shared.stages[0].scales[0];
+  constexpr int kCopyBytes = std::min(kBytes, 16);
   constexpr int kRows = kHopperTileRows / kWarpThreads;
   const Bands bands(task.op);
   typename HopperShared<Operands>::Place place;
@@ -152,8 +153,11 @@ __device__ void fetch_scales(const HopperTask& task, HopperShared<Operands>& sha
       shared.empty[place.stage].wait_for(place.lap - 1);
 #pragma unroll
       for (int at = 0; at < kRows; ++at) {
-        start_small_copy<kBytes>(&shared.stages[place.stage].scales[at * kWarpThreads + thread],
-                                 rows[at] + step * kBytes);
+        auto* const to = reinterpret_cast<std::byte*>(
+            &shared.stages[place.stage].scales[at * kWarpThreads + thread]);
+#pragma unroll
+        for (int offset = 0; offset < kBytes; offset += kCopyBytes)
+          start_small_copy<kCopyBytes>(to + offset, rows[at] + step * kBytes + offset);
       }
       shared.full[place.stage].arrive_after_small_copies();
     }

@@ -50,7 +50,7 @@ CUtensorMap describe_matrix(const void* data, bool has_bf16, Dimension columns, 
 // With SwiGLU, eight gate rows and their eight up rows alternate, so that one thread has both sums.
 CUtensorMap describe_weights(const LinearOp& op, int64_t row_bytes, int box_rows) {
   const Matrix& weight = op.weight;
-  const bool has_nibbles = is_coded(weight.format) && code_bits(weight.format) == 4;
+  const bool has_nibbles = is_coded(weight.format) && lower_code_bits(weight.format) == 4;
   const Dimension bytes{.size = row_bytes, .box = has_nibbles ? kBoxRowBytes / 2 : kBoxRowBytes};
   if (op.epilogue != Epilogue::kSwiGlu) {
     return describe_matrix(weight.data, false, bytes, {weight.rows, row_bytes, box_rows});

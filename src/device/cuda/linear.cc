@@ -62,8 +62,10 @@ bool suits_hopper_kernel(Gemm& gemm, const LinearOp& op) {
   if (multiplies_fp8(op.weight)) return true;
   // It decodes the weights again for each tile of rows, which at last costs more than expanding
   // them.
-  if (is_coded(op.weight.format))
-    return op.rows <= (code_bits(op.weight.format) == 4 ? 2048 : 1024);
+  if (is_coded(op.weight.format)) {
+    const int bits = code_bits(op.weight.format);
+    return op.rows <= (bits == 4 ? 2048 : bits == 8 ? 1024 : 512);
+  }
   // cuBLASLt's products are a little quicker, but leave SwiGLU to another kernel.
   return op.epilogue == Epilogue::kSwiGlu || !gemm.has_library();
 }

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "device/cuda/coded_span.cuh"
 #include "device/cuda/one_row_linear.h"
 #include "device/cuda/one_row_stage.cuh"
 #include "device/cuda/product_tools.cuh"
@@ -16,7 +15,10 @@ namespace {
 
 constexpr int kMostBlockBands = kProductThreads / kBandRows;
 constexpr int kSweepColumns = kProductThreads * kVectorValues;
-constexpr int kStages = 3;
+// Stages with upper bits are larger, and three would leave no room for a long input.
+constexpr int ring_stages(WeightFormat format) {
+  return is_coded(format) && upper_code_bits(format) > 0 ? 2 : 3;
+}
 // Where there is room for more, a kernel's blocks spread unevenly, and all wait for the fullest
 // multiprocessor. So a block takes over a third of an H100's shared memory.
 constexpr int kBlocksPerMultiprocessor = 2;
@@ -68,8 +70,8 @@ class Fetcher {
   }
 
  private:
-  static constexpr int kScaleCopyBytes = std::max(Stage::kRowScalesBytes / 2, 4);
-  static constexpr int kRowScaleLanes = std::max(Stage::kRowScalesBytes / kScaleCopyBytes, 1);
+  static constexpr int kLaneScaleBytes = std::max(Stage::kRowScalesBytes / 2, 4);
+  static constexpr int kRowScaleLanes = std::max(Stage::kRowScalesBytes / kLaneScaleBytes, 1);
 
   __device__ void start(Stage& stage) const {
     const int first_row = plan_.first_output(band_);
@@ -84,12 +86,17 @@ class Fetcher {
       start_streaming_copy(to + row * kStageRowVectors, from, exists);
     }
     if constexpr (is_coded(kFormat)) {
+      constexpr int kScaleCopyBytes = std::min(int{kLaneScaleBytes}, 16);
       const int round_scales_bytes = round_ * kProductWarps * Stage::kRowScalesBytes;
       if (lane_ / kRowScaleLanes >= kBandRows) return;
-      start_small_copy<kScaleCopyBytes>(
-          stage.scales + lane_ * kScaleCopyBytes,
-          scales_ + unsigned(round_scales_bytes) + bytes_of_rows(first_row, plan_.row_scales_bytes),
-          round_scales_bytes + scale_offset_bytes_ < plan_.row_scales_bytes);
+      const std::byte* const from =
+          scales_ + unsigned(round_scales_bytes) + bytes_of_rows(first_row, plan_.row_scales_bytes);
+#pragma unroll
+      for (int offset = 0; offset < kLaneScaleBytes; offset += kScaleCopyBytes) {
+        start_small_copy<kScaleCopyBytes>(
+            stage.scales + lane_ * kLaneScaleBytes + offset, from + offset,
+            round_scales_bytes + scale_offset_bytes_ < plan_.row_scales_bytes);
+      }
     }
   }
 
@@ -98,7 +105,7 @@ class Fetcher {
   const int code_offset_bytes_ =
       Lane().warp * kStageRowBytes + lane_ % kStageRowVectors * int{sizeof(uint4)};
   const int scale_offset_bytes_ =
-      Lane().warp * Stage::kRowScalesBytes + lane_ % kRowScaleLanes * kScaleCopyBytes;
+      Lane().warp * Stage::kRowScalesBytes + lane_ % kRowScaleLanes * kLaneScaleBytes;
   const std::byte* const codes_;
   const std::byte* const scales_;
   int band_;
@@ -110,7 +117,7 @@ class Fetcher {
 // share of its sum of squares.
 template <WeightFormat kFormat>
 __device__ float stage_input(const LinearOp& op, int padded_columns, Bf16* staged,
-                             float* quarter_sums) {
+                             float* input_sums) {
   constexpr int kLoads = 8;
   float squares = 0;
   for (int first = threadIdx.x * kVectorValues; first < padded_columns;
@@ -138,37 +145,37 @@ __device__ float stage_input(const LinearOp& op, int padded_columns, Bf16* stage
               narrow_pair(values.x * (op.norm.offset + by.x), values.y * (op.norm.offset + by.y));
         }
       }
-      OneRowStage<kFormat>::put_input(pairs, column, staged, quarter_sums);
+      OneRowStage<kFormat>::put_input(pairs, column, staged, input_sums);
     }
   }
   return squares;
 }
 
-// A block's shared memory: this, then the input, the sums of its quarters, and each band's sums.
+// A block's shared memory: this, then the input, its partial sums, and each band's sums.
 template <WeightFormat kFormat>
 struct OneRowShared {
   using BandSums = float[kProductWarps][kBandRows];
+  static constexpr int kSumColumns = OneRowStage<kFormat>::kSumColumns;
 
   static int bytes_with(int columns, int bands) {
-    return sizeof(OneRowShared) + columns * sizeof(Bf16) + columns / kStepColumns * sizeof(float) +
+    return sizeof(OneRowShared) + columns * sizeof(Bf16) + columns / kSumColumns * sizeof(float) +
            bands * sizeof(BandSums);
   }
 
   __device__ Bf16* input() { return reinterpret_cast<Bf16*>(this + 1); }
-  __device__ float* quarter_sums(int columns) {
-    return reinterpret_cast<float*>(input() + columns);
-  }
+  __device__ float* input_sums(int columns) { return reinterpret_cast<float*>(input() + columns); }
   __device__ BandSums* band_sums(int columns) {
-    return reinterpret_cast<BandSums*>(quarter_sums(columns) + columns / kStepColumns);
+    return reinterpret_cast<BandSums*>(input_sums(columns) + columns / kSumColumns);
   }
 
-  OneRowStage<kFormat> rings[kProductWarps][kStages];
+  OneRowStage<kFormat> rings[kProductWarps][ring_stages(kFormat)];
   float warp_squares[kWarpThreads];
 };
 
 template <WeightFormat kFormat>
 __device__ void multiply_bands(const OneRowPlan& plan, int band_count, Fetcher<kFormat>& fetcher,
                                OneRowShared<kFormat>& shared) {
+  constexpr int kStages = ring_stages(kFormat);
   const Lane lane;
   const int columns = plan.padded_columns;
   int place = 0;
@@ -182,7 +189,7 @@ __device__ void multiply_bands(const OneRowPlan& plan, int band_count, Fetcher<k
       wait_for_copies_before<kStages - 1>();
       __syncwarp();
       if (column < columns)
-        stage.multiply_into(sums, column, shared.input(), shared.quarter_sums(columns));
+        stage.multiply_into(sums, column, shared.input(), shared.input_sums(columns));
       __syncwarp();
       fetcher.start_next(stage);
       place = place + 1 < kStages ? place + 1 : 0;
@@ -233,14 +240,14 @@ __global__ PLIMSOLL_ONE_ROW_BOUNDS void one_row_kernel(const __grid_constant__ L
   const bool has_bias = stores && op.bias != nullptr;
   const Bf16 bias = has_bias ? op.bias[output] : Bf16{};
   const Bf16 up_bias = has_bias && bands.is_gated ? op.bias[output + bands.outputs] : Bf16{};
-  wait_for_copies_before<kStages>();
+  wait_for_copies_before<ring_stages(kFormat)>();
   wait_for_earlier_kernels();
 
   const Bf16 earlier = stores && op.epilogue == Epilogue::kAdd
                            ? static_cast<const Bf16*>(op.output)[output]
                            : Bf16{};
   const float squares =
-      warp_sum(stage_input<kFormat>(op, columns, shared.input(), shared.quarter_sums(columns)));
+      warp_sum(stage_input<kFormat>(op, columns, shared.input(), shared.input_sums(columns)));
   if (threadIdx.x % kWarpThreads == 0) shared.warp_squares[lane.warp] = squares;
   __syncthreads();
 
@@ -291,9 +298,8 @@ OneRowPlan plan_for(const LinearOp& op) {
 
 void prepare_one_row_linear() {
   using enum WeightFormat;
-  for (const WeightFormat each : {kPackedBf16, kInt4Compact, kInt4Group32, kInt4Group128,
-                                  kInt8Group32, kInt8Group128, kFp8Group128}) {
-    with_format(each, [](auto format) {
+  for (int each = static_cast<int>(kPackedBf16); each <= static_cast<int>(kFp8Group128); ++each) {
+    with_format(static_cast<WeightFormat>(each), [](auto format) {
       allow_shared_bytes(one_row_kernel<decltype(format)::value>, kMostSharedBytes);
     });
   }

@@ -8,8 +8,9 @@
 //
 // One token leaves seven of the tensor core's eight columns free. They get the other quarters of
 // the span, so each of a row's four lanes ends up with the sum of one quarter, and needs one scale.
+// With groups of 16, each of the eight gets half a quarter.
 
-#include "device/cuda/coded_span.cuh"
+#include "device/cuda/half_span.cuh"
 #include "device/cuda/product_tools.cuh"
 
 namespace plimsoll::gpu {
@@ -41,14 +42,14 @@ class StageVectors {
 template <WeightFormat kFormat>
 class OneRowStage : public StageVectors {
  public:
-  static constexpr int kSpans = 8 / code_bits(kFormat);
+  static constexpr int kSpans = 8 / lower_code_bits(kFormat);
   static constexpr int kColumns = kSpans * kSpanColumns;
-  static constexpr int kRowScalesBytes =
-      kColumns / group_columns(kFormat) * group_scale_bytes(kFormat);
+  static constexpr int kRowScalesBytes = kSpans * span_scales_bytes(kFormat);
+  static constexpr int kSumColumns = std::min(group_columns(kFormat), int{kStepColumns});
 
   // Eight columns of the input. All lanes of a warp call this together.
   __device__ static void put_input(const uint32_t (&pairs)[4], int column, Bf16* input,
-                                   float* quarter_sums) {
+                                   float* input_sums) {
     float sum = 0;
     uint32_t scaled[4];
 #pragma unroll
@@ -62,36 +63,35 @@ class OneRowStage : public StageVectors {
                           __float2bfloat162_rn(meets_sixteens ? kInputScale / 16 : kInputScale)));
     }
     *reinterpret_cast<uint4*>(input + column) = {scaled[0], scaled[1], scaled[2], scaled[3]};
-    sum = warp_sum<kLanesPerRow>(sum);
-    if (column % kStepColumns == 0) quarter_sums[column / kStepColumns] = sum / kSumsScale;
+    sum = warp_sum<kSumColumns / kVectorValues>(sum);
+    if (column % kSumColumns == 0) input_sums[column / kSumColumns] = sum / kSumsScale;
   }
 
   __device__ void multiply_into(float (&sums)[4], int first_column, const Bf16* input,
-                                const float* quarter_sums) {
+                                const float* input_sums) {
     const Lane lane;
 #pragma unroll
     for (int span = 0; span < kSpans; ++span) {
       const int column = first_column + span * kSpanColumns;
-      const uint4 inputs =
+      uint4 inputs =
           load_words(input + column + lane.row / 2 * kStepColumns + lane.column * kVectorValues);
-      float own[2] = {};
+      if (kQuarterSums == 2 && lane.column / 2 != lane.row % 2) inputs = {};
+      float own[4] = {};
 #pragma unroll
       for (int quarter = 0; quarter < kQuarters; ++quarter) {
         float products[4] = {};
         multiply_add(products, codes(0, span, quarter), codes(1, span, quarter), inputs);
-        if (quarter == 0 || quarter == lane.column) {
-          own[0] = products[0];
-          own[1] = products[2];
+#pragma unroll
+        for (int at = 0; at < 4; ++at) {
+          if (quarter == 0 || quarter == lane.column) own[at] = products[at];
         }
       }
-      const float input_sum =
-          quarter_sums[first_column / kStepColumns + span * kQuarters + lane.column];
+      const float* const own_input_sums =
+          input_sums + first_column / kSumColumns + (span * kQuarters + lane.column) * kQuarterSums;
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const GroupScale group = own_group(half, span);
-        sums[half] = fmaf(fmaf(-group.zero(kFormat), input_sum, own[half]), group.scale(kFormat),
-                          sums[half]);
-      }
+      for (int half = 0; half < 2; ++half)
+        sums[half] =
+            add_quarter(sums[half], &own[2 * half], own_input_sums, span_scales(half, span));
     }
   }
 
@@ -105,6 +105,7 @@ class OneRowStage : public StageVectors {
 
  private:
   static constexpr bool kIsFp8 = kFormat == WeightFormat::kFp8Group128;
+  static constexpr int kQuarterSums = kStepColumns / kSumColumns;
   static constexpr float kInputScale = 0x1p72F;
   // FP8's fields, moved into those of bf16, are too small by 2^120.
   static constexpr float kSumsScale = kIsFp8 ? 0x1p48F : 0x1p61F;
@@ -116,15 +117,24 @@ class OneRowStage : public StageVectors {
   }
 
   __device__ uint4 codes(int half, int span, int quarter) {
-    if constexpr (code_bits(kFormat) == 4) {
+    if constexpr (lower_code_bits(kFormat) == 4) {
       const uint4 words = run(half, span);
       const uint32_t word = quarter == 0   ? words.x
                             : quarter == 1 ? words.y
                             : quarter == 2 ? words.z
                                            : words.w;
-      constexpr uint32_t kOnes = 0x000f000fU;
-      constexpr uint32_t kSixteens = 0x00f000f0U;
-      return {word & kOnes, word & kSixteens, (word >> 8) & kOnes, (word >> 8) & kSixteens};
+      if constexpr (upper_code_bits(kFormat) > 0) {
+        const uint32_t uppers = *reinterpret_cast<const uint32_t*>(
+            span_scales(half, span) +
+            upper_offset_bytes(kFormat, upper_word(kFormat, quarter), Lane().column));
+        const uint2 bytes = codes_as_bytes<kFormat>(word, uppers >> upper_shift(kFormat, quarter));
+        return {__byte_perm(bytes.x, 0, 0x4240), __byte_perm(bytes.y, 0, 0x4240),
+                __byte_perm(bytes.x, 0, 0x4341), __byte_perm(bytes.y, 0, 0x4341)};
+      } else {
+        constexpr uint32_t kOnes = 0x000f000fU;
+        constexpr uint32_t kSixteens = 0x00f000f0U;
+        return {word & kOnes, word & kSixteens, (word >> 8) & kOnes, (word >> 8) & kSixteens};
+      }
     } else {
       const uint4 words = run(half, quarter / 2);
       const uint32_t first = quarter % 2 == 0 ? words.x : words.z;
@@ -133,16 +143,30 @@ class OneRowStage : public StageVectors {
     }
   }
 
-  __device__ GroupScale own_group(int half, int span) const {
-    constexpr int kGroupQuarters = group_columns(kFormat) / kStepColumns;
-    const Lane lane;
-    const int index =
-        ((lane.row + half * kTileRows) * kSpans + span) * (kQuarters / kGroupQuarters) +
-        lane.column / kGroupQuarters;
-    if constexpr (kFormat == WeightFormat::kInt4Compact) {
-      return widen_group_scale(reinterpret_cast<const uint16_t*>(scales)[index]);
+  __device__ const std::byte* span_scales(int half, int span) const {
+    return scales + ((Lane().row + half * kTileRows) * kSpans + span) * span_scales_bytes(kFormat);
+  }
+
+  // `products` and `input_sums` have kQuarterSums values of this lane's quarter.
+  __device__ static float add_quarter(float sum, const float* products, const float* input_sums,
+                                      const std::byte* scales) {
+    const int quarter = Lane().column;
+    if constexpr (has_half_scales(kFormat)) {
+      const float2 halves = __half22float2(reinterpret_cast<const __half2*>(scales)[quarter]);
+      if constexpr (has_offsets(kFormat)) {
+        return sum + fmaf(products[0], halves.x, -halves.y * input_sums[0]);
+      } else {
+        sum = fmaf(fmaf(-kInt6Zero, input_sums[0], products[0]), halves.x, sum);
+        return fmaf(fmaf(-kInt6Zero, input_sums[1], products[1]), halves.y, sum);
+      }
     } else {
-      return reinterpret_cast<const GroupScale*>(scales)[index];
+      const int index = quarter / (group_columns(kFormat) / kStepColumns);
+      const GroupScale group =
+          kFormat == WeightFormat::kInt4Compact
+              ? widen_group_scale(reinterpret_cast<const uint16_t*>(scales)[index])
+              : reinterpret_cast<const GroupScale*>(scales)[index];
+      return fmaf(fmaf(-group.zero(kFormat), input_sums[0], products[0]), group.scale(kFormat),
+                  sum);
     }
   }
 };
@@ -152,14 +176,15 @@ class OneRowStage<WeightFormat::kPackedBf16> : public StageVectors {
  public:
   static constexpr int kColumns = kStageRuns * kStepColumns;
   static constexpr int kRowScalesBytes = 0;
+  static constexpr int kSumColumns = kStepColumns;
 
   __device__ static void put_input(const uint32_t (&pairs)[4], int column, Bf16* input,
-                                   float* /*quarter_sums*/) {
+                                   float* /*input_sums*/) {
     *reinterpret_cast<uint4*>(input + column) = {pairs[0], pairs[1], pairs[2], pairs[3]};
   }
 
   __device__ void multiply_into(float (&sums)[4], int first_column, const Bf16* input,
-                                const float* /*quarter_sums*/) {
+                                const float* /*input_sums*/) {
 #pragma unroll
     for (int index = 0; index < kStageRuns; ++index) {
       multiply_add(
