@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json_strings.h"
+#include "base/saved_text.h"
 
 namespace plimsoll {
 namespace {
@@ -55,16 +56,15 @@ class JsonBuilder {
   }
 
   bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& error) {
-    constexpr size_t kLongestDetail = 300;  // the library quotes the last token, however long
-    std::string_view detail = error.what();
-    detail.remove_prefix(detail.find("] ") + 2);
+    const std::string description = describe_json_error(error.what());
+    std::string_view detail = description;
     std::string place;
     if (skipped_bytes_ > 0 && detail.starts_with("parse error at")) {
       // The library's line and column leave out what it was led past.
       detail.remove_prefix(detail.find(':'));
       place = fmt::format("parse error at byte {}", position + skipped_bytes_);
     }
-    fail_input("{} is not valid JSON: {}{}", source_, place, detail.substr(0, kLongestDetail));
+    fail_input("{} is not valid JSON: {}{}", source_, place, detail);
   }
 
  private:

@@ -6,6 +6,7 @@
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "base/saved_text.h"
 #include "checkpoint/file.h"
 
 namespace plimsoll {
@@ -159,17 +160,11 @@ Config Config::read(const std::filesystem::path& path) {
 }
 
 Config Config::parse(std::string_view text, std::string source) {
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    fail_input("{} is in UTF-16: save it as UTF-8", source);
-  }
   auto tree = std::make_shared<Tree>();
   try {
     *tree = Tree::parse(to_strict_json(text, source));
   } catch (const Tree::exception& error) {
-    constexpr size_t kLongestDetail = 300;  // the library quotes the last token, however long
-    std::string_view detail = error.what();
-    detail.remove_prefix(detail.find("] ") + 2);
-    fail_input("{} is not valid JSON: {}", source, detail.substr(0, kLongestDetail));
+    fail_input("{} is not valid JSON: {}", source, describe_json_error(error.what()));
   }
   if (!tree->is_object()) fail_input("{} must be a JSON object, not {}", source, describe(*tree));
   return {std::move(tree), std::move(source), ""};

@@ -12,8 +12,10 @@
 #include "base/byte_size.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/saved_text.h"
 #include "cli/commands.h"
 #include "cli/load.h"
+#include "text/tokenizer/utf8.h"
 
 namespace plimsoll {
 namespace {
@@ -230,7 +232,8 @@ void answer_piped_input(Chat& chat, const Engine& engine, const Interrupts& inte
     engine.grow_request_charge(charge, kCopies * bytes, "standard input");
   }
   if (interrupts.pending()) return;
-  text = without_last_newlines(std::move(text));
+  text = without_last_newlines(std::string(without_byte_order_mark(text)));
+  tokenizing::require_utf8(text, "standard input");
   if (text.empty()) fail_input("standard input is empty: give a PROMPT, or chat from a terminal");
   chat.answer(text);
 }

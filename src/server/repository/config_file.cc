@@ -7,6 +7,7 @@
 
 #include "base/byte_size.h"
 #include "base/files.h"
+#include "base/saved_text.h"
 
 namespace plimsoll {
 namespace {
@@ -58,7 +59,7 @@ ConfigFile::ConfigFile(const std::filesystem::path& model_folder,
     top().refuse("it has {} bytes, but a config may have at most {}", bytes, kMostConfigBytes);
   }
   if (!json) {
-    text_ = read_file(source_);
+    text_ = without_byte_order_mark(read_file(source_));
     parse_text();
   } else if (const auto status = protobuf::util::JsonStringToMessage(*json, &config_);
              !status.ok()) {
@@ -67,8 +68,6 @@ ConfigFile::ConfigFile(const std::filesystem::path& model_folder,
 }
 
 void ConfigFile::parse_text() {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text_.starts_with(kByteOrderMark)) text_.erase(0, kByteOrderMark.size());
   if (text_.find('\0') != std::string::npos)
     top().refuse("it contains a NUL byte; save it as UTF-8");
   FirstError error;
@@ -78,6 +77,9 @@ void ConfigFile::parse_text() {
   if (parser.ParseFromString(text_, &config_)) return;
   ConfigPlace place = top();
   place.line_ = error.line;
+  if (error.message.starts_with("Interpreting non ascii")) {
+    place.refuse("a character is not ASCII: look for a no-break space or a curly quote");
+  }
   place.refuse("{:.300}", error.message);
 }
 

@@ -2,11 +2,14 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/log.h"
+#include "base/saved_text.h"
 #include "text/chat/chat_variables.h"
 #include "text/chat/template_files.h"
 #include "text/jinja/strings.h"
 #include "text/jinja/template.h"
 #include "text/jinja/unicode.h"
+#include "text/tokenizer/utf8.h"
 
 namespace plimsoll {
 namespace {
@@ -15,7 +18,9 @@ std::optional<jinja::Template> parse_named(const TemplateFiles& files, const std
   const auto source = files.templates.find(name);
   if (source == files.templates.end()) return {};
   try {
-    return jinja::Template(source->second.text);
+    const std::string_view text = without_byte_order_mark(source->second.text);
+    tokenizing::require_utf8(text, "it");
+    return jinja::Template(text);
   } catch (const Error& error) {
     fail_input("cannot use the chat template in {}: {}; mend it or supply another template",
                source->second.file, error.what());
@@ -72,6 +77,9 @@ std::optional<ChatTemplate> ChatTemplate::load(
   TemplateFiles files = read_template_files(model_folder);
   if (override_source) files.templates = {{"default", {*override_source, "the given text"}}};
   if (files.templates.empty()) return {};
+  for (const auto& [name, source] : files.templates) {
+    if (source.text.empty()) log_warning("the chat template in {} is empty", source.file);
+  }
   const Json defaults = parse_json(default_variables.value_or("{}"), "the default variables");
   check_template_variables(defaults);
   return ChatTemplate(std::make_unique<const Parts>(Parts{

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/saved_text.h"
 #include "checkpoint/gguf/package.h"
 #include "checkpoint/gguf/text_files.h"
 
@@ -27,7 +28,7 @@ SortedJson read_object(const std::filesystem::path& path) {
     if (!object.is_object()) fail_input("{} must hold a JSON object", path.string());
     return object;
   } catch (const SortedJson::exception& error) {
-    fail_input("{} is not valid JSON: {:.300}", path.string(), error.what());
+    fail_input("{} is not valid JSON: {}", path.string(), describe_json_error(error.what()));
   }
 }
 

@@ -6,6 +6,7 @@
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "base/saved_text.h"
 
 namespace plimsoll::tokenizing {
 namespace {
@@ -71,9 +72,8 @@ class Reader {
   bool end_array() { return close(); }
 
   bool parse_error(size_t, const std::string&, const std::exception& error) {
-    const std::string_view message = error.what();
-    fail_input("it is not valid JSON ({:.200}); download it again",
-               message.substr(message.find("] ") + 2));
+    fail_input("it is not valid JSON: {}; mend it, or download it again",
+               describe_json_error(error.what()));
   }
 
  private:
