@@ -58,7 +58,7 @@ def _tokenizer_config(folder: str, template_source: str | None) -> dict[str, Any
     if template_source is not None:
         config["chat_template"] = template_source
     elif (file := Path(folder, "chat_template.jinja")).exists():
-        config["chat_template"] = file.read_text(encoding="utf-8")
+        config["chat_template"] = file.read_text(encoding="utf-8-sig")
     return config
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from . import _images
 from ._backend import Backend, Chat, Image, Request
-from ._keywords import describe_unknown, refuse_if_set
+from ._keywords import describe_unknown, refuse_if_set, warn
 from .errors import InvalidInputError, UnsupportedError
 from .sampling_params import SamplingParams
 
@@ -174,8 +174,14 @@ def read_template(template: str | os.PathLike[str] | None) -> str | None:
     """From a file, or the source itself."""
     if template is None:
         return None
-    if os.path.isfile(template):
-        return Path(template).read_text(encoding="utf-8")
+    if os.path.isfile(path := os.path.expanduser(template)):
+        try:
+            return Path(path).read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InvalidInputError(
+                f"the chat template {path} is not valid UTF-8 at byte {error.start}; "
+                "save it as UTF-8"
+            ) from None
     # A mistyped path would otherwise become every prompt.
     if not isinstance(template, str) or "{" not in template:
         raise InvalidInputError(
@@ -189,6 +195,12 @@ def checked_params(params: Any) -> SamplingParams:
         kind = f"{type(params).__module__}.{type(params).__name__}"
         raise TypeError(f"sampling_params must be a plimsoll.SamplingParams, not {kind}")
     return params._checked_copy()
+
+
+def _has_two_bos(backend: Backend, token_ids: Sequence[int]) -> bool:
+    """Whether a text begins with the token that the tokenizer has put before it."""
+    is_doubled = len(token_ids) > 1 and token_ids[0] == token_ids[1]
+    return is_doubled and backend.encode("", True)[:1] == [token_ids[0]]
 
 
 def make_request(
@@ -208,6 +220,12 @@ def make_request(
         if token_ids is None:
             token_ids = backend.encode(text or "", source.add_special_tokens)
         request = Request(token_ids, params, True, source.cache_salt)
+    is_encoded_here = isinstance(source, Chat) or source.token_ids is None
+    if is_encoded_here and source.add_special_tokens and _has_two_bos(backend, request.token_ids):
+        warn(
+            "the prompt begins with two BOS tokens, which can worsen replies: if it has its own, "
+            'pass tokenization_kwargs={"add_special_tokens": False}'
+        )
     if params.max_tokens and len(request.token_ids) + params.max_tokens > max_model_len:
         # As in vLLM, the reply ends with the context, and its finish_reason says so.
         request = request._replace(params=params._checked_copy())

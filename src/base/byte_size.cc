@@ -11,11 +11,34 @@
 namespace plimsoll {
 namespace {
 
-std::optional<double> bytes_per_unit(std::string_view spelling) {
-  std::string unit;
-  for (const unsigned char letter : spelling) {
-    if (letter != ' ') unit += static_cast<char>(std::tolower(letter));
+// In lower case, and with no spaces around the number or underscores within it.
+std::string plainly_spelled(std::string_view text) {
+  constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
+  std::string plain;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const auto letter = static_cast<unsigned char>(text[at]);
+    const bool is_no_break = text.substr(at).starts_with(kNoBreakSpace);
+    if (is_no_break) ++at;
+    if (is_no_break || std::isspace(letter) != 0) {
+      if (!plain.empty()) plain += ' ';
+    } else if (letter != '_') {
+      plain += static_cast<char>(std::tolower(letter));
+    }
   }
+  return plain;
+}
+
+[[noreturn]] void refuse_size(std::string_view text) {
+  const auto has = [&](char letter) { return text.find(letter) != std::string_view::npos; };
+  fail_input("'{}' is not a size{}: write it like 600MiB, 7.5GiB or 16GB{}", text,
+             has('%')   ? " but a share"
+             : has(',') ? ", as a comma can be read in two ways"
+                        : "",
+             has('%') ? ", or give a share of the GPU with --gpu-memory-utilization" : "");
+}
+
+std::optional<double> bytes_per_unit(std::string unit) {
+  std::erase(unit, ' ');
   if (unit.empty() || unit == "b") return 1.0;
   const size_t power = std::string_view("kmgt").find(unit[0]);
   if (power == std::string_view::npos) return std::nullopt;
@@ -30,12 +53,13 @@ std::optional<double> bytes_per_unit(std::string_view spelling) {
 int64_t parse_byte_size(std::string_view text) {
   constexpr double kLargestBytes = 0x1p62;
   double number = 0;
-  const char* const end = text.data() + text.size();
+  const std::string plain = plainly_spelled(text);
+  const char* const end = plain.data() + plain.size();
   const auto [unit_begin, status] =
-      std::from_chars(text.data(), end, number, std::chars_format::fixed);
+      std::from_chars(plain.data(), end, number, std::chars_format::fixed);
   const std::optional<double> unit = bytes_per_unit({unit_begin, end});
   if (status != std::errc() || !unit || !(number >= 0 && number * *unit < kLargestBytes)) {
-    fail_input("'{}' is not a size: write it like 600MiB, 7.5GiB or 16GB", text);
+    refuse_size(text);
   }
   return std::llround(number * *unit);
 }

@@ -1,8 +1,6 @@
 #include "checkpoint/hub_settings.h"
 
-#include <pwd.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -10,6 +8,8 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/home_folder.h"
+#include "base/saved_text.h"
 
 namespace plimsoll {
 namespace {
@@ -22,23 +22,9 @@ bool is_on(const char* name) {
                              [&](auto word) { return ::strcasecmp(value.c_str(), word) == 0; });
 }
 
-// A container may run under a user id with no home. The working directory then stands in.
-fs::path home_folder() {
-  if (const std::optional<std::string> home = environment_variable("HOME")) return *home;
-  const passwd* user = ::getpwuid(::getuid());
-  return user != nullptr ? user->pw_dir : ".";
-}
-
-// Variables set in a Dockerfile or a unit file pass through no shell that would expand "~".
 fs::path path_variable(const char* name, const fs::path& fallback) {
   const std::optional<std::string> value = environment_variable(name);
-  if (!value) return fallback;
-  for (const std::string_view home : {"~/", "$HOME/", "${HOME}/"}) {
-    if ((*value + "/").starts_with(home)) {
-      return home_folder().string() + value->substr(home.size() - 1);
-    }
-  }
-  return *value;
+  return value ? fs::path(with_home_expanded(*value)) : fallback;
 }
 
 std::chrono::milliseconds seconds_variable(const char* name, double fallback_seconds) {
@@ -55,10 +41,11 @@ std::chrono::milliseconds seconds_variable(const char* name, double fallback_sec
 }
 
 // The first that is offered counts.
-void offer_token(std::optional<std::string> token, std::string source, HubSettings& settings) {
+void offer_token(const std::optional<std::string>& token, std::string source,
+                 HubSettings& settings) {
   if (!token || !settings.token.empty()) return;
-  std::erase_if(*token, [](unsigned char letter) { return letter <= ' '; });
-  settings.token = std::move(*token);
+  settings.token = without_byte_order_mark(*token);
+  std::erase_if(settings.token, [](unsigned char letter) { return letter <= ' '; });
   settings.token_source = std::move(source);
 }
 

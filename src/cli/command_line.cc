@@ -175,8 +175,8 @@ std::optional<Command> parse_run(Invocation& call) {
   RunOptions options;
   FlagGroup flags(call.flags, "Chat");
   flags.value("system", "TEXT", "The system message", [&](Text text) { options.system = text; });
-  flags.value("image", "FILE", "An image for the first message; may be repeated",
-              [&](Text text) { options.image_paths.push_back(text); });
+  flags.each("image", "FILE", "An image for the first message; may be repeated",
+             [&](Text text) { options.image_paths.push_back(text); });
   flags.value("temperature", "NUMBER", "0 is greedy (default: the model's own)",
               [&](Text text) { options.temperature = parse_number(text, 0, 100); });
   flags.tokens("max-tokens", "Longest answer (default: to the context's end)", options.max_tokens);

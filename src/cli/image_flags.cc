@@ -32,10 +32,7 @@ void add_image_flags(FlagSet& command, EngineOptions& engine) {
   flags.value("image-overflow", "scale|refuse", "For an image that does not fit (default: scale)",
               [&](Text text) { images.refuses_overflow = parse_image_overflow(text); });
   flags.value("mm-processor-cache-gb", "GIB", "Host memory for the files of images that have ids",
-              [&](Text text) {
-                engine.fit.named_images_bytes =
-                    static_cast<int64_t>(parse_number(text, 0, 1024) * kGiB);
-              });
+              [&](Text text) { engine.fit.named_images_bytes = parse_gibibytes(text, 1024); });
   flags.count("max-image-pixels",
               fmt::format("Most pixels in a file (default: {})", images.most_pixels),
               images.most_pixels, 1, std::numeric_limits<int>::max());

@@ -58,8 +58,9 @@ void add_memory_flags(FlagSet& command, RuntimeOptions& runtime, EngineOptions& 
              runtime.memory_limit_bytes, kMiB, kLargestLimitBytes);
   flags.size("host-memory-limit", "Most resident memory beside a GPU (default: what is free)",
              runtime.host_memory_limit_bytes, kMiB, kLargestLimitBytes);
-  flags.value("gpu-memory-utilization", "SHARE", "A limit as a share of the GPU's total memory",
-              [&](Text text) { runtime.gpu_memory_utilization = parse_number(text, 0.001, 1); });
+  flags.value("gpu-memory-utilization", "SHARE",
+              "A limit as a share of the GPU's memory, such as 0.5 or 50%",
+              [&](Text text) { runtime.gpu_memory_utilization = parse_share(text); });
   flags.count("threads", "Threads that compute on the CPU (default: the usable cores)",
               runtime.cpu_threads, 1, 1024);
   flags.toggle("reserve", "Take the planned peak at the start, and keep it", engine.reserve);
@@ -95,11 +96,9 @@ void add_fit_flags(FlagSet& command, FitOptions& fit) {
   flags.value("kv-cache-dtype", "auto|bfloat16|fp8",
               "The KV cache's format (default: fp8 only to fit)",
               [&](Text text) { fit.kv_cache_format = parse_kv_cache_dtype(text); });
-  flags.value("cpu-offload-gb", "GIB",
-              "Keep so much of the layers on the host (default: only to fit)", [&](Text text) {
-                const double gibibytes = parse_number(text, 0, kLargestLimitGibibytes);
-                fit.host_layer_bytes = static_cast<int64_t>(gibibytes * kGiB);
-              });
+  flags.value(
+      "cpu-offload-gb", "GIB", "Keep so much of the layers on the host (default: only to fit)",
+      [&](Text text) { fit.host_layer_bytes = parse_gibibytes(text, kLargestLimitGibibytes); });
   flags.value("kv-cache-memory-bytes", "SIZE",
               "Most memory for the KV cache (default: what is left)", [&](Text text) {
                 fit.kv_cache_limit_bytes =

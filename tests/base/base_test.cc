@@ -44,8 +44,12 @@ TEST(ByteSize, ParsesEverySpelling) {
   EXPECT_EQ(parse_byte_size("7.5 GiB"), 7680 * kMiB);
   EXPECT_EQ(parse_byte_size("16gb"), 16'000'000'000);
   EXPECT_EQ(parse_byte_size("2G"), 2 * kGiB);
+  EXPECT_EQ(parse_byte_size("16g"), 16 * kGiB);
+  EXPECT_EQ(parse_byte_size(" 14.5\u00a0GiB\r\n"), 14848 * kMiB);
   EXPECT_EQ(parse_byte_size("15234567891"), 15'234'567'891);
-  for (const char* text : {"", "GiB", "-1", "1e9", "nan", "inf", "4 XB", "1,5G", "9999999T"}) {
+  EXPECT_EQ(parse_byte_size("2_000_000"), 2'000'000);
+  for (const char* text :
+       {"", "GiB", "-1", "1e9", "nan", "inf", "4 XB", "1,5G", "1 5G", "50%", "9999999T"}) {
     EXPECT_THAT(error_message([&] { parse_byte_size(text); }), HasSubstr("is not a size")) << text;
   }
 }

@@ -2,10 +2,13 @@ import itertools
 import pickle
 import threading
 import time
+import warnings
 
 import pytest
 from plimsoll import LLM, EngineArgs, PlimsollWarning, SamplingParams, TextPrompt, TokensPrompt
 from plimsoll.errors import AsleepError, DoesNotFitError, UnsupportedError
+
+from tests.harness.checkpoints import with_added_bos
 
 GREEDY = SamplingParams(temperature=0, max_tokens=8, ignore_eos=True)
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -128,6 +131,23 @@ def test_special_tokens_in_a_message_stay_text(llm):
     messages = [{"role": "user", "content": tokenizer.eos_token}]
     [output] = llm.chat(messages, GREEDY, chat_template="{{ messages[0].content }}")
     assert tokenizer.eos_token_id not in output.prompt_token_ids
+
+
+def test_a_chat_has_one_bos_and_a_doubled_one_is_warned_of(tiny_checkpoint, tmp_path):
+    model = with_added_bos(tiny_checkpoint("SmolLM2-135M-Instruct", layers=1), tmp_path / "model")
+    with LLM(model, device="cpu", chat_template="{{ bos_token }}{{ messages[0].content }}") as llm:
+        bos = llm.get_tokenizer().bos_token_id
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            [chat] = llm.chat(HELLO, GREEDY)
+            [bare] = llm.generate("Hello", GREEDY)
+            as_it_is = {"add_special_tokens": False}
+            [own] = llm.generate(chat.prompt, GREEDY, tokenization_kwargs=as_it_is)
+        assert chat.prompt_token_ids == bare.prompt_token_ids == own.prompt_token_ids
+        assert chat.prompt_token_ids.count(bos) == 1
+        with pytest.warns(PlimsollWarning, match="two BOS"):
+            [doubled] = llm.generate(chat.prompt, GREEDY)
+        assert doubled.prompt_token_ids == [bos, *chat.prompt_token_ids]
 
 
 def test_the_prefix_cache_and_its_reset(llm):

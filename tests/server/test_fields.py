@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.harness.checkpoints import edited_copy
+from tests.harness.checkpoints import rewrite_json, with_added_bos
 from tests.harness.load import NEVER_SAID
 from tests.server.clients import (
     IGNORED,
@@ -191,23 +191,9 @@ def test_more_samples_than_the_cache_holds_are_all_returned(bin_dir, tiny_checkp
 def llama_like(bin_dir, tiny_checkpoint, tmp_path_factory):
     """Its tokenizer adds a BOS, its template writes one, and it has two end tokens."""
     base = tiny_checkpoint("SmolLM2-135M-Instruct", layers=1)
-    folder = edited_copy(base, tmp_path_factory.mktemp("llama") / "model")
+    folder = with_added_bos(base, tmp_path_factory.mktemp("llama") / "model")
     bos = json.loads((base / "config.json").read_text())["bos_token_id"]
-
-    def rewrite(name, changes):
-        (folder / name).unlink()
-        (folder / name).write_text(json.dumps(json.loads((base / name).read_text()) | changes))
-
-    start, text = "<|endoftext|>", {"Sequence": {"id": "A", "type_id": 0}}
-    processor = {
-        "type": "TemplateProcessing",
-        "single": [{"SpecialToken": {"id": start, "type_id": 0}}, text],
-        "pair": [text],
-        "special_tokens": {start: {"id": start, "ids": [bos], "tokens": [start]}},
-    }
-    rewrite("tokenizer.json", {"post_processor": processor})
-    rewrite("tokenizer_config.json", {"bos_token": start})
-    rewrite("generation_config.json", {"eos_token_id": [300, 301], "top_k": 1, "temperature": 2})
+    rewrite_json(folder / "generation_config.json", eos_token_id=[300, 301], top_k=1, temperature=2)
     template = (
         "{{ bos_token }}{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}"
     )

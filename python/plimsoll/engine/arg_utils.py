@@ -17,6 +17,7 @@ from ..errors import InvalidInputError, UnsupportedError
 __all__ = ["AsyncEngineArgs", "EngineArgs"]
 
 _ALIASES = {"torch_dtype": "dtype", "cache_dir": "download_dir", "device_map": "device"}
+_DECIMAL = re.compile(r" *\d*\.?\d+ *")
 _TOKEN_COUNT = re.compile(r"(\d+(?:\.\d+)?)([kKmM]?)")
 _TOKEN_FACTORS = {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
 _MOST_TOKENS = 2**26
@@ -52,13 +53,34 @@ def _tokens(name: str, value: Any) -> int | None:
     return _count(name, value, 1, _MOST_TOKENS)
 
 
+def _bytes_in(name: str, text: str) -> int:
+    try:
+        return int(load_native().parse_byte_size(text))
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{name}: {error}") from None
+
+
 def _size(name: str, value: Any) -> int | None:
-    size = load_native().parse_byte_size(value) if isinstance(value, str) else value
+    size = _bytes_in(name, value) if isinstance(value, str) else value
     if size is None:
         return None
     if not isinstance(size, numbers.Real) or not 2**16 <= float(size) <= 2**60:
         raise InvalidInputError(f'{name} is {value!r}; give bytes, or a size such as "7.5GiB"')
     return int(float(size))
+
+
+def _gibibytes(name: str, value: Any, highest: int) -> int | None:
+    """In bytes. A number with no unit counts GiB."""
+    if isinstance(value, str):
+        value = float(value) if _DECIMAL.fullmatch(value) else _bytes_in(name, value) / 2**30
+    gibibytes = _number(name, value, 0, highest)
+    return None if gibibytes is None else int(gibibytes * 2**30)
+
+
+def _share(name: str, value: Any) -> float | None:
+    if isinstance(value, str) and _DECIMAL.fullmatch(digits := value.removesuffix("%")):
+        value = float(digits) / (1 if digits == value else 100)
+    return _number(name, value, 0.001, 1)
 
 
 def _device_ids(value: Any) -> list[int | None] | None:
@@ -73,7 +95,16 @@ def _device_ids(value: Any) -> list[int | None] | None:
 
 
 def _path(value: str | os.PathLike[str] | None) -> str | None:
-    return os.fspath(value) if value else None
+    if not value:
+        return None
+    path = os.path.expanduser(value)
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        raise InvalidInputError(
+            f"the path {path!r} is not UTF-8: rename it, or link to it"
+        ) from None
+    return path
 
 
 def _fields(name: str, value: Any) -> dict[str, Any]:
@@ -115,7 +146,7 @@ class EngineArgs:
     dtype: Any = "auto"  # a name or a torch.dtype
     memory_limit: int | str | None = None
     host_memory_limit: int | str | None = None
-    gpu_memory_utilization: float | None = None
+    gpu_memory_utilization: float | str | None = None
     threads: int | None = None
     tensor_parallel_size: int | None = 1
     pipeline_parallel_size: int | None = 1
@@ -130,7 +161,7 @@ class EngineArgs:
     quantization: str | None = None  # "none" forbids quantising
     activation_dtype: str | None = "bfloat16"
     kv_cache_dtype: str | None = "auto"
-    cpu_offload_gb: float | None = None
+    cpu_offload_gb: float | str | None = None
     kv_cache_memory_bytes: int | str | None = None
     kv_slab_size: int | str | None = None
     enforce_eager: bool | None = False
@@ -150,7 +181,7 @@ class EngineArgs:
     media_io_kwargs: Mapping[str, Any] | None = None
     language_model_only: bool | None = False
     image_overflow: str = "scale"
-    mm_processor_cache_gb: float | None = None
+    mm_processor_cache_gb: float | str | None = None
     max_image_pixels: int | None = None
     max_image_file_size: int | str | None = None
     image_fetch_timeout: float | None = None
@@ -189,12 +220,12 @@ class EngineArgs:
 
     def _image_settings(self) -> dict[str, Any]:
         objects = ("mm_processor_kwargs", "limit_mm_per_prompt", "media_io_kwargs")
-        cache_gib = _number("mm_processor_cache_gb", self.mm_processor_cache_gb, 0, 1024)
+        cache_bytes = _gibibytes("mm_processor_cache_gb", self.mm_processor_cache_gb, 1024)
         seconds = _number("image_fetch_timeout", self.image_fetch_timeout, 0.001, _MOST_SECONDS)
         return {name: _json(name, getattr(self, name)) for name in objects} | {
             "language_model_only": bool(self.language_model_only),
             "image_overflow": _choice("image_overflow", self.image_overflow, ("scale", "refuse")),
-            "mm_processor_cache_bytes": None if cache_gib is None else int(cache_gib * 2**30),
+            "mm_processor_cache_bytes": cache_bytes,
             "max_image_pixels": _count("max_image_pixels", self.max_image_pixels, 1, 2**31 - 1),
             "max_image_file_size": _size("max_image_file_size", self.max_image_file_size),
             "image_fetch_milliseconds": None if seconds is None else round(1000 * seconds),
@@ -207,11 +238,11 @@ class EngineArgs:
         if not isinstance(self.model, str | os.PathLike) or not os.fspath(self.model):
             raise InvalidInputError(f"model is {self.model!r}, but it must be a hub id or a path")
         judge_keyword("dtype", str(self.dtype or "auto").removeprefix("torch."))
-        for notice in load_native().judge_vllm_environment(os.fspath(self.model)):
-            warn(notice)
         values = {one.name: getattr(self, one.name) for one in fields(self)}
-        for name in ("download_dir", "tokenizer", "generation_config"):
+        for name in ("model", "download_dir", "tokenizer", "generation_config"):
             values[name] = _path(values[name])
+        for notice in load_native().judge_vllm_environment(values["model"]):
+            warn(notice)
         for name in ("override_generation_config", "default_chat_template_kwargs"):
             values[name] = _json(name, values[name])
         if isinstance(size := self.kv_cache_memory_bytes, str) and size.endswith(tuple("kmgt")):
@@ -231,19 +262,15 @@ class EngineArgs:
             *((name, _MOST_RANKS) for name in _SPLIT_SIZES),
         ):
             values[name] = _count(name, values[name], 1, highest)
-        offload_gib = _number("cpu_offload_gb", self.cpu_offload_gb, 0, 2**20)
         return values | {
             **self._image_settings(),
-            "cpu_offload_bytes": None if offload_gib is None else int(offload_gib * 2**30),
-            "model": os.fspath(self.model),
+            "cpu_offload_bytes": _gibibytes("cpu_offload_gb", self.cpu_offload_gb, 2**20),
             "hf_token": self.hf_token if isinstance(self.hf_token, str) else None,
             "hf_overrides": self._config_overrides(),
             "device": self._device_name(),
             "device_ids": _device_ids(self.device_ids),
             "fit": _choice("fit", self.fit, ("auto", "off")) == "auto",
-            "gpu_memory_utilization": _number(
-                "gpu_memory_utilization", self.gpu_memory_utilization, 0.001, 1
-            ),
+            "gpu_memory_utilization": _share("gpu_memory_utilization", self.gpu_memory_utilization),
             "chat_template": read_template(self.chat_template),
             "trust_special_tokens": bool(self.trust_special_tokens),
             "seed": _count("seed", self.seed, 0, 2**64 - 1),

@@ -3,12 +3,19 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/home_folder.h"
 #include "base/spelling.h"
 #include "cli/flags/dotted_keys.h"
 #include "cli/flags/flag_values.h"
 
 namespace plimsoll {
 namespace {
+
+bool takes_path(const Flag& flag) {
+  return std::ranges::any_of(
+      std::initializer_list<std::string_view>{"FILE", "FOLDER", "PATH", "MODEL"},
+      [&](std::string_view kind) { return flag.kind.find(kind) != std::string::npos; });
+}
 
 constexpr std::string_view kNegation = "no-";
 
@@ -106,6 +113,7 @@ std::string FlagSet::help() const {
 void Settings::add(const FlagMatch& match, Words values, std::string origin) {
   auto found = std::ranges::find(settings_, match.flag, &Setting::flag);
   Setting& setting = found != settings_.end() ? *found : settings_.emplace_back(match.flag);
+  if (takes_path(*match.flag)) std::ranges::transform(values, values.begin(), with_home_expanded);
   try {
     if (match.flag->shape == ValueShape::kSwitch) {
       const bool is_on = values.empty() || parse_switch(values[0]);

@@ -74,6 +74,22 @@ double parse_number(std::string_view text, double lowest, double highest) {
   return number;
 }
 
+double parse_share(std::string_view text) {
+  const bool is_percentage = text.ends_with('%');
+  const std::string_view digits =
+      is_percentage ? text.substr(0, text.find_last_not_of(" %") + 1) : text;
+  const double share = read_whole_text<double>(digits).value_or(NAN) / (is_percentage ? 100 : 1);
+  if (!(share >= 0.001 && share <= 1)) {
+    fail_input("'{}' is not a share from 0.001 to 1, or from 0.1% to 100%", text);
+  }
+  return share;
+}
+
+int64_t parse_gibibytes(std::string_view text, int highest) {
+  if (!read_whole_text<double>(text)) return parse_size(text, 0, highest * kGiB);
+  return static_cast<int64_t>(parse_number(text, 0, highest) * kGiB);
+}
+
 int64_t parse_size(std::string_view text, int64_t lowest_bytes, int64_t highest_bytes) {
   const int64_t bytes = parse_byte_size(text);
   if (bytes < lowest_bytes || bytes > highest_bytes) {

@@ -14,6 +14,10 @@ int parse_count(std::string_view text, int lowest, int highest);
 // As vLLM reads them: 1k is 1000, 1K is 1024, 25.6k is 25600, and likewise m and M.
 int parse_token_count(std::string_view text, int lowest, int highest);
 double parse_number(std::string_view text, double lowest, double highest);
+// 0.5 or 50%.
+double parse_share(std::string_view text);
+// In bytes. A number with no unit counts GiB.
+int64_t parse_gibibytes(std::string_view text, int highest);
 int64_t parse_size(std::string_view text, int64_t lowest_bytes, int64_t highest_bytes);
 // To vLLM, 8g is 8GB and 8G is 8GiB.
 std::string with_vllms_unit(const std::string& size);
