@@ -43,8 +43,8 @@ std::string folder_name(std::string repo_id) {
 
 void check_written(const std::error_code& failure, const fs::path& path) {
   if (!failure) return;
-  fail(ErrorKind::kUnavailable, "cannot write {}: {}\n  {}", path.string(), failure.message(),
-       kAnotherCache);
+  fail_to_write_cache({ErrorKind::kUnavailable,
+                       fmt::format("cannot write {}: {}", path.string(), failure.message())});
 }
 
 void create_folder(const fs::path& folder) {
@@ -74,6 +74,14 @@ void try_write_file(const fs::path& path, std::string_view text, const fs::path&
 
 }  // namespace
 
+void fail_to_write_cache(const Error& error) {
+  fail(ErrorKind::kUnavailable,
+       "{}\n  check that disk's free space and permissions, and the next start resumes the "
+       "download; "
+       "or {}",
+       error.what(), kAnotherCache);
+}
+
 bool is_hub_id(std::string_view text) {
   const size_t slash = text.find('/');
   if (slash == std::string::npos) return is_id_part(text);
@@ -81,6 +89,10 @@ bool is_hub_id(std::string_view text) {
 }
 
 bool is_commit_hash(std::string_view text) {
+  return is_sha1(text);
+}
+
+bool is_sha1(std::string_view text) {
   return is_hex(text, 40);
 }
 

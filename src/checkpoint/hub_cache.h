@@ -6,12 +6,18 @@
 #include <string>
 #include <string_view>
 
+#include "base/error.h"
+
 namespace plimsoll {
 
 // "owner/name" or "name", by the hub's rules.
 bool is_hub_id(std::string_view text);
 bool is_commit_hash(std::string_view text);
+bool is_sha1(std::string_view text);
 bool is_sha256(std::string_view text);
+
+// For an Error from a write to the cache: throws it again, with the next step.
+[[noreturn]] void fail_to_write_cache(const Error& error);
 
 // One repository in the cache that huggingface_hub keeps:
 //

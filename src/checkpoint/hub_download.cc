@@ -40,6 +40,15 @@ int64_t missing_bytes(const HubCache& cache, const HubFile& file) {
   return std::max<int64_t>(file.size_bytes.value_or(0) - held_bytes, 0);
 }
 
+template <typename Write>
+auto writing_to_cache(const Write& write) {
+  try {
+    return write();
+  } catch (const Error& error) {
+    fail_to_write_cache(error);
+  }
+}
+
 // Downloads one file after another, on one thread.
 class Downloader {
  public:
@@ -55,10 +64,11 @@ class Downloader {
     if (has_blob(cache_, file)) {
       jump(file.size_bytes.value_or(0));
     } else {
-      PartialBlob blob(cache_.partial_blob(file.etag), check_cancelled_);
+      PartialBlob blob = writing_to_cache(
+          [&] { return PartialBlob(cache_.partial_blob(file.etag), check_cancelled_); });
       jump(blob.size_bytes());
       fill_and_verify(file, blob);
-      blob.move_to(cache_.blob(file.etag));
+      writing_to_cache([&] { blob.move_to(cache_.blob(file.etag)); });
     }
     cache_.link_to_blob(file.commit, file.name, file.etag);
   }
@@ -68,7 +78,8 @@ class Downloader {
   File lock_blob(const HubFile& file) {
     for (int tries = 1;; ++tries) {
       // Opened anew each time, since some holders delete the file as they let go.
-      File lock = File::open_to_append(cache_.blob_lock(file.etag));
+      File lock =
+          writing_to_cache([&] { return File::open_to_append(cache_.blob_lock(file.etag)); });
       if (lock.try_lock()) return lock;
       if (tries % 300 == 5) {
         log_info("waiting for another download of {}, which holds {}", file.name,
@@ -79,19 +90,25 @@ class Downloader {
   }
 
   void fill_and_verify(const HubFile& file, PartialBlob& blob) {
+    // The hub's etag is the SHA-256 of a large file, and Git's hash of a small one.
+    const bool is_in_git = is_sha1(file.etag);
+    const std::string_view hash_name = is_in_git ? "SHA-1" : "SHA-256";
     // The first mismatch may be the fault of bytes that an earlier run left.
-    for (int round = 1;; ++round) {
+    for (std::string first_hash;;) {
       fill(file, blob);
-      const std::string sha256 = blob.sha256();
-      if (!is_sha256(file.etag) || sha256 == file.etag) return;
+      if (!is_in_git && !is_sha256(file.etag)) return;
+      const std::string hash = is_in_git ? blob.git_hash() : blob.sha256();
+      // A mirror's etag may only look like Git's. Then two downloads that agree have to do.
+      if (hash == file.etag || (is_in_git && hash == first_hash)) return;
       discard(blob);
-      if (round == 2) {
+      if (!first_hash.empty()) {
         fail(ErrorKind::kUnavailable,
-             "{} arrived damaged twice: its SHA-256 is {}, not {}\n  check any proxy or mirror in "
+             "{} arrived damaged twice: its {} is {}, not {}\n  check any proxy or mirror in "
              "between, then try again",
-             file.name, sha256, file.etag);
+             file.name, hash_name, hash, file.etag);
       }
-      log_warning("{} fails its SHA-256 check; downloading it again", file.name);
+      log_warning("{} fails its {} check; downloading it again", file.name, hash_name);
+      first_hash = hash;
     }
   }
 
@@ -128,7 +145,7 @@ class Downloader {
              "the server sent more than the {} bytes expected of {}: check any proxy or mirror",
              most_bytes, file.name);
       }
-      blob.append(bytes);
+      writing_to_cache([&] { blob.append(bytes); });
       if (bar_ != nullptr) bar_->advance(std::ssize(bytes));
     });
     if (blob.size_bytes() < file.size_bytes) {
@@ -197,8 +214,8 @@ void download_files(const HubSettings& settings, const std::string& repo_id, con
   }
   cache.prepare_for_blobs(needed_bytes);
   if (needed_bytes >= kAnnouncedBytes) {
-    log_info("downloading {} of {} to {}", format_byte_size(needed_bytes), repo_id,
-             cache.folder().string());
+    log_info("downloading {}{} of {} to {}", needed_bytes < total_bytes ? "the remaining " : "",
+             format_byte_size(needed_bytes), repo_id, cache.folder().string());
   }
   std::optional<ProgressBar> bar;
   if (settings.show_progress && total_bytes > 0) bar.emplace("downloading", total_bytes);

@@ -21,6 +21,8 @@ class PartialBlob {
 
   int64_t size_bytes() const { return size_bytes_; }
   std::string sha256() const;
+  // The SHA-1 by which Git names these bytes. It reads them again.
+  std::string git_hash() const;
 
   void append(std::string_view bytes);
   void clear();

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 
+#include "base/log.h"
 #include "cli/interrupts.h"
 #include "engine/engine.h"
 
@@ -20,9 +21,10 @@ auto unless_interrupted(EngineOptions options, const Interrupts& interrupts, con
     auto loaded = load(options);
     *is_starting = false;
     return loaded;
-  } catch (const Error&) {
-    if (interrupts.pending()) return nullptr;
-    throw;
+  } catch (const Error& error) {
+    if (!interrupts.pending()) throw;
+    log_info("{}", error.what());
+    return nullptr;
   }
 }
 

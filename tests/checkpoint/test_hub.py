@@ -2,7 +2,6 @@ import fcntl
 import json
 import os
 import pty
-import random
 import signal
 import ssl
 import subprocess
@@ -14,102 +13,9 @@ import pytest
 from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, scan_cache_dir
 from huggingface_hub import try_to_load_from_cache as load_from_cache
 
+from tests.checkpoint.downloads import FILES, INDEX, SHARD, SHARDS, contents, ranges, spoil
 from tests.checkpoint.mock_hub import REPO, MockHub, etag_of
-
-SHARDS = [f"model-0000{number}-of-00003.safetensors" for number in (1, 2, 3)]
-SHARD = SHARDS[0]
-INDEX = "model.safetensors.index.json"
-FILES = {
-    "config.json": b'{"model_type": "llama"}',
-    "tokenizer.json": b'{"model": {}}',
-    "tokenizer_config.json": b"{}",
-    "generation_config.json": b"{}",
-    "chat_template.jinja": b"",
-    INDEX: json.dumps({"weight_map": {f"w{i}": name for i, name in enumerate(SHARDS)}}).encode(),
-} | {name: random.Random(name).randbytes(300_000) for name in SHARDS}
-
-
-class Probe:
-    """Runs hub_probe against one hub, with an environment and a home of its own."""
-
-    def __init__(self, program, home, endpoint):
-        self.program, self.home = program, home
-        self.environment = {"HOME": str(home), "HF_ENDPOINT": endpoint}
-        self.cache = home / ".cache/huggingface/hub"
-        self.repo = self.cache / "models--acme--tiny"
-        self.blob = self.repo / "blobs" / etag_of(SHARD, FILES[SHARD])
-        self.partial = self.blob.with_suffix(".incomplete")
-        self.started = []
-
-    def start(self, *arguments, model=REPO, stderr=subprocess.PIPE, **variables):
-        process = subprocess.Popen(
-            [self.program, model, *arguments],
-            env=self.environment | variables,
-            cwd=self.home,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            text=True,
-        )
-        self.started.append(process)
-        return process
-
-    def finish(self, process, status):
-        output, self.log = process.communicate(timeout=60)
-        assert process.returncode == status, self.log
-        return Path(output.strip())
-
-    def fetch(self, *arguments, **options):
-        return self.finish(self.start(*arguments, **options), 0)
-
-    def error(self, *arguments, **options):
-        self.finish(self.start(*arguments, **options), 1)
-        return self.log
-
-
-@pytest.fixture
-def hub():
-    hub = MockHub()
-    hub.publish(FILES | {"stray.safetensors": b"unused", "README.md": b"unused"})
-    yield hub
-    hub.stop()
-
-
-@pytest.fixture
-def probe(bin_dir, tmp_path, hub):
-    probe = Probe(bin_dir / "hub_probe", tmp_path, hub.url)
-    yield probe
-    for process in probe.started:
-        process.kill()
-        process.wait()
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-def spoil(hub, name=SHARD, host="storage", method="GET", times=1000, headers=None, **changes):
-    """Changes the first `times` replies about one file."""
-    spoiled = []
-
-    def tamper(request, reply):
-        if (request.host, request.method, request.name) == (host, method, name):
-            spoiled.append(request)
-            if len(spoiled) <= times:
-                vars(reply).update(changes)
-                reply.headers |= headers or {}
-
-    hub.tamper = tamper
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def ranges(hub):
-    return [request.headers.get("Range") for request in hub.downloads(SHARD)]
+from tests.harness.server import wait_until
 
 
 def test_files_come_in_stages(probe):
@@ -218,7 +124,7 @@ def test_the_cache_is_where_the_settings_say(probe, arguments, variables, cache)
 @pytest.mark.parametrize(("variables", "token"), [({}, "saved"), ({"HF_TOKEN": "set"}, "set")])
 def test_the_token_goes_to_the_hub_alone(probe, hub, variables, token):
     probe.cache.mkdir(parents=True)
-    (probe.cache.parent / "token").write_text("saved\r\n")
+    (probe.cache.parent / "token").write_text("\ufeffsaved\r\n")
     probe.fetch(model="acme/old-name", **variables)
     seen = {(request.host, request.headers.get("Authorization")) for request in hub.requests}
     assert seen == {("hub", f"Bearer {token}"), ("storage", None)}
@@ -320,7 +226,11 @@ def test_a_lasting_fault_ends_with_nothing_in_place(probe, hub, fault, message, 
 def test_a_cancelled_download_resumes(probe, hub):
     spoil(hub, times=1, stall_at=1000)
     process = probe.start()
-    wait_until(lambda: probe.partial.exists() and probe.partial.stat().st_size == 1000)
+    wait_until(
+        lambda: probe.partial.exists() and probe.partial.stat().st_size == 1000,
+        30,
+        hub.requests.copy,
+    )
     process.send_signal(signal.SIGINT)
     probe.finish(process, 1)
     assert "cancelled" in probe.log
