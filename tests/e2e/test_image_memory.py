@@ -4,10 +4,10 @@ import pytest
 
 from tests.harness.devices import CPU, CUDA
 from tests.harness.fitting import complete_distinct, held_to
-from tests.harness.image_soak import photographs, soak
+from tests.harness.image_soak import photographs, soak, variant
 from tests.harness.images import FAMILIES, QWEN25, SLOW_GLM, ask, ask_all, chat, file_of, picture
 from tests.harness.server import plan, serve, status_bytes, wait_until
-from tests.harness.watcher import watch
+from tests.harness.watcher import held_bytes, watch
 
 MIB = 2**20
 GIB = 2**30
@@ -63,13 +63,15 @@ def test_hundreds_of_images_in_one_request_take_no_more_than_a_few(
     )
     files = [file_of(picture(640, 480, seed), "JPEG", quality=30) for seed in range(300)]
     with serve(bin_dir, tiny_checkpoint(QWEN25), *flags, env=device.env) as server:
-        held = []
+        held, peaks = [], []
         for count in (60, 300):
             assert ask(server, chat(*files[-count:])).image_tokens == 12 * count
             accounts = server.pool(device.pool_id)["accounts"]
             held.append((accounts["encoded_images"], accounts["scratch"]))
+            peaks.append(status_bytes(server.pid, "VmHWM"))
         assert held[0] == held[1]
-        # All of them decoded at once would be 264 MiB.
+        # The 240 further ones, decoded at once, would be 211 MiB.
+        assert peaks[1] - peaks[0] < 64 * MIB
         assert server.pool("host")["accounts"]["images"] == 0
 
 
@@ -89,6 +91,32 @@ def test_many_callers_with_distinct_images_on_the_cpu(bin_dir, tiny_checkpoint):
             20,
             lambda: f"it holds {status_bytes(server.pid, 'VmRSS')} bytes, and had {idle_bytes}",
         )
+
+
+@pytest.mark.parametrize("count", [200, pytest.param(4000, marks=pytest.mark.slow)])
+def test_memory_is_level_however_many_different_images_have_come(
+    bin_dir, tiny_checkpoint, device, count
+):
+    flags = (*device.flags, "--max-model-len", 128, "--no-enable-prefix-caching", "--reserve")
+    flags += ("--max-num-seqs", 8, "--kv-cache-memory-bytes", "32MiB")
+    flags += ("--mm-processor-kwargs", '{"max_pixels": 12544}')
+    file = file_of(picture(640, 480), "JPEG")
+    with serve(bin_dir, tiny_checkpoint(QWEN25, layers=1), *flags, env=device.env) as server:
+
+        def held_after(numbers):
+            for first in numbers[::8]:
+                bodies = [
+                    chat(variant(file, n), max_tokens=1 + n % 8) for n in range(first, first + 8)
+                ]
+                assert [reply.status for reply in ask_all(server, bodies)] == [200] * 8
+            return held_bytes(device.name, server.pid), held_bytes("cpu", server.pid)
+
+        warm, late = held_after(range(96)), held_after(range(96, 96 + count))
+        assert server.memory()["engine"]["decoded_images"] == 96 + count
+        print(f"on the device and the host: {warm}, then {late}")
+        # Each image has 0.9 MiB of pixels.
+        assert late[0] - warm[0] <= 8 * MIB
+        assert late[1] - warm[1] <= 8 * MIB
 
 
 @pytest.mark.slow

@@ -110,6 +110,34 @@ def complete_longest_at_floor(bin_dir, model, device, planned, *flags):
         return watcher.usage().peak_bytes
 
 
+def test_a_prompt_is_scored_over_a_large_vocabulary_at_the_floor(bin_dir, tiny_checkpoint, device):
+    shape = {"hidden_size": 64, "num_attention_heads": 1, "num_key_value_heads": 1}
+    model = tiny_checkpoint(
+        "SmolLM2-135M-Instruct", layers=1, overrides=shape | {"vocab_size": 151_936}
+    )
+    flags = ("--max-model-len", 1024, "--fit", "off")
+    planned = plan(bin_dir, model, *device.flags, *flags, env=device.env)
+    spare_bytes = planned["floor_bytes"] - (0 if device == CPU else 254 * MIB)  # a GPU's context
+    assert spare_bytes < 1000 * 151_936 * 4, "the prompt's logits would fit at once"
+    complete_longest_at_floor(bin_dir, model, device, planned, *flags)
+
+
+@pytest.mark.gpu
+def test_graphs_that_are_recorded_beside_a_full_cache_keep_to_the_share(bin_dir, cache_heavy_model):
+    model, flags = cache_heavy_model, (*CUDA.flags, "--max-model-len", 1024, "--max-num-seqs", 64)
+    total_bytes = plan(bin_dir, model, *flags, "--gpu-memory-utilization", 0.25)["limit_bytes"] * 4
+    share = (plan(bin_dir, model, *flags)["floor_bytes"] + 32 * MIB) / total_bytes
+    flags += ("--gpu-memory-utilization", f"{share:.6f}")
+    with watch("cuda") as watcher, serve(bin_dir, model, *flags, watcher=watcher) as server:
+        at_start = server.pool(CUDA.pool_id)
+        # The prompts fill the cache. As replies end one by one, each size of batch is recorded.
+        complete_all(server.url, distinct_requests(model, 64, (100, 400), (16, 600)))
+        at_end = server.pool(CUDA.pool_id)
+        print(f"peak {mib(watcher.usage().peak_bytes)}\n{at_start}\n{at_end}")
+        assert server.memory()["engine"]["preemptions"] > 0
+        assert watcher.usage().peak_bytes <= share * total_bytes + MIB
+
+
 @pytest.mark.slow
 def test_real_model_serves_64_requests_in_600_mib(bin_dir, real_model):
     bodies = distinct_requests(real_model, 64, (200, 2000), (64, 256))

@@ -85,6 +85,18 @@ def test_unloading_gives_everything_back(bin_dir, tmp_path, small_files):
         assert held_bytes("cpu", server.pid) < idle_bytes + 6 * MIB
 
 
+@pytest.mark.gpu
+def test_unloading_gives_the_gpu_back(bin_dir, tmp_path, small_files):
+    flags = ("--model-control-mode=explicit", "--load-model=dali")
+    with serving(bin_dir, write_repository(tmp_path), "cuda", *flags) as server:
+        with contextlib.closing(Client(server.port)) as client:
+            client.infer([path.read_bytes() for path in small_files[-8:]])
+        assert server.memory()["pipelines"]["gpu_samples"] > 0
+        assert held_bytes("cuda", server.pid) > 0
+        server.request("/v2/repository/models/dali/unload", {})
+        wait_for_bytes(server, "cuda", 0, 5)
+
+
 def test_an_image_that_can_never_fit_is_refused_with_the_figures(bin_dir, tmp_path, small_files):
     file = io.BytesIO()
     photograph(64, 64, 0).resize((8000, 6000)).save(file, "JPEG", progressive=True, quality=20)

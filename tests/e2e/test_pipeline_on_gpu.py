@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import os
 import pickle
 import re
@@ -12,12 +13,13 @@ from random import Random
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 from bench.pipeline_load import Client, RefusedError, photograph
 from tests.harness.dali import VERSION, Dali
 from tests.harness.repository import INPUT, STDDEV, pipeline_source, write_repository
 from tests.harness.server import serve
-from tests.image.files import saved
+from tests.image.files import exif, saved
 from tests.pipeline.client import source_of
 
 FILES = {
@@ -43,8 +45,8 @@ BODIES = {
 
 
 @contextlib.contextmanager
-def connected(bin_dir, folder, device):
-    flags = ("--model-repository", folder, "--device", device)
+def connected(bin_dir, folder, device, *flags):
+    flags = ("--model-repository", folder, "--device", device, *flags)
     with (
         serve(bin_dir, None, *flags, env={"PLIMSOLL_PYTHON": sys.executable}) as server,
         contextlib.closing(Client(server.port)) as client,
@@ -100,6 +102,17 @@ def test_each_kind_of_pass_agrees_with_the_cpu(cpu, tried, number):
             levels = distances(ours, theirs, level)
             assert levels.max() <= 4, name
             assert levels.size < 100 or levels.mean() <= 0.5, name
+
+
+@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_exif_turns_a_picture_on_either_device(bin_dir, tmp_path, name):
+    source = source_of("image").replace('"FILE"', f'"{INPUT}", dtype=types.UINT8, ndim=1')
+    write_repository(tmp_path, pipeline=source, config="")
+    with connected(bin_dir, tmp_path, name, "--apply-exif-orientation") as client:
+        for orientation in range(1, 9):
+            file = saved(photograph(640, 360, 0), "JPEG", subsampling=0, exif=exif(orientation))
+            upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(file))))
+            assert distances(client.infer([file])[0][0], upright, 1).max() <= 4, orientation
 
 
 def test_a_batch_may_mix_what_the_hardware_takes_with_what_it_does_not(cpu, tried):

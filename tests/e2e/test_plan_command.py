@@ -38,6 +38,18 @@ def test_plans_from_the_config_alone_and_without_a_gpu(bin_dir, qwen, device_nam
     assert planned["assumptions"] or device_name == "cpu"
 
 
+def test_graphs_are_counted_before_the_cache_is_sized(bin_dir, qwen):
+    flags = ("--gpu", "4090", "--gpu-memory-utilization", 0.98, "--kv-slab-size", "2MiB")
+    graphs, eager = (plan(bin_dir, qwen, *flags, *more) for more in ((), ("--enforce-eager",)))
+
+    def peak_of(planned, account):
+        return planned["device"]["accounts"][account]["peak_bytes"]
+
+    assert peak_of(graphs, "kernels") > peak_of(eager, "kernels")
+    assert peak_of(graphs, "kv_cache") < peak_of(eager, "kv_cache")
+    assert graphs["peak_bytes"] <= graphs["limit_bytes"] <= 0.98 * 24 * GIB
+
+
 def test_a_named_card_sets_the_limit(bin_dir, qwen):
     planned = plan(bin_dir, qwen, "--gpu", "H100", env=NO_GPU)
     assert "H100" in planned["device"]["name"]

@@ -132,15 +132,15 @@ class Server:
 
 
 @contextlib.contextmanager
-def start(bin_dir, model, *flags, env=None):
+def start(bin_dir, model, *flags, env=None, launcher=()):
     """`plimsoll serve` on a free port, from the moment that its process exists.
 
-    `model` is None for a model repository alone.
+    `model` is None for a model repository alone. `launcher` goes before the command.
     """
     models = [] if model is None else [model]
     with tempfile.NamedTemporaryFile(prefix="plimsoll-", suffix=".log") as log:
         process = subprocess.Popen(
-            command_line(bin_dir, "serve", *models, "--port", 0, *flags),
+            [*launcher, *command_line(bin_dir, "serve", *models, "--port", 0, *flags)],
             env=os.environ | (env or {}),
             stdin=subprocess.DEVNULL,
             stdout=log,

@@ -68,18 +68,22 @@ def test_every_form_of_an_image_is_the_same_image(seer, form):
 
 
 def test_a_pil_image_means_what_its_file_does(seer):
-    exif = Image.Exif()
-    exif[0x0112] = 6
     hidden = PHOTO.copy()
     hidden.putalpha(PHOTO.convert("L"))
     ramp = Image.fromarray(np.tile(np.arange(256, dtype=np.uint16) * 257, (56, 1)))
-    files = [file_of(PHOTO, "JPEG", exif=exif), file_of(PHOTO.convert("CMYK"), "JPEG")]
+    files = [file_of(PHOTO.convert("CMYK"), "JPEG")]
     files += [file_of(image) for image in (hidden, hidden.quantize(), PHOTO.convert("L"), ramp)]
     for file in files:
         assert about(seer, Image.open(io.BytesIO(file))) == about(seer, file)
-    assert about(seer, files[0]) == about(
-        seer, ImageOps.exif_transpose(Image.open(io.BytesIO(files[0])))
-    )
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_pil_image_is_turned_upright_once(seer, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    file = file_of(PHOTO, "JPEG", exif=exif)
+    opened = Image.open(io.BytesIO(file))
+    assert about(seer, opened) == about(seer, file) == about(seer, ImageOps.exif_transpose(opened))
 
 
 def test_a_path_is_read_by_the_caller(seer, tmp_path):

@@ -130,7 +130,9 @@ def test_lengths_and_end_tokens(client, tokenizer):
     assert (choice.text, choice.finish_reason, count) == (tokenizer.eos_token * 3, "length", 3)
     assert run(ignore_eos=True)[0].text == ""
     assert run(min_tokens=2)[0].text == " seven eight"
-    assert chat(client, max_completion_tokens=2).usage.completion_tokens == 2
+    for max_tokens in (openai.omit, 2, 9):
+        reply = chat(client, max_completion_tokens=5, max_tokens=max_tokens)
+        assert (reply.usage.completion_tokens, reply.choices[0].finish_reason) == (5, "length")
     unset = complete(client, max_tokens=openai.omit, extra={"ignore_eos": True})
     assert unset.usage.completion_tokens == 16
 

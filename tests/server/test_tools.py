@@ -178,6 +178,9 @@ def test_a_reply_sent_back_is_rendered_as_the_model_wrote_it(server):
     text = rendered(server, messages, tools=TOOLS)
     assert server.calls_text in text
     assert text.count("Sunny.") == 3
+    bare = {key: messages[1][key] for key in ("role", "tool_calls", "reasoning")}
+    for turn in (bare, bare | {"content": None}):
+        assert rendered(server, [*QUESTION, turn, *results], tools=TOOLS) == text
     headers = chat_headers(server.client, {"messages": messages, "tools": TOOLS})
     assert not [name for name in headers if name.lower().startswith("x-plimsoll")]
 
