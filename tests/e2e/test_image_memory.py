@@ -93,9 +93,14 @@ def test_many_callers_with_distinct_images_on_the_cpu(bin_dir, tiny_checkpoint):
         )
 
 
-@pytest.mark.parametrize("count", [200, pytest.param(4000, marks=pytest.mark.slow)])
+# The store of encoded images becomes resident as it fills, which takes about 900 of these.
+@pytest.mark.parametrize(
+    ("warm_count", "count", "slack_bytes"),
+    [(96, 200, 8 * MIB), pytest.param(1000, 4000, 3 * MIB, marks=pytest.mark.slow)],
+    ids=["hundreds", "thousands"],
+)
 def test_memory_is_level_however_many_different_images_have_come(
-    bin_dir, tiny_checkpoint, device, count
+    bin_dir, tiny_checkpoint, device, warm_count, count, slack_bytes
 ):
     flags = (*device.flags, "--max-model-len", 128, "--no-enable-prefix-caching", "--reserve")
     flags += ("--max-num-seqs", 8, "--kv-cache-memory-bytes", "32MiB")
@@ -111,12 +116,13 @@ def test_memory_is_level_however_many_different_images_have_come(
                 assert [reply.status for reply in ask_all(server, bodies)] == [200] * 8
             return held_bytes(device.name, server.pid), held_bytes("cpu", server.pid)
 
-        warm, late = held_after(range(96)), held_after(range(96, 96 + count))
-        assert server.memory()["engine"]["decoded_images"] == 96 + count
+        warm = held_after(range(warm_count))
+        late = held_after(range(warm_count, warm_count + count))
+        assert server.memory()["engine"]["decoded_images"] == warm_count + count
         print(f"on the device and the host: {warm}, then {late}")
         # Each image has 0.9 MiB of pixels.
-        assert late[0] - warm[0] <= 8 * MIB
-        assert late[1] - warm[1] <= 8 * MIB
+        assert late[0] - warm[0] <= slack_bytes
+        assert late[1] - warm[1] <= slack_bytes
 
 
 @pytest.mark.slow
