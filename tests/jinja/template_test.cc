@@ -110,6 +110,14 @@ TEST(Errors, EveryPrefixOfATemplateRendersOrIsRefused) {
   EXPECT_EQ(render(source), "{{ééA");
 }
 
+TEST(Errors, ATemplateMustBeUtf8) {
+  for (const char* bytes : {"\xE9", "\x80", "\xE2\x82", "\xC0\x80", "\xED\xA0\x80"}) {
+    EXPECT_THAT(failure(fmt::format("é\r\n{{{{ '{}' }}}}", bytes)),
+                testing::MatchesRegex("line 2: the byte 0x.. is not UTF-8.*"));
+  }
+  EXPECT_EQ(render("\uFFFD😀"), "\uFFFD😀");
+}
+
 TEST(Text, KeepsBytesThatAreNotUtf8) {
   const std::string bytes = "\x80\x80 a\xE2\x82";
   EXPECT_EQ(render("{{ u | trim | list | join }}", bytes), "«" + bytes + "»");

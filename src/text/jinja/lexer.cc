@@ -23,6 +23,19 @@ std::string normalize_line_endings(std::string_view source) {
   return text;
 }
 
+// Or else every chat would fail later, with an error that blames the request.
+void require_utf8(std::string_view source) {
+  for (size_t at = 0; at < source.size();) {
+    const std::string character = encode_utf8(code_point_at(source, at));
+    if (!source.substr(at).starts_with(character)) {
+      fail_syntax(1 + static_cast<int>(std::ranges::count(source.substr(0, at), '\n')),
+                  fmt::format("the byte 0x{:02X} is not UTF-8, which a template must be saved as",
+                              static_cast<uint8_t>(source[at])));
+    }
+    at += character.size();
+  }
+}
+
 bool is_one_of(char letter, std::string_view choices) {
   return choices.find(letter) != kNone;
 }
@@ -229,6 +242,7 @@ class Lexer {
 
 std::vector<Token> tokenize(std::string_view source) {
   const std::string normalized = normalize_line_endings(source);
+  require_utf8(normalized);
   return Lexer(normalized).run();
 }
 
