@@ -70,6 +70,8 @@ TEST(CallsTest, SlipsInJsonAreMended) {
       {R"({'a': 'say "x"', 'b': None})", R"({"a": "say \"x\"", "b": null})"},
       {R"({"a": "\ud83d\ude00 \ud83d \ude00"})", R"({"a": "\ud83d\ude00 \ufffd \ufffd"})"},
       {R"("{\"a\": 1}")", R"({"a": 1})"},
+      {R"({"a": [1e308, 1e309, -2e999, 1e-999]})", R"({"a": [1e308, "1e309", "-2e999", 1e-999]})"},
+      {"{'a': " + std::string(400, '9') + "}", R"({"a": ")" + std::string(400, '9') + "\"}"},
       {"null", "{}"},
       {"{}}", "{}"},
   };

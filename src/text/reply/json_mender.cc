@@ -2,6 +2,8 @@
 
 #include <cctype>
 #include <charconv>
+#include <cmath>
+#include <cstdlib>
 #include <utility>
 
 #include "text/reply/marks.h"
@@ -44,12 +46,14 @@ bool is_number(std::string_view text) {
   return text.empty();
 }
 
-// Empty if the word is no value.
-std::string_view json_spelling(std::string_view word) {
+// Empty if the word is no value. A number beyond any double becomes a string, since parsers refuse
+// it, ours too.
+std::string json_spelling(const std::string& word) {
   if (word == "true" || word == "True") return "true";
   if (word == "false" || word == "False") return "false";
   if (word == "null" || word == "None") return "null";
-  return is_number(word) ? word : std::string_view();
+  if (!is_number(word)) return {};
+  return std::isinf(std::strtod(word.c_str(), nullptr)) ? '"' + word + '"' : word;
 }
 
 }  // namespace
@@ -140,7 +144,7 @@ bool JsonMender::end_container(char byte, std::string& out) {
 }
 
 bool JsonMender::end_word(std::string& out) {
-  const std::string_view spelling = json_spelling(word_);
+  const std::string spelling = json_spelling(word_);
   if (spelling.empty()) return false;
   write_lead(out);
   out += spelling;
