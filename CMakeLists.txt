@@ -12,6 +12,8 @@ option(PLIMSOLL_PYTHON "Build the Python package" OFF)
 option(PLIMSOLL_WERROR "Treat warnings as errors" OFF)
 set(PLIMSOLL_CUDA_ARCHITECTURES "" CACHE STRING
     "Compute capabilities of the CUDA plug-in, such as 90a or 80;120. Empty: no plug-in")
+set(PLIMSOLL_SANITIZER "" CACHE STRING
+    "address (with undefined behaviour and the fuzzers) or thread. Empty: none")
 
 include(cmake/targets.cmake)
 include(cmake/fetch.cmake)
@@ -80,4 +82,8 @@ endif()
 
 if(PLIMSOLL_TESTS)
   include(cmake/tests.cmake)
+endif()
+
+if(PLIMSOLL_SANITIZER)
+  include(cmake/sanitizers.cmake)
 endif()

@@ -18,6 +18,16 @@ CUDA_ARCHITECTURES := $(CUDA_ARCHITECTURES)
 # Compiled by test-all, so that the portable path is known to build for A100 and GeForce cards.
 ALL_CUDA_ARCHITECTURES := 80;90a;100;120
 
+# address, which includes undefined behaviour, or thread.
+SANITIZER ?= address
+SANITIZED_DIR = $(BUILD_DIR)/$(SANITIZER)
+# The others need the Python package, which a sanitized build lacks.
+SANITIZED_TESTS ?= tests $(addprefix --ignore=tests/,python remote ray install)
+QUICK_SANITIZED_TESTS := base_test memory_test reply_test jinja_test
+FUZZ_SECONDS ?= 60
+# By default, all.
+FUZZ_TARGETS ?=
+
 export PLIMSOLL_PYTHON_ENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plimsoll/python
 export PLIMSOLL_BUILD_DIR := $(abspath $(BUILD_DIR))
 PYTHON := $(PLIMSOLL_PYTHON_ENV)/bin/python
@@ -28,7 +38,8 @@ TEST_FLAGS := -DPLIMSOLL_TESTS=ON -DPLIMSOLL_PYTHON=ON -DPython_EXECUTABLE=$(PYT
 configure = cmake -S . -B $(1) -G Ninja --log-level=WARNING '-DPLIMSOLL_CUDA_ARCHITECTURES=$(2)' \
 	$(if $(2),-DCMAKE_CUDA_COMPILER=$(NVCC)) $(3)
 
-.PHONY: build run wheel build-tests test test-all lint format clean
+.PHONY: build run wheel build-tests test test-all lint format clean \
+	configure-sanitized test-sanitized test-sanitized-quick fuzz
 
 build:
 	scripts/setup.sh build
@@ -60,6 +71,27 @@ else
 	@echo "SKIPPED: compiling for every CUDA architecture, as there is no nvcc"
 endif
 	$(PYTHON) -m pytest -q -s -m slow
+
+configure-sanitized:
+	scripts/setup.sh sanitize
+	$(call configure,$(SANITIZED_DIR),,-DPLIMSOLL_TESTS=ON -DPLIMSOLL_SANITIZER=$(SANITIZER) \
+		-DCMAKE_CXX_COMPILER=$$(command -v clang++-22 || command -v clang++-19 || echo clang++))
+
+test-sanitized: configure-sanitized
+	scripts/setup.sh test
+	cmake --build $(SANITIZED_DIR) -j $(JOBS)
+	scripts/run-unit-tests.sh $(SANITIZED_DIR)
+	PLIMSOLL_BUILD_DIR=$(SANITIZED_DIR) $(PYTHON) -m pytest -q -m 'not slow' $(SANITIZED_TESTS)
+
+test-sanitized-quick: configure-sanitized
+	cmake --build $(SANITIZED_DIR) -j $(JOBS) --target $(QUICK_SANITIZED_TESTS)
+	scripts/run-unit-tests.sh $(SANITIZED_DIR) $(QUICK_SANITIZED_TESTS)
+
+fuzz: override SANITIZER = address
+fuzz: configure-sanitized
+	scripts/setup.sh test
+	cmake --build $(SANITIZED_DIR) -j $(JOBS) --target fuzzer fuzz_replay
+	$(PYTHON) -m tests.fuzz.run --build-dir $(SANITIZED_DIR) --seconds $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 # clang-tidy needs the compile commands of every file, the CUDA plug-in's too.
 lint format:

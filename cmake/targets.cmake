@@ -16,7 +16,11 @@ endif()
 find_program(CCACHE ccache)
 if(CCACHE)
   # Relative paths let checkouts in different places share one cache.
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+  set(ccache_settings CCACHE_BASEDIR=${PROJECT_SOURCE_DIR})
+  if(PLIMSOLL_SANITIZER)
+    list(APPEND ccache_settings CCACHE_SLOPPINESS=pch_defines,time_macros)  # for precompiled headers
+  endif()
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env ${ccache_settings} ${CCACHE})
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 

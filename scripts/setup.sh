@@ -3,6 +3,7 @@
 #   setup.sh build   the compiler and libraries
 #   setup.sh test    those, GoogleTest, and a Python environment with the reference implementations
 #   setup.sh lint    clang-format, clang-tidy, and that Python environment
+#   setup.sh sanitize  the libraries, GoogleTest, and clang with its sanitizers and libFuzzer
 set -euo pipefail
 
 scripts_dir=$(cd "$(dirname "$0")" && pwd)
@@ -92,8 +93,14 @@ case "$task" in
     install_packages git 'clang-format-22|clang-format-19' 'clang-tidy-22|clang-tidy-19'
     install_python_env
     ;;
+  sanitize)
+    install_build_tools
+    install_packages libgtest-dev libgmock-dev 'clang-22|clang-19'
+    llvm=$(is_installed clang-22 && echo 22 || echo 19)
+    install_packages "libclang-rt-$llvm-dev" "lld-$llvm" "llvm-$llvm"
+    ;;
   *)
-    echo "usage: $0 build|test|lint" >&2
+    echo "usage: $0 build|test|lint|sanitize" >&2
     exit 2
     ;;
 esac

@@ -7,9 +7,8 @@ import pytest
 
 pytest.register_assert_rewrite("tests.harness")
 
-from tests.harness import devices  # noqa: E402
+from tests.harness import devices, sanitizers  # noqa: E402
 
-ROOT = Path(__file__).resolve().parent.parent
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -26,7 +25,21 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def bin_dir():
-    return Path(os.environ.get("PLIMSOLL_BUILD_DIR", ROOT / "build")).resolve() / "bin"
+    return sanitizers.BUILD_DIR / "bin"
+
+
+@pytest.fixture(scope="session", autouse=sanitizers.is_sanitized())
+def sanitizer_reports(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sanitizer")
+    sanitizers.report_into(folder)
+    yield folder
+    assert not (reports := sanitizers.take_reports(folder)), reports
+
+
+@pytest.fixture(autouse=sanitizers.is_sanitized())
+def no_sanitizer_report(sanitizer_reports):
+    yield
+    assert not (reports := sanitizers.take_reports(sanitizer_reports)), reports
 
 
 @pytest.fixture(

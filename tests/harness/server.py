@@ -12,6 +12,8 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+from tests.harness.sanitizers import skip_if_sanitized
+
 MIB = 2**20
 GIB = 2**30
 
@@ -27,6 +29,7 @@ def wait_until(condition, seconds, failure):
 
 def status_bytes(pid, field):
     """The kernel's figure for a process, such as VmRSS or VmHWM."""
+    skip_if_sanitized()
     status = Path(f"/proc/{pid}/status").read_text()
     return int(re.search(rf"^{field}:\s*(\d+) kB", status, re.MULTILINE)[1]) * 1024
 

@@ -45,6 +45,10 @@ class Watcher:
 @contextlib.contextmanager
 def watch(device_name):
     """Watches NVML's figure for "cuda", and the resident set for "cpu". Pass it to serve()."""
+    # Not at the top, since this file also runs as a script.
+    from tests.harness.sanitizers import skip_if_sanitized
+
+    skip_if_sanitized()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, __file__, device_name], **pipes) as process:
         # NVML is slow to start, and the first moments of a server matter.

@@ -5,6 +5,10 @@
 
 #include "reply/parsing.h"
 
+#ifdef PLIMSOLL_SANITIZED
+#include <sanitizer/allocator_interface.h>
+#endif
+
 namespace plimsoll {
 namespace {
 
@@ -66,8 +70,12 @@ TEST(ReplyPropertiesTest, DamagedRepliesLoseNoTextHoweverTheyAreCut) {
 }
 
 int64_t heap_bytes() {
+#ifdef PLIMSOLL_SANITIZED
+  return static_cast<int64_t>(__sanitizer_get_current_allocated_bytes());
+#else
   const struct mallinfo2 heap = mallinfo2();
   return static_cast<int64_t>(heap.uordblks + heap.hblkhd);
+#endif
 }
 
 TEST(ReplyPropertiesTest, EndlessTextIsNeitherHeldNorLost) {

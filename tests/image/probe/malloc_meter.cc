@@ -5,6 +5,10 @@
 #include <atomic>
 #include <cerrno>
 
+#ifdef PLIMSOLL_SANITIZED
+#include <sanitizer/allocator_interface.h>
+#endif
+
 namespace {
 
 std::atomic<int64_t> total_bytes = 0;
@@ -22,6 +26,12 @@ void* counted(void* block) {
 
 }  // namespace
 
+#ifdef PLIMSOLL_SANITIZED
+// A sanitizer has its own malloc, and tells of each block.
+[[maybe_unused]] const int kHookCount = __sanitizer_install_malloc_and_free_hooks(
+    [](const volatile void* block, size_t) { counted(const_cast<void*>(block)); },
+    [](const volatile void* block) { total_bytes -= block_bytes(const_cast<void*>(block)); });
+#else
 #pragma GCC visibility push(default)
 extern "C" {
 
@@ -59,6 +69,7 @@ void free(void* block) noexcept {
 }
 }
 #pragma GCC visibility pop
+#endif
 
 namespace plimsoll {
 
