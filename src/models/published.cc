@@ -1,5 +1,7 @@
 #include "models/published.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -32,6 +34,12 @@ std::optional<WeightFormat> common_format(std::span<const std::optional<Coding>>
   if (most_bits == 5) return kInt5Offset;
   if (stores_offsets) return kInt4Offset;
   return has_small_groups ? kInt4Group32 : kInt4Group128;
+}
+
+bool is_rounded_by_joining(WeightFormat format, std::span<const std::optional<Coding>> codings) {
+  return !has_half_scales(format) && std::ranges::any_of(codings, [&](const auto& coding) {
+    return coding && (!is_coded(format) || coding->has_offsets || coding->bits == 6);
+  });
 }
 
 // Quantisers leave routers alone, mostly without saying so. Files that differ correct the guess.
@@ -69,6 +77,7 @@ void adopt_codings(TensorSpec& tensor, std::span<const std::optional<Coding>> co
 }
 
 void adopt_quantisation(ModelSpec& model, Quantisation quantisation) {
+  int rounded_count = 0;
   for (TensorSpec& tensor : model.tensors) {
     if (tensor.use == TensorUse::kVector || tensor.use == TensorUse::kTower || is_router(tensor))
       continue;
@@ -78,6 +87,13 @@ void adopt_quantisation(ModelSpec& model, Quantisation quantisation) {
       codings.push_back(module ? quantisation.coding_of(*module) : std::nullopt);
     }
     adopt_codings(tensor, codings);
+    rounded_count += is_rounded_by_joining(tensor.format, codings) ? 1 : 0;
+  }
+  if (quantisation.method == "gguf" && rounded_count > 0) {
+    model.notice += fmt::format(
+        "{}Where tensors of different types form one matrix, they are rounded slightly into a "
+        "wider format ({} in all).",
+        model.notice.empty() ? "" : " ", rounded_count);
   }
   model.quantisation = std::move(quantisation);
 }

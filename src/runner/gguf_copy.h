@@ -4,8 +4,7 @@
 
 namespace plimsoll {
 
-// A quantised tensor of a GGUF file, into the coded format that its config gave the matrix. Groups
-// of 32 keep the file's codes where they can, and the writer makes wider groups anew.
+// A quantised tensor of a GGUF file, into the coded format that its config gave the matrix.
 std::unique_ptr<SourceCopy> copy_gguf_codes(const Safetensors& checkpoint,
                                             const StoredTensor& stored, const SourcePart& part,
                                             const Destination& destination);

@@ -143,19 +143,12 @@ void Product::check(std::span<const Variant> variants, std::initializer_list<int
     std::map<std::pair<double, Rounding>, std::vector<Expected>> by_error;
     for (const int rows : row_counts) {
       const double error = relative_error(variant, rows);
-      const std::vector<double> results = run(variant, 0, rows);
-      const auto compare = [&](Rounding rounds) {
-        std::vector<Sum>& exact = sums[{variant.norm, rounds}];
-        if (exact.empty()) exact = reference_sums(variant.norm, rounds);
-        std::vector<Expected>& expected = by_error[{error, rounds}];
-        if (expected.empty()) expected = finish(variant, exact, error);
-        return all_near(results, rows_of(expected, 0, rows));
-      };
-      // A GPU gives some shapes of one row to the kernel for several, which rounds such weights.
-      const bool may_round =
-          rows == 1 && has_half_scales(op_.weight.format) && !rig_.sizing().traits().is_host;
-      if (may_round && compare(Rounding::kWeights)) continue;
-      EXPECT_TRUE(compare(rounding(variant, rows)))
+      const Rounding rounds = rounding(variant, rows);
+      std::vector<Sum>& exact = sums[{variant.norm, rounds}];
+      if (exact.empty()) exact = reference_sums(variant.norm, rounds);
+      std::vector<Expected>& expected = by_error[{error, rounds}];
+      if (expected.empty()) expected = finish(variant, exact, error);
+      EXPECT_TRUE(all_near(run(variant, 0, rows), rows_of(expected, 0, rows)))
           << rows << " rows, " << describe(op_.weight) << ", " << describe(variant);
     }
   }
@@ -177,14 +170,23 @@ bool Product::uses_hopper(const Variant& variant, int rows) const {
          (variant.epilogue == Epilogue::kStoreFloat || width(variant) % 8 == 0);
 }
 
+// The longest row that fits its shared memory depends on the format. No test has one in between.
+bool Product::uses_one_row_kernel(const Variant& variant, int rows) const {
+  const int64_t most_columns = op_.weight.format == WeightFormat::kInt5Offset ? 24064 : 16904;
+  const int band_outputs = variant.epilogue == Epilogue::kSwiGlu ? 8 : 16;
+  return rows == 1 && !op_.weight.is_on_host && width(variant) >= band_outputs &&
+         columns_ <= most_columns;
+}
+
 Product::Rounding Product::rounding(const Variant& variant, int rows) const {
   const Matrix& weight = op_.weight;
   if (rig_.sizing().traits().is_host)
     return weight.rounds_inputs ? Rounding::kInputs : Rounding::kNothing;
   const bool is_hopper = uses_hopper(variant, rows);
   if (is_hopper && weight.rounds_inputs && !weight.is_reordered) return Rounding::kInputs;
-  const bool decodes_to_bf16 = is_hopper || (has_half_scales(weight.format) && rows > 1) ||
-                               rows > (weight.is_on_host ? 16 : 256);
+  const bool decodes_to_bf16 =
+      is_hopper || (has_half_scales(weight.format) && !uses_one_row_kernel(variant, rows)) ||
+      rows > (weight.is_on_host ? 16 : 256);
   return is_coded(weight.format) && decodes_to_bf16 ? Rounding::kWeights : Rounding::kNothing;
 }
 

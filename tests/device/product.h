@@ -54,6 +54,7 @@ class Product {
   std::vector<T> rows_of(const std::vector<T>& distinct, int first_row, int rows) const;
   void normalise(std::vector<double>& row, double offset) const;
   bool uses_hopper(const Variant& variant, int rows) const;
+  bool uses_one_row_kernel(const Variant& variant, int rows) const;
   Rounding rounding(const Variant& variant, int rows) const;
   double relative_error(const Variant& variant, int rows) const;
   double input_error() const;

@@ -43,7 +43,7 @@ CASES = {
     "qwen3-q5_k-q6_k": (
         "Qwen3-0.6B",
         ONE_LAYER,
-        {"types": {"attn_k": "F32", "ffn_down|embd": "Q6_K", "": "Q5_K"}},
+        {"types": {"attn_k": "F32", "ffn_(up|down)|embd": "Q6_K", "": "Q5_K"}},
     ),
     "qwen3-q4_k-q5_0": (
         "Qwen3-0.6B",
@@ -102,7 +102,24 @@ def test_the_plan_is_what_loads_and_wakes(bin_dir, gguf_file, device):
         server.request("/wake_up", {})
         assert greedy(server) == before
     assert planned["quantization"] == "gguf"
-    assert any("Q6_K weights that share a matrix" in it for it in planned["decisions"])
+
+
+@pytest.mark.parametrize(
+    ("v_type", "other_type", "is_rounded"),
+    [
+        ("Q6_K", "Q4_K", True),
+        ("Q8_0", "Q5_K", True),
+        ("F16", "Q4_0", True),
+        ("Q5_K", "Q4_K", False),
+        ("Q8_0", "Q5_0", False),
+    ],
+)
+def test_the_plan_says_when_mixed_types_are_rounded(
+    bin_dir, gguf_file, v_type, other_type, is_rounded
+):
+    path = gguf_file({"attn_v": v_type, "ffn_down": "Q6_K", "": other_type})
+    decisions = plan(bin_dir, path, *CPU.flags)["decisions"]
+    assert any("rounded slightly" in it for it in decisions) == is_rounded
 
 
 @pytest.mark.parametrize(

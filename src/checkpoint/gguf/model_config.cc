@@ -182,7 +182,6 @@ class ConfigMaker {
 
   void add_types() {
     Fields types;
-    std::set<std::string_view> kinds;
     for (const auto& [name, tensor] : tensors_.by_name()) {
       // A DeltaNet's two tiny gates are multiplied in 16 bits.
       const bool is_gate =
@@ -190,14 +189,10 @@ class ConfigMaker {
       const bool is_declared = name != tensor.listed.name && name.ends_with(kLeaf);
       if (!tensor.type->is_quantised() || is_gate || !is_declared) continue;
       types.add_text(name.substr(0, name.size() - kLeaf.size()), tensor.type->name);
-      kinds.insert(tensor.type->name);
     }
     if (types.empty()) return;
     fields_.add(kSettingsKey,
                 fmt::format(R"({{"quant_method": "gguf", "types": {}}})", types.text()));
-    if (kinds.size() > 1 && kinds.contains("Q6_K")) {
-      notices_.emplace_back("Q6_K weights that share a matrix with another type get 8 bits.");
-    }
   }
 
   const Tensors tensors_;

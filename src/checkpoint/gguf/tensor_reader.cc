@@ -46,10 +46,10 @@ void TensorReader::read_group(int64_t row, int64_t first_column, CodeGroup& grou
                              : first_column;
   type.unpack(blocks_at(row, column, type.block_bytes),
               static_cast<int>((column & (type.block_columns - 1)) / kGroupColumns), group);
-  // No weight comes near this, and what is below it can be held in fp16.
+  // No weight comes near this. Below it fp16 holds every offset, Q5_0's 16 steps too.
   const float reach = (std::abs(group.scales[0]) + std::abs(group.scales[1])) * 8;
   if (!(reach + std::abs(group.minimum) <= kLargestHalf)) {
-    reject("has a scale that is NaN, infinite or in the thousands");
+    reject("has a scale that is NaN, infinite or absurdly large");
   }
 }
 
