@@ -150,8 +150,11 @@ void add_execution_options(Table& table) {
       {one("attention-backend", "auto"), json("attention-config"), json("compilation-config"),
        one("optimization-level"), one("performance-mode"), json("kernel-config"),
        one("moe-backend", "auto"), one("gdn-prefill-backend"), list("cudagraph-capture-sizes"),
-       list("cuda-graph-sizes"), one("max-cudagraph-capture-size"), one("max-seq-len-to-capture"),
-       on("disable-cascade-attn"), off("enable-flashinfer-autotune"), json("additional-config")});
+       list("cuda-graph-sizes"), one("max-cudagraph-capture-size"), on("disable-cascade-attn"),
+       off("enable-flashinfer-autotune"), json("additional-config")});
+  // argparse reads --max-seq-len as this one too.
+  table.add(kNoEffect, "graphs serve any length; to bound the context, set max-model-len",
+            {one("max-seq-len-to-capture")});
   table.add(kNoEffect,
             "long prompts are always taken in chunks, which max-num-batched-tokens bounds",
             {on("enable-chunked-prefill"), one("long-prefill-token-threshold", "0"),
