@@ -39,6 +39,9 @@ plimsoll_test(pipelines plimsoll_pipelines)
 plimsoll_test(kserve plimsoll_repository)
 plimsoll_test(status plimsoll_server)
 plimsoll_test(cli plimsoll_cli)
+if(NOT PLIMSOLL_SANITIZER)  # which has a malloc() of its own
+  include(cmake/faults.cmake)
+endif()
 
 plimsoll_program(cpu_products bench/cpu_products plimsoll_cpu)
 plimsoll_program(gpu_attention bench/gpu_attention plimsoll_device)

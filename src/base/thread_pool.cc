@@ -8,6 +8,8 @@
 #include "base/arithmetic.h"
 #include "base/cgroup.h"
 #include "base/files.h"
+#include "base/log.h"
+#include "base/refusals.h"
 
 namespace plimsoll {
 namespace {
@@ -36,7 +38,14 @@ int usable_core_count() {
 
 ThreadPool::ThreadPool(int thread_count, size_t max_queued_tasks)
     : max_queued_tasks_(max_queued_tasks) {
-  for (int index = 0; index < thread_count; ++index) threads_.emplace_back([this] { work(); });
+  threads_.reserve(thread_count);
+  try {
+    for (int index = 0; index < thread_count; ++index) threads_.emplace_back([this] { work(); });
+  } catch (const std::exception& error) {
+    if (threads_.empty()) throw;
+    log_warning("Only {} of {} threads have started: {}", threads_.size(), thread_count,
+                cause_of(error));
+  }
 }
 
 ThreadPool::~ThreadPool() {

@@ -68,7 +68,12 @@ void side_by_side(size_t count, const Cancelled& is_cancelled,
   };
   {
     std::vector<std::jthread> threads;
-    for (size_t index = 1; index < count; ++index) threads.emplace_back(run, index);
+    try {
+      for (size_t index = 1; index < count; ++index) threads.emplace_back(run, index);
+    } catch (...) {
+      has_failed = true;
+      throw;
+    }
     run(0);
   }
   if (failure) std::rethrow_exception(failure);

@@ -263,7 +263,7 @@ void ImageBinder::finish(Draft& draft, std::string_view salt) const {
          format_byte_size(room_.decoding_bytes));
   }
   image.key =
-      digest_of({bytes_of(file.digest), bytes_of(layout), bytes_of(image.background), salt});
+      sha256_of_parts({bytes_of(file.digest), bytes_of(layout), bytes_of(image.background), salt});
 }
 
 }  // namespace plimsoll

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/refusals.h"
 #include "image/decode.h"
 #include "memory/host_memory.h"
 
@@ -29,7 +30,7 @@ struct ImageFeeder::Decoding {
       error.emplace(cause.kind(), fmt::format("{}: {}", image->name, cause.what()));
     } catch (const std::exception& cause) {
       error.emplace(ErrorKind::kUnavailable,
-                    fmt::format("{} cannot be decoded: {}", image->name, cause.what()));
+                    fmt::format("{} cannot be decoded: {}", image->name, cause_of(cause)));
     }
     is_done = true;
   }
@@ -94,13 +95,17 @@ bool ImageFeeder::try_start(const std::shared_ptr<PromptImage>& image) {
   std::optional<Reservation> charge = claim_.try_reserve(Account::kImages, image->decoding_bytes);
   if (!charge) return false;
 
-  Decoding* const decoding = decodings_.emplace_back(std::make_unique<Decoding>()).get();
+  // It is listed only once it runs, since one that never ends would be waited for.
+  decodings_.reserve(decodings_.size() + 1);
+  auto owned = std::make_unique<Decoding>();
+  Decoding* const decoding = owned.get();
   decoding->charge = std::move(*charge);
   decoding->image = image;
   PLIMSOLL_CHECK(threads_->try_submit([this, decoding] {
     decoding->run(*processor_);
-    inbox_->post([] { return Inbox::Command([] {}); });
+    inbox_->wake_reader();
   }));
+  decodings_.push_back(std::move(owned));
   return true;
 }
 

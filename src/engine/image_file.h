@@ -1,19 +1,14 @@
 #pragma once
 
-#include <array>
 #include <memory>
 #include <string>
 #include <string_view>
 
 #include "base/error.h"
+#include "base/sha256.h"
 #include "image/pixels.h"
 
 namespace plimsoll {
-
-using Digest = std::array<uint8_t, 32>;
-
-// SHA-256 of the parts and their lengths.
-Digest digest_of(std::initializer_list<std::string_view> parts);
 
 // An image as it came, and what its header says.
 struct ImageFile {

@@ -2,11 +2,10 @@
 
 namespace plimsoll {
 
-void JobTable::hold(std::shared_ptr<Job> job) {
-  const SequenceId first_id = job->first_id();
-  held_sequences_ += job->choice_count();
+void JobTable::hold(const std::shared_ptr<Job>& job) {
   RequestMeter meter(stats_, job->arrival(), job->prompt_tokens(), job->choice_count());
-  entries_.emplace(first_id, Entry{std::move(job), std::move(meter)});
+  if (!entries_.emplace(job->first_id(), Entry{job, std::move(meter)}).second) return;
+  held_sequences_ += job->choice_count();
   ++held_count_;
 }
 
@@ -55,6 +54,16 @@ void JobTable::fail(SequenceId id, const Error& error, RequestEnd end) {
 
 void JobTable::fail_all(const Error& error, RequestEnd end) {
   while (!entries_.empty()) fail(entries_.begin()->first, error, end);
+}
+
+void JobTable::abandon_all(const Error& error) {
+  while (!entries_.empty()) {
+    Entry& entry = entries_.begin()->second;
+    entry.job->fail(error, nullptr);
+    entry.meter.record_failure(RequestEnd::kError);
+    erase(entries_.begin());
+  }
+  held_count_ = held_sequences_ = 0;
 }
 
 JobTable::Entries::iterator JobTable::find(SequenceId id) {

@@ -18,8 +18,8 @@ class JobTable {
   JobTable(Scheduler& scheduler, Inbox& inbox, RequestStats& stats)
       : scheduler_(scheduler), inbox_(inbox), stats_(stats) {}
 
-  // A job is held until start_held().
-  void hold(std::shared_ptr<Job> job);
+  // A job is held until start_held(). One that is here already stays as it is.
+  void hold(const std::shared_ptr<Job>& job);
   void start_held();
   bool empty() const { return entries_.empty(); }
   int held_sequences() const { return held_sequences_; }
@@ -32,6 +32,8 @@ class JobTable {
   // Ends the job of that sequence, if it is still there.
   void fail(SequenceId id, const Error& error, RequestEnd end = RequestEnd::kError);
   void fail_all(const Error& error, RequestEnd end = RequestEnd::kError);
+  // The same without a word to the scheduler, which an exception has left unfit for use.
+  void abandon_all(const Error& error);
 
  private:
   struct Entry {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/refusals.h"
 #include "base/thread_pool.h"
 
 namespace plimsoll {
@@ -82,7 +83,7 @@ void MaskMaker::submit(GrammarThreads& threads, const std::shared_ptr<RequestMas
     } catch (const Error& error) {
       send_failure(*masks, error);
     } catch (const std::exception& error) {
-      send_failure(*masks, Error(ErrorKind::kInternal, error.what()));
+      send_failure(*masks, as_error(error));
     }
     const std::lock_guard lock(mutex_);
     if (round == round_ && --awaited_ == 0) all_done_.notify_one();

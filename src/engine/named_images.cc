@@ -8,7 +8,7 @@ bool NamedImages::try_keep(std::string_view salt, std::string_view id,
                            std::shared_ptr<const ImageFile> file) {
   constexpr int64_t kEntryBytes = 512;
   const int64_t bytes = static_cast<int64_t>(file->bytes.capacity()) + kEntryBytes;
-  const Digest key = digest_of({salt, id});
+  const Digest key = sha256_of_parts({salt, id});
   const std::lock_guard lock(mutex_);
   forget(key);
   if (bytes > claim_.floor_bytes()) return false;
@@ -19,7 +19,7 @@ bool NamedImages::try_keep(std::string_view salt, std::string_view id,
 }
 
 std::shared_ptr<const ImageFile> NamedImages::find(std::string_view salt, std::string_view id) {
-  const Digest key = digest_of({salt, id});
+  const Digest key = sha256_of_parts({salt, id});
   const std::lock_guard lock(mutex_);
   const auto place = places_.find(key);
   if (place == places_.end()) return nullptr;

@@ -105,6 +105,8 @@ Json to_json(const PoolReport& pool) {
                  {"highest_charged_bytes", ledger.highest_charged_bytes},
                  {"measured_bytes", pool.measured_bytes}};
   if (pool.highest_measured_bytes) report["highest_measured_bytes"] = *pool.highest_measured_bytes;
+  // A null that is made an object on first use is left broken if there is no memory for that.
+  report["accounts"] = Json::object();
   for (int account = 0; account < kAccountCount; ++account) {
     report["accounts"][std::string(account_name(static_cast<Account>(account)))] =
         ledger.account_bytes[account];

@@ -77,8 +77,9 @@ struct Runtime::Parts {
   // Listed for as long as the result lasts.
   template <typename Entry>
   Tenancy enlist(std::list<Entry>& list, Entry entry) {
-    const std::lock_guard lock(tenants_mutex);
+    std::unique_lock lock(tenants_mutex);
     const auto place = list.insert(list.end(), std::move(entry));
+    lock.unlock();  // the deleter runs at once if there is no memory for the pointer
     return {&*place, [this, &list, place](void*) {
               const std::lock_guard leaving(tenants_mutex);
               list.erase(place);

@@ -1,10 +1,9 @@
 #include "engine/sequence.h"
 
-#include <openssl/sha.h>
-
 #include <cstring>
 
 #include "base/error.h"
+#include "base/sha256.h"
 
 namespace plimsoll {
 namespace {
@@ -46,9 +45,7 @@ const BlockKey& Sequence::key_of(int block) {
       append_bytes(bytes, &place_and_size, 1);
       bytes += extra.bytes;
     }
-    std::array<unsigned char, SHA256_DIGEST_LENGTH> digest;
-    ::SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
-    std::memcpy(keys_.emplace_back().data(), digest.data(), sizeof(BlockKey));
+    std::memcpy(keys_.emplace_back().data(), sha256(bytes).data(), sizeof(BlockKey));
   }
   return keys_[block];
 }

@@ -4,8 +4,10 @@
 #include "engine/step_loop.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/log.h"
+#include "base/refusals.h"
 #include "engine/machine.h"
 #include "engine/mask_maker.h"
 #include "memory/host_memory.h"
@@ -55,8 +57,7 @@ StepLoop::StepLoop(const Runtime& runtime, Residency& residency, const EngineOpt
       most_steps_in_flight_(residency.shape().stages - 1 + traits_.steps_in_flight),
       options_(options),
       mask_maker_(mask_maker),
-      scheduler_(residency.shape(), options.enable_prefix_caching, {},
-                 options.fit.max_num_batched_tokens ? StepSize::kAlwaysFull : StepSize::kAdaptive),
+      scheduler_(make_scheduler()),
       image_feeder_(std::move(image_processor), decoding_claim, inbox_),
       counts_{.shares_prefixes = options.enable_prefix_caching},
       jobs_(scheduler_, *inbox_, counts_.requests),
@@ -66,6 +67,13 @@ StepLoop::StepLoop(const Runtime& runtime, Residency& residency, const EngineOpt
   if (seat != nullptr) seat->set_alarm([inbox = inbox_] { inbox->wake_reader(); });
   publish();
   thread_ = std::thread([this] { run(); });
+}
+
+// Always at the same address.
+Scheduler& StepLoop::make_scheduler() {
+  return scheduler_place_.emplace(
+      residency_.shape(), options_.enable_prefix_caching, SnapshotSpacing{},
+      options_.fit.max_num_batched_tokens ? StepSize::kAlwaysFull : StepSize::kAdaptive);
 }
 
 StepLoop::~StepLoop() {
@@ -90,6 +98,7 @@ void StepLoop::submit(std::shared_ptr<Job> job, GenerationState& state) {
            "the queue is full, with {} of {} sequences (--max-num-queued-reqs); try again shortly",
            inbox.queued_sequences, most);
     }
+    inbox.letters.reserve(std::bit_ceil(inbox.letters.size() + 1));  // while it can still fail
     inbox.queued_sequences += sequences;
     state.first_id = std::exchange(inbox.next_id, inbox.next_id + sequences);
     return std::move(job);
@@ -130,74 +139,108 @@ void StepLoop::set_waking_problem(std::optional<std::string> problem) {
 
 void StepLoop::run() {
   try {
-    for (WaitUntil wait_until; !is_stopping_; read_letters(wait_until)) {
-      wait_until = advance();
-      publish();
-    }
+    for (WaitUntil wait_until; !is_stopping_;) take_turn(wait_until);
     drain();
     close(Error(ErrorKind::kUnavailable, "the engine is shutting down"));
   } catch (const std::exception& error) {
-    log_error("the engine has failed: {}", error.what());
+    log_error("the engine has failed: {}", cause_of(error));
     state_ = EngineState::kFailed;
     close(Error(ErrorKind::kUnavailable,
-                fmt::format("the engine has failed and must be restarted: {}", error.what())));
+                fmt::format("the engine has failed and must be restarted: {}", cause_of(error))));
     residency_.sleep();  // a dead engine holds nothing
     if (seat_ != nullptr) seat_->leave();
   }
 }
 
+void StepLoop::take_turn(WaitUntil& wait_until) {
+  try {
+    read_letters(std::exchange(wait_until, std::nullopt));
+    if (is_stopping_) return;
+    wait_until = advance();
+    publish();
+  } catch (const std::exception& error) {
+    // Ranks may have been left in the middle of a message.
+    if (!is_refusal(error) || options_.fit.split.all_ranks() > 1) throw;
+    start_afresh(as_error(error));
+  }
+}
+
+// The system has refused something in the middle of the scheduler's or the runner's work, so
+// neither can be trusted. The next request wakes new ones.
+void StepLoop::start_afresh(const Error& cause) {
+  log_warning("{}", cause.what());
+  step_start_ = Clock::time_point::max();
+  abandon_jobs(cause);
+  launch_times_.clear();
+  make_scheduler();
+  fall_asleep();
+  if (halting_) halting_->fail(cause);
+  halting_.reset();
+  publish();
+}
+
+// Those that have been taken from the inbox.
+void StepLoop::abandon_jobs(const Error& reason) {
+  for (size_t index = read_letter_count_; index < letters_.size(); ++index) {
+    if (const auto* const job = std::get_if<std::shared_ptr<Job>>(&letters_[index])) {
+      jobs_.hold(*job);
+      letters_[index] = Inbox::Command([] {});
+    }
+  }
+  jobs_.abandon_all(reason);
+}
+
 void StepLoop::read_letters(WaitUntil wait_until) {
-  std::vector<Inbox::Letter> letters;
-  {
+  if (letters_.empty()) {
     std::unique_lock lock(inbox_->mutex);
     if (wait_until) {
       inbox_->changed.wait_until(lock, *wait_until, [&] { return !inbox_->letters.empty(); });
     }
-    letters.swap(inbox_->letters);
+    letters_.swap(inbox_->letters);
   }
-  // A command can fail the engine, and no request behind it may be lost with this list.
-  std::exception_ptr failure;
-  for (Inbox::Letter& letter : letters) {
-    if (auto* const job = std::get_if<std::shared_ptr<Job>>(&letter)) {
-      receive(std::move(*job));
-    } else if (const auto* const cancellation = std::get_if<Inbox::Cancellation>(&letter)) {
-      jobs_.fail(cancellation->first_id,
-                 Error(ErrorKind::kUnavailable, "the request was cancelled"), RequestEnd::kAbort);
-    } else if (const auto* const news = std::get_if<Inbox::MaskNews>(&letter)) {
-      jobs_.accept_mask(*news);
-      last_work_ = Clock::now();  // even a refused format has left something in a cache
-      has_caches_to_release_ = true;
-      if (!residency_.is_awake()) mask_maker_.drop_caches();  // compiling went on into the sleep
-    } else if (!failure) {
-      try {
-        std::get<Inbox::Command>(letter)();
-      } catch (...) {
-        failure = std::current_exception();
-      }
-    }
+  while (read_letter_count_ < letters_.size()) {
+    Inbox::Letter& letter = letters_[read_letter_count_];
+    // A job must not be lost if this fails, and nothing else must be read twice.
+    if (const auto* const job = std::get_if<std::shared_ptr<Job>>(&letter)) receive(*job);
+    Inbox::Letter taken = std::move(letter);
+    ++read_letter_count_;
+    read_letter(taken);
   }
-  if (failure) std::rethrow_exception(failure);
+  letters_ = {};
+  read_letter_count_ = 0;
 }
 
-void StepLoop::receive(std::shared_ptr<Job> job) {
-  const SequenceId first_id = job->first_id();
+void StepLoop::read_letter(Inbox::Letter& letter) {
+  if (const auto* const cancellation = std::get_if<Inbox::Cancellation>(&letter)) {
+    jobs_.fail(cancellation->first_id, Error(ErrorKind::kUnavailable, "the request was cancelled"),
+               RequestEnd::kAbort);
+  } else if (const auto* const news = std::get_if<Inbox::MaskNews>(&letter)) {
+    jobs_.accept_mask(*news);
+    last_work_ = Clock::now();  // even a refused format has left something in a cache
+    has_caches_to_release_ = true;
+    if (!residency_.is_awake()) mask_maker_.drop_caches();  // compiling went on into the sleep
+  } else if (const auto* const command = std::get_if<Inbox::Command>(&letter)) {
+    (*command)();
+  }
+}
+
+void StepLoop::receive(const std::shared_ptr<Job>& job) {
   counts_.prompt_tokens += job->prompt_tokens();
-  jobs_.hold(std::move(job));
+  jobs_.hold(job);
   if (starts_new_jobs()) jobs_.start_held();
-  if (order_ == Order::kSleep) jobs_.fail(first_id, asleep_error());  // behind a failed wake_up()
+  // Behind a failed wake_up().
+  if (order_ == Order::kSleep) jobs_.fail(job->first_id(), asleep_error());
 }
 
 void StepLoop::close(const Error& reason) {
-  std::vector<Inbox::Letter> letters;
   {
     const std::lock_guard lock(inbox_->mutex);
     inbox_->closed_because = reason;
-    letters.swap(inbox_->letters);
+    std::ranges::move(inbox_->letters, std::back_inserter(letters_));
+    inbox_->letters.clear();
   }
-  for (Inbox::Letter& letter : letters) {
-    if (auto* const job = std::get_if<std::shared_ptr<Job>>(&letter)) jobs_.hold(std::move(*job));
-  }
-  jobs_.fail_all(reason);
+  abandon_jobs(reason);
+  letters_.clear();
   halting_.reset();
   counts_.running_sequences = counts_.waiting_sequences = 0;
   counts_.live_cache_bytes = 0;

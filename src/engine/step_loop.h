@@ -65,8 +65,13 @@ class StepLoop {
                std::optional<bool> is_told_to_sleep = {});
 
   void run();
+  void take_turn(WaitUntil& wait_until);
   void read_letters(WaitUntil wait_until);
-  void receive(std::shared_ptr<Job> job);
+  void read_letter(Inbox::Letter& letter);
+  void receive(const std::shared_ptr<Job>& job);
+  void start_afresh(const Error& cause);
+  void abandon_jobs(const Error& reason);
+  Scheduler& make_scheduler();
   void close(const Error& reason);
   void publish();
 
@@ -103,7 +108,10 @@ class StepLoop {
   const EngineOptions& options_;
   MaskMaker& mask_maker_;
   const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
-  Scheduler scheduler_;
+  std::vector<Inbox::Letter> letters_;  // taken from the inbox, and kept until all have been read
+  size_t read_letter_count_ = 0;
+  std::optional<Scheduler> scheduler_place_;
+  Scheduler& scheduler_;
   ImageFeeder image_feeder_;
   EngineStats counts_;
   JobTable jobs_;

@@ -1,5 +1,6 @@
 // What other threads can tell the step loop to do, and how it sleeps and wakes.
 
+#include "base/refusals.h"
 #include "engine/mask_maker.h"
 #include "engine/step_loop.h"
 #include "memory/host_memory.h"
@@ -19,7 +20,12 @@ void StepLoop::command(Answer answer, std::function<void(Answer&)> action,
     inbox_->is_told_to_sleep = is_told_to_sleep.value_or(inbox_->is_told_to_sleep);
     return Inbox::Command(
         [this, action = std::move(action), completion = std::move(answer)]() mutable {
-          action(completion);
+          try {
+            action(completion);
+          } catch (const std::exception& error) {
+            if (completion) completion->fail(as_error(error));
+            throw;
+          }
           publish();  // so that whoever waited sees the new state
           if (completion) completion->succeed();
         });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csetjmp>
+#include <cstdlib>
 #include <cstring>
 #include <limits>
 #include <new>
@@ -51,7 +52,8 @@ class PngReader {
  public:
   explicit PngReader(std::string_view file)
       : rest_(file),
-        png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, on_warning)),
+        png_(png_create_read_struct_2(PNG_LIBPNG_VER_STRING, this, on_error, on_warning, this,
+                                      allocate, nullptr)),
         info_(png_create_info_struct(png_)) {
     if (info_ == nullptr) {
       png_destroy_read_struct(&png_, nullptr, nullptr);
@@ -70,6 +72,7 @@ class PngReader {
   template <typename Calls>
   void run(const Calls& calls) {
     if (setjmp(png_jmpbuf(png_)) != 0) {
+      if (lacks_memory_) throw std::bad_alloc();
       if (passed_end_) fail_truncated(kFormat);
       fail_damaged(kFormat, message_.data());
     }
@@ -84,6 +87,13 @@ class PngReader {
     auto& reader = *static_cast<PngReader*>(png_get_error_ptr(png));
     std::string_view(message).copy(reader.message_.data(), reader.message_.size() - 1);
     png_longjmp(png, 1);
+  }
+
+  // libpng reports a refusal as it does a damaged file.
+  static void* allocate(png_structp png, size_t bytes) {
+    void* const block = std::malloc(bytes);
+    if (block == nullptr) static_cast<PngReader*>(png_get_mem_ptr(png))->lacks_memory_ = true;
+    return block;
   }
 
   static void on_warning(png_structp /*png*/, const char* /*message*/) {}
@@ -102,6 +112,7 @@ class PngReader {
 
   std::string_view rest_;
   std::array<char, 128> message_{};
+  bool lacks_memory_ = false;
   bool passed_end_ = false;
   int64_t allowed_bytes_ = std::numeric_limits<int64_t>::max();
   png_structp png_;

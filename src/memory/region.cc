@@ -26,12 +26,22 @@ MapResult Region::map(int64_t offset_bytes, int64_t bytes) {
   PLIMSOLL_CHECK(next == piece_bytes_by_offset_.begin() ||
                  std::prev(next)->first + std::prev(next)->second <= offset_bytes);
 
-  if (!charge_.try_resize(charge_.bytes() + bytes)) return MapResult::kOverLimit;
-  if (!mapper_.map(base_ + offset_bytes, bytes)) {
-    charge_.correct(charge_.bytes() - bytes);
+  // Made first, since nothing may fail once the piece is mapped.
+  std::map<int64_t, int64_t> piece = {{offset_bytes, bytes}};
+  const int64_t earlier_bytes = charge_.bytes();
+  if (!charge_.try_resize(earlier_bytes + bytes)) return MapResult::kOverLimit;
+  bool is_mapped = false;
+  try {
+    is_mapped = mapper_.map(base_ + offset_bytes, bytes);
+  } catch (...) {
+    charge_.correct(earlier_bytes);
+    throw;
+  }
+  if (!is_mapped) {
+    charge_.correct(earlier_bytes);
     return MapResult::kOutOfMemory;
   }
-  piece_bytes_by_offset_.emplace_hint(next, offset_bytes, bytes);
+  piece_bytes_by_offset_.merge(piece);
   return MapResult::kMapped;
 }
 

@@ -1,7 +1,6 @@
 #include "server/key_check.h"
 
 #include <openssl/crypto.h>
-#include <openssl/evp.h>
 #include <strings.h>
 
 #include <algorithm>
@@ -9,7 +8,7 @@
 namespace plimsoll {
 
 KeyCheck::KeyCheck(std::span<const std::string> keys) {
-  for (const std::string& key : keys) digests_.push_back(digest_of(key));
+  for (const std::string& key : keys) digests_.push_back(sha256(key));
 }
 
 bool KeyCheck::carries_key(const http::Request& request) const {
@@ -20,19 +19,12 @@ bool KeyCheck::carries_key(const http::Request& request) const {
     return false;
   }
   value.remove_prefix(std::min(value.find_first_not_of(' ', kScheme.size()), value.size()));
-  const Digest offered = digest_of(value);
+  const Digest offered = sha256(value);
   bool matches = false;
   for (const Digest& digest : digests_) {
     matches |= CRYPTO_memcmp(digest.data(), offered.data(), digest.size()) == 0;
   }
   return matches;
-}
-
-KeyCheck::Digest KeyCheck::digest_of(std::string_view text) {
-  Digest digest{};
-  PLIMSOLL_CHECK(
-      EVP_Digest(text.data(), text.size(), digest.data(), nullptr, EVP_sha256(), nullptr) == 1);
-  return digest;
 }
 
 }  // namespace plimsoll

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <array>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/sha256.h"
 #include "server/http/message.h"
 
 namespace plimsoll {
@@ -19,10 +19,6 @@ class KeyCheck {
   bool carries_key(const http::Request& request) const;
 
  private:
-  using Digest = std::array<unsigned char, 32>;
-
-  static Digest digest_of(std::string_view text);
-
   std::vector<Digest> digests_;
 };
 

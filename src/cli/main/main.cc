@@ -1,13 +1,18 @@
 #include <exception>
 #include <filesystem>
-#include <new>
 #include <utility>
 
 #include "base/log.h"
+#include "base/refusals.h"
 #include "cli/command_line.h"
 #include "cli/commands.h"
 #include "engine/ranks/rank.h"
 #include "memory/host_memory.h"
+
+// Libraries allocate before main() begins.
+[[gnu::constructor(101)]] static void before_static_objects() {
+  plimsoll::end_cleanly_on_refusals();
+}
 
 int main(int argc, char** argv) {
   using namespace plimsoll;
@@ -22,10 +27,8 @@ int main(int argc, char** argv) {
     std::optional<Command> command = parse_command_line(arguments);
     if (!command) return 0;
     return std::visit([](auto& options) { return execute(std::move(options)); }, *command);
-  } catch (const std::bad_alloc&) {
-    log_error("the system refused memory: free some, or lift `ulimit -v`");
   } catch (const std::exception& error) {
-    log_error("{}", error.what());
+    log_error("{}", cause_of(error));
   }
   return 1;
 }

@@ -2,22 +2,29 @@
 
 #include <algorithm>
 
+#include "base/refusals.h"
+
 namespace plimsoll {
 
 CpuWorkers::CpuWorkers(int thread_count, SampleQueue& queue, PipelineMemory& memory)
     : queue_(queue), memory_(memory), clocks_(thread_count) {
-  for (BusyClock& clock : clocks_) {
-    threads_.emplace_back([this, &clock] {
-      const auto work = [&](const Sample& sample) {
-        const auto since = sample.wants_memory_since.value_or(Call::Clock::now());
-        if (try_run(sample, since, clock)) return sample.finish();
-        // The samples behind it may be what holds the memory.
-        std::this_thread::sleep_for(std::chrono::milliseconds(1));
-        queue_.push_for_cpu({sample.call, sample.index, sample.on_call_finished, since});
-      };
-      while (queue_.serve_on_cpu(work)) {
-      }
-    });
+  try {
+    for (BusyClock& clock : clocks_) {
+      threads_.emplace_back([this, &clock] {
+        const auto work = [&](const Sample& sample) {
+          const auto since = sample.wants_memory_since.value_or(Call::Clock::now());
+          if (try_run(sample, since, clock)) return sample.finish();
+          // The samples behind it may be what holds the memory.
+          std::this_thread::sleep_for(std::chrono::milliseconds(1));
+          queue_.push_for_cpu({sample.call, sample.index, sample.on_call_finished, since});
+        };
+        while (queue_.serve_on_cpu(work)) {
+        }
+      });
+    }
+  } catch (...) {
+    queue_.close();  // or the threads that have started could not be joined
+    throw;
   }
 }
 
@@ -45,7 +52,7 @@ bool CpuWorkers::try_run(const Sample& sample, Call::Clock::time_point since, Bu
   } catch (const Error& error) {
     call.fail_sample(sample.index, error);
   } catch (const std::exception& error) {
-    call.fail_sample(sample.index, {ErrorKind::kInternal, error.what()});
+    call.fail_sample(sample.index, as_error(error));
   }
   return true;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/refusals.h"
 #include "memory/host_memory.h"
 
 namespace plimsoll {
@@ -227,7 +228,7 @@ bool Dispatcher::try_start(Member& member) {
   } catch (const Error& error) {
     call->fail(error);
   } catch (const std::exception& error) {
-    call->fail({ErrorKind::kInternal, error.what()});
+    call->fail(as_error(error));
   }
   if (call->has_ended()) {
     complete(member);

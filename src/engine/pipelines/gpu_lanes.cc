@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/log.h"
+#include "base/refusals.h"
 #include "memory/region.h"
 
 namespace plimsoll {
@@ -77,7 +78,8 @@ class GpuLanes::Lane {
         }
       } catch (const std::exception& error) {
         if (!lanes_.has_failed_.exchange(true)) {
-          log_warning("the GPU's JPEG decoder has failed, so the CPU takes over: {}", error.what());
+          log_warning("the GPU's JPEG decoder has failed, so the CPU takes over: {}",
+                      cause_of(error));
         }
       }
       for (Sample& sample : turn.samples) {
@@ -247,8 +249,14 @@ GpuLanes::GpuLanes(LaneGround ground, bool should_probe) : ground_(std::move(gro
     lanes_[index] = std::make_unique<Lane>(*this, index);
   }
   if (should_probe) lanes_[0]->open();
-  for (const std::unique_ptr<Lane>& lane : lanes_) {
-    threads_.emplace_back([&lane] { lane->work(); });
+  try {
+    for (const std::unique_ptr<Lane>& lane : lanes_) {
+      threads_.emplace_back([&lane] { lane->work(); });
+    }
+  } catch (...) {
+    is_stopping_ = true;  // or the threads that have started could not be joined
+    ground_.queue.interrupt_gpu();
+    throw;
   }
 }
 

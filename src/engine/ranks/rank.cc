@@ -10,6 +10,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/refusals.h"
 #include "engine/local_residency.h"
 #include "engine/machine.h"
 #include "engine/ranks/rank_process.h"
@@ -243,7 +244,7 @@ void serve_if_rank(std::span<const std::string> arguments) {
   } catch (const Error& error) {
     reporter.send(Kind::kFailure, Failure{error.kind(), error.what()});
   } catch (const std::exception& error) {
-    reporter.send(Kind::kFailure, Failure{ErrorKind::kInternal, error.what()});
+    reporter.send(Kind::kFailure, Failure{ErrorKind::kInternal, cause_of(error)});
   }
   std::_Exit(1);
 }

@@ -89,12 +89,16 @@ class Child {
   int start(std::vector<std::string> words, int input, int output, int result) {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, result, kResultDescriptor);
+    int error = 0;
+    for (const auto& [from, to] : {std::pair{input, STDIN_FILENO},
+                                   {output, STDOUT_FILENO},
+                                   {output, STDERR_FILENO},
+                                   {result, kResultDescriptor}}) {
+      if (error == 0) error = posix_spawn_file_actions_adddup2(&actions, from, to);
+    }
 #if __GLIBC_PREREQ(2, 34)
-    posix_spawn_file_actions_addclosefrom_np(&actions, kResultDescriptor + 1);
+    if (error == 0)
+      error = posix_spawn_file_actions_addclosefrom_np(&actions, kResultDescriptor + 1);
 #endif
     sigset_t signals;
     posix_spawnattr_t attributes;
@@ -109,8 +113,9 @@ class Child {
     std::vector<char*> pointers(words.size() + 1);
     std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
     pid_t pid = 0;
-    const int error =
-        ::posix_spawnp(&pid, words[0].c_str(), &actions, &attributes, pointers.data(), environ);
+    if (error == 0)
+      error =
+          ::posix_spawnp(&pid, words[0].c_str(), &actions, &attributes, pointers.data(), environ);
     if (error == 0) pid_ = pid;
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
@@ -171,6 +176,7 @@ std::string trace_python(const std::filesystem::path& file, std::chrono::millise
   const int error =
       child.start({python, "-B", "-u", "-c", kBootstrap, path, fmt::format("{}", seconds)},
                   source.number(), output.theirs.number(), result.theirs.number());
+  if (error == ENOMEM) throw std::bad_alloc();
   if (error != 0) {
     fail_input(
         "{} is Python source, and `{}` cannot be started to read it: {}; install Python 3.10 or "

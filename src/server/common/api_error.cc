@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/refusals.h"
 #include "server/common/json_text.h"
 
 namespace plimsoll {
@@ -105,6 +106,7 @@ ApiError ApiError::from(const std::exception& error) {
     converted.kind_ = known->kind();
     return converted;
   }
+  if (is_refusal(error)) return from(as_error(error));
   log_error("a request failed unexpectedly: {}", error.what());
   return {500, error.what()};
 }

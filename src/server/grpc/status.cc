@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/log.h"
+#include "base/refusals.h"
 #include "server/common/api_error.h"
 #include "server/common/json_text.h"
 
@@ -30,6 +31,7 @@ Code code_of(ErrorKind kind) {
 }  // namespace
 
 Status status_of(const std::exception& error) {
+  if (is_refusal(error)) return status_of(as_error(error));
   Status status{Code::kInternal, to_valid_utf8(utf8_prefix(error.what(), kMaxErrorMessageBytes))};
   if (const auto* failure = dynamic_cast<const Failure*>(&error)) {
     status.code = failure->code();

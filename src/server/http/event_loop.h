@@ -82,10 +82,15 @@ class Waiter {
   enum class Until { kWoken, kReadable, kWritable, kReadableOrWritable };
 
   // Does not own `socket`.
-  Waiter(EventLoop& loop, int socket)
-      : loop_(loop), socket_(loop.context, socket), alarm_(loop.context) {
+  Waiter(EventLoop& loop, int socket) : loop_(loop), socket_(loop.context), alarm_(loop.context) {
     link_->waiter = this;
     loop_.waiters.insert(this);
+    try {
+      socket_.assign(socket);  // last, since a failure after it would close the socket
+    } catch (...) {
+      loop_.waiters.erase(this);
+      throw;
+    }
   }
 
   ~Waiter() {
@@ -110,8 +115,9 @@ class Waiter {
 
   void wake() { alarm_.cancel(); }
 
+  // A wake that is lost would leave its request stuck, so one that cannot be sent ends the process.
   Waker waker() const {
-    return [link = link_] {
+    return [link = link_]() noexcept {
       const std::lock_guard lock(link->mutex);
       if (link->waiter == nullptr || std::exchange(link->is_queued, true)) return;
       link->waiter->loop_.wakes.push(link);

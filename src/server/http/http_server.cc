@@ -14,8 +14,9 @@
 
 // After connection.h, for the reason given in event_loop.h.
 #include <boost/asio/co_spawn.hpp>
-#include <boost/asio/detached.hpp>
 #include <boost/asio/executor_work_guard.hpp>
+
+#include "base/refusals.h"
 
 namespace plimsoll::http {
 namespace {
@@ -37,6 +38,11 @@ struct IoThread {
     keep_running.reset();
   }
 };
+
+// For a coroutine without which clients would wait for ever. The exception leaves its thread.
+void end_process_on_failure(const std::exception_ptr& failure) {
+  if (failure) std::rethrow_exception(failure);
+}
 
 Waiter::Until event_of(const Interest& interest) {
   using Until = Waiter::Until;
@@ -76,7 +82,9 @@ class HttpServer::Parts {
         asio::post(threads_[at].loop.context, [this, at] { threads_[at].stop(); });
       }
     });
-    for (IoThread& io : threads_) io.thread.join();
+    for (IoThread& io : threads_) {
+      if (io.thread.joinable()) io.thread.join();
+    }
   }
 
   int port() const { return listener_.port(); }
@@ -96,7 +104,7 @@ class HttpServer::Parts {
       io.thread = std::thread([&io] { io.loop.context.run(); });
     }
     EventLoop& first = threads_.front().loop;
-    asio::co_spawn(first.context, accept_connections(first), asio::detached);
+    asio::co_spawn(first.context, accept_connections(first), end_process_on_failure);
   }
 
  private:
@@ -123,7 +131,7 @@ class HttpServer::Parts {
       IoThread& io = *std::ranges::min_element(
           threads_, {}, [](const IoThread& one) { return one.connection_count.load(); });
       ++io.connection_count;
-      asio::co_spawn(io.loop.context, serve(io, socket, std::move(charge)), asio::detached);
+      asio::co_spawn(io.loop.context, serve(io, socket, std::move(charge)), end_process_on_failure);
     }
     return true;
   }
@@ -156,7 +164,7 @@ class HttpServer::Parts {
         co_await connection.serve();
       }
     } catch (const std::exception& error) {
-      log_error("a connection was dropped: {}", error.what());
+      log_error("a connection was dropped: {}", cause_of(error));
     }
     if (!charge) ++free_spares_;
     charge.reset();

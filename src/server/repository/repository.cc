@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/refusals.h"
 #include "memory/host_memory.h"
 #include "server/repository/model_table.h"
 
@@ -24,7 +25,7 @@ std::optional<Error> error_of(const std::function<void()>& work) {
   } catch (const Error& error) {
     return error;
   } catch (const std::exception& error) {
-    return Error(ErrorKind::kInternal, error.what());
+    return as_error(error);
   }
 }
 

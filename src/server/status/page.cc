@@ -5,14 +5,14 @@
 
 #include <array>
 
+#include "base/sha256.h"
+
 namespace plimsoll::status {
 namespace {
 
 // As a Content-Security-Policy names an inline element.
 std::string hash_source(std::string_view text) {
-  std::array<unsigned char, 32> digest{};
-  PLIMSOLL_CHECK(
-      EVP_Digest(text.data(), text.size(), digest.data(), nullptr, EVP_sha256(), nullptr) == 1);
+  const Digest digest = sha256(text);
   std::array<unsigned char, 45> base64{};
   EVP_EncodeBlock(base64.data(), digest.data(), digest.size());
   return fmt::format("'sha256-{}'", reinterpret_cast<const char*>(base64.data()));

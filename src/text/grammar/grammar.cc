@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/refusals.h"
 #include "text/grammar/format_source.h"
 #include "text/grammar/token_mask.h"
 
@@ -56,6 +57,7 @@ void check_pattern(const FormatSource::Pattern& pattern) {
   } catch (const Error&) {
     throw;
   } catch (const std::exception& error) {
+    if (is_refusal(error)) throw;
     cause = error.what();
   }
   fail_input("\"pattern\" at {:.200} of the JSON schema cannot be enforced: {:.300}", pattern.place,

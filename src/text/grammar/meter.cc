@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/byte_size.h"
+#include "base/refusals.h"
 #include "memory/host_memory.h"
 #include "text/grammar/xgrammar_hooks.h"
 
@@ -78,8 +79,8 @@ void Meter::run(std::string_view what, const WorkLimits& limits,
   } catch (const Error& error) {
     failure = error;
   } catch (const std::exception& error) {
-    failure = Error(ErrorKind::kInvalidInput,
-                    fmt::format("{} failed: {:.{}}", what, error.what(), kLongestDetail));
+    failure = Error(is_refusal(error) ? ErrorKind::kUnavailable : ErrorKind::kInvalidInput,
+                    fmt::format("{} failed: {:.{}}", what, cause_of(error), kLongestDetail));
   }
   if (work_.stop) throw Error(*work_.stop);
   if (failure) throw Error(*failure);
