@@ -31,10 +31,10 @@ struct Coding {
   int group_rows = 1;          // or kWhole
   int group_columns = kWhole;  // or a multiple of 32; for FP8, of 128; for 6 bits, 16
   bool stores_zeros = false;   // else an integer code's zero is the middle of its range
-  bool has_offsets = false;    // GGUF: each group subtracts a number that is no whole step
   bool lowers_zeros = false;   // GPTQ's first version stores each one less 1
   bool is_reordered = false;   // act-order: a group's columns are scattered
   bool is_symmetric = false;   // the config says that even stored zeros are the middle
+  bool has_offsets = false;    // GGUF: each group subtracts a number that is no whole step
 };
 
 enum class ModuleKind { kLayer, kHead, kEmbedding };

@@ -44,7 +44,7 @@ class Recoder {
     if (scale != group.scales[1] || (scale == 0 && group.minimum != 0))
       return round_again(group, codes);
     // Wider codes are spread out, which makes their whole zero finer.
-    const int spread = type_.zero == 0 ? largest_code_ / ((1 << type_.bits) - 1) : 1;
+    const int spread = type_.has_minimums ? largest_code_ / ((1 << type_.bits) - 1) : 1;
     scale /= static_cast<float>(spread);
     float zero = static_cast<float>(type_.zero) + (scale != 0 ? group.minimum / scale : 0);
     // Scales are kept positive, as those of every other checkpoint are.

@@ -103,12 +103,12 @@ constexpr auto kTypes = std::to_array<TensorType>({
     {0, "F32", 1, 4},
     {1, "F16", 1, 2},
     {30, "BF16", 1, 2},
-    {8, "Q8_0", 32, 34, 8, 128, 32, unpack_q8_0},
-    {2, "Q4_0", 32, 18, 4, 8, 32, unpack_q4_0},
-    {6, "Q5_0", 32, 22, 5, 16, 32, unpack_q5_0},
-    {12, "Q4_K", 256, 144, 4, 0, 32, unpack_q4_k},
-    {13, "Q5_K", 256, 176, 5, 0, 32, unpack_q5_k},
-    {14, "Q6_K", 256, 210, 6, 32, 16, unpack_q6_k},
+    {8, "Q8_0", 32, 34, 8, 128, false, 32, unpack_q8_0},
+    {2, "Q4_0", 32, 18, 4, 8, false, 32, unpack_q4_0},
+    {6, "Q5_0", 32, 22, 5, 16, false, 32, unpack_q5_0},
+    {12, "Q4_K", 256, 144, 4, 0, true, 32, unpack_q4_k},
+    {13, "Q5_K", 256, 176, 5, 0, true, 32, unpack_q5_k},
+    {14, "Q6_K", 256, 210, 6, 32, false, 16, unpack_q6_k},
 });
 
 constexpr auto kOtherNames = std::to_array<std::pair<uint32_t, std::string_view>>({

@@ -29,7 +29,8 @@ struct TensorType {
 
   // The rest is for quantised types.
   int bits = 0;
-  int zero = 0;  // 0 for those that have minimums
+  int zero = 0;
+  bool has_minimums = false;
   int scale_columns = CodeGroup::kColumns;
   // Gives one of a block's groups.
   void (*unpack)(const uint8_t* block, int index, CodeGroup& group) = nullptr;

@@ -228,7 +228,7 @@ Quantisation read_quantisation(const Config& settings) {
          Coding{.packing = Packing::kRows,
                 .bits = type->bits,
                 .group_columns = type->scale_columns,
-                .has_offsets = type->zero == 0}});
+                .has_offsets = type->has_minimums}});
   }
   return quantisation;
 }
