@@ -21,8 +21,8 @@ ALL_CUDA_ARCHITECTURES := 80;90a;100;120
 # address, which includes undefined behaviour, or thread.
 SANITIZER ?= address
 SANITIZED_DIR = $(BUILD_DIR)/$(SANITIZER)
-# The others need the Python package, which a sanitized build lacks.
-SANITIZED_TESTS ?= tests $(addprefix --ignore=tests/,python remote ray install)
+# The others need the Python package or the faulty program, which a sanitized build lacks.
+SANITIZED_TESTS ?= tests $(addprefix --ignore=tests/,python remote ray install faults)
 QUICK_SANITIZED_TESTS := base_test memory_test reply_test jinja_test
 FUZZ_SECONDS ?= 60
 # By default, all.
