@@ -61,3 +61,14 @@ foreach(target IN LISTS targets)
   set_property(SOURCE ${sources} PROPERTY COMPILE_OPTIONS ${${group}_options})
   target_precompile_headers(${target} REUSE_FROM ${group}_headers)
 endforeach()
+
+# XGrammar's blocks come from malloc, through its meter, and it trades blocks with its callers.
+if(PLIMSOLL_SANITIZER STREQUAL "address")
+  file(CONFIGURE OUTPUT asan_options.cc CONTENT [[
+extern "C" __attribute__((visibility("default"))) const char* __asan_default_options() {
+  return "alloc_dealloc_mismatch=0";
+}
+]])
+  add_library(asan_options OBJECT ${PROJECT_BINARY_DIR}/asan_options.cc)
+  target_link_libraries(plimsoll_grammar INTERFACE $<TARGET_OBJECTS:asan_options>)
+endif()

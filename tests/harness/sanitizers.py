@@ -2,9 +2,8 @@
 
 import os
 import re
+import unittest
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).resolve().parent.parent.parent
 BUILD_DIR = Path(os.environ.get("PLIMSOLL_BUILD_DIR", ROOT / "build")).resolve()
@@ -17,7 +16,7 @@ def is_sanitized():
 
 def skip_if_sanitized(reason="a sanitizer's own memory would be measured"):
     if is_sanitized():
-        pytest.skip(reason)
+        raise unittest.SkipTest(reason)  # the benchmarks use this harness without pytest
 
 
 def report_into(folder):

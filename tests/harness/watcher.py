@@ -42,12 +42,16 @@ class Watcher:
         return usage
 
 
+def skip_if_sanitized():
+    # Not at the top, since this file also runs as a script.
+    from tests.harness import sanitizers
+
+    sanitizers.skip_if_sanitized()
+
+
 @contextlib.contextmanager
 def watch(device_name):
     """Watches NVML's figure for "cuda", and the resident set for "cpu". Pass it to serve()."""
-    # Not at the top, since this file also runs as a script.
-    from tests.harness.sanitizers import skip_if_sanitized
-
     skip_if_sanitized()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, __file__, device_name], **pipes) as process:
@@ -92,6 +96,7 @@ def resident_bytes(pid):
 
 def held_bytes(device_name, pid):
     """One look at what the watcher samples."""
+    skip_if_sanitized()
     return open_nvml()(pid) if device_name == "cuda" else resident_bytes(pid)
 
 

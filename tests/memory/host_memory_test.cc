@@ -32,6 +32,9 @@ TEST_F(HostRegion, MoreThanIsFreeIsRefusedThoughTheLedgerAllowsIt) {
 }
 
 TEST_F(HostRegion, TheResidentSetFollowsTheLedger) {
+#ifdef PLIMSOLL_SANITIZED
+  GTEST_SKIP() << "a sanitizer's own memory would be measured";
+#endif
   constexpr double kSlackMib = 4;
   {
     Region region(mapper, claim, Account::kKvCache, 4 * kGiB);
