@@ -15,8 +15,8 @@ WHEEL_DIR ?= $(BUILD_DIR)/wheel
 # Those of the GPUs that are present. Without any, there is no CUDA plug-in.
 CUDA_ARCHITECTURES ?= $(shell scripts/find-cuda.sh architectures $(NVCC))
 CUDA_ARCHITECTURES := $(CUDA_ARCHITECTURES)
-# Compiled by test-all, so that the portable path is known to build for A100 and GeForce cards.
-ALL_CUDA_ARCHITECTURES := 80;90a;100;120
+# Those of a wheel. test-all compiles them, as no test runs on most.
+ALL_CUDA_ARCHITECTURES := 80;86;89;90a;100;120
 
 # address, which includes undefined behaviour, or thread.
 SANITIZER ?= address

@@ -1,4 +1,4 @@
-# Builds the status page into the server: its code, and the files of the page as text.
+# Builds the status page's files into the server, as text.
 
 set(page_folder ${PROJECT_SOURCE_DIR}/src/server/status/page)
 
@@ -23,5 +23,4 @@ const char* const plimsoll::status::kPageStyle = R"page(@page_style@)page";
 const char* const plimsoll::status::kPageScript = R"page(@page_script@)page";
 ]])
 
-file(GLOB status_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/server/status/*.cc)
-target_sources(plimsoll_server PRIVATE ${status_sources} ${PROJECT_BINARY_DIR}/status_page_files.cc)
+target_sources(plimsoll_status PRIVATE ${PROJECT_BINARY_DIR}/status_page_files.cc)

@@ -48,6 +48,29 @@ def test_a_folder_includes_only_from_lower_layers():
     assert [pair for pair in includes if layer_of(pair[1]) > layer_of(pair[0])] == []
 
 
+def test_a_library_includes_only_from_those_that_it_links():
+    declared = re.findall(
+        r"plimsoll_library\((\w+) (\S+)([^)]*)\)", (SRC.parent / "CMakeLists.txt").read_text()
+    )
+    by_folder = {folder: name for name, folder, _ in declared}
+    reach = {}
+    for name, _, links in declared:  # each may link only those before it
+        lower = [link for link in re.findall(r"plimsoll_(\w+)", links) if link in reach]
+        reach[name] = {name}.union(*(reach[link] for link in lower))
+
+    def library_of(file):
+        return next((by_folder[str(up)] for up in Path(file).parents if str(up) in by_folder), None)
+
+    pairs = {
+        (name, library_of(name), library_of(included))
+        for name, code in CODE.items()
+        for included in re.findall(r'#\s*include\s*"(.+)"', code)
+        if library_of(name) and library_of(included)
+    }
+    assert {user for _, user, _ in pairs} == set(reach)
+    assert [(name, used) for name, user, used in pairs if used not in reach[user]] == []
+
+
 def test_only_the_plug_in_knows_cuda():
     users = files_with(r'#\s*include\s*[<"](cuda|cublas|cub/|nv|nccl|flashinfer|device/cuda/)')
     assert CUDA_MAPPER in users

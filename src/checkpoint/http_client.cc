@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <exception>
 
+#include "base/ascii.h"
 #include "base/certificates.h"
 
 namespace plimsoll {
@@ -37,12 +38,6 @@ struct Transfer {
     }
   }
 };
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(letter & 0xff));
-  return lower;
-}
 
 void add_header(Transfer& transfer, std::string_view line) {
   constexpr size_t kMostHeaderBytes = 256 << 10;

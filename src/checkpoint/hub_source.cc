@@ -5,6 +5,7 @@
 #include <cctype>
 #include <utility>
 
+#include "base/ascii.h"
 #include "base/log.h"
 #include "checkpoint/file.h"
 #include "checkpoint/hub_download.h"
@@ -141,9 +142,8 @@ class HubSource final : public ModelSource {
   }
 
   void fetch_older_settings() {
-    const auto lowered = [](unsigned char letter) { return std::tolower(letter); };
     for (const OlderSettingsFile& file : kOlderSettingsFiles) {
-      const bool is_named = !std::ranges::search(repo_id_, file.method, {}, lowered).empty();
+      const bool is_named = lower_case(repo_id_).find(file.method) != std::string::npos;
       if (is_named && !is_cached(file.name) &&
           !Config::read(folder_ / first_file_).has("quantization_config")) {
         try_hub([&] { fetch(std::string(file.name)); });

@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <utility>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "checkpoint/module_pattern.h"
 
@@ -202,11 +203,7 @@ void refuse_quantisation(const Config& settings, std::string_view key, std::stri
 }
 
 std::string lowercase_field(const Config& settings, std::string_view key, std::string fallback) {
-  std::string value = settings.get_or(key, std::move(fallback));
-  for (char& letter : value) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  return value;
+  return lower_case(settings.get_or(key, std::move(fallback)));
 }
 
 Quantisation read_awq(const Config& settings) {

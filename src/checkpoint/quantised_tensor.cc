@@ -71,12 +71,7 @@ const StoredTensor* require(const QuantisedTensor& tensor, const Part& part,
                               "or belong to another config: download them again",
                               part.name));
   }
-  if (stored == nullptr) {
-    fail_input(
-        "the checkpoint has no tensor {}, which its config.json calls for\n"
-        "  the files are incomplete, or belong to another config: download them again",
-        part.name);
-  }
+  if (stored == nullptr) refuse_missing_tensor(part.name);
   if (std::ranges::count(types, stored->dtype) == 0) {
     tensor.reject(
         *stored, fmt::format("is {}, but config.json calls for {}", stored->dtype, *types.begin()));
@@ -169,6 +164,13 @@ std::optional<uint32_t> only_word_of(const QuantisedTensor& tensor, const Stored
 }
 
 }  // namespace
+
+void refuse_missing_tensor(std::string_view name) {
+  fail_input(
+      "the checkpoint has no tensor {}, which its config.json calls for\n"
+      "  the files are incomplete, or belong to another config: download them again",
+      name);
+}
 
 bool QuantisedTensor::is_stored(const Safetensors& checkpoint, std::string_view module) {
   return find_codes(checkpoint, std::string(module)) != nullptr;

@@ -9,6 +9,8 @@
 
 namespace plimsoll {
 
+[[noreturn]] void refuse_missing_tensor(std::string_view name);
+
 // The stored tensors that make up one quantised [rows, columns] matrix, with checked shapes.
 struct QuantisedTensor {
   const Safetensors* checkpoint = nullptr;

@@ -38,12 +38,6 @@ PLIMSOLL_ANY_DEVICE inline GroupScale fit_range(WeightFormat format, float lowes
   return GroupScale::of(format, scale, -lowest / scale);
 }
 
-// The nearest that kInt4Compact can hold.
-PLIMSOLL_ANY_DEVICE inline GroupScale nearest_compact(float scale, float zero) {
-  const auto held = CompactSearch<OneLane>::nearest(scale, zero);
-  return GroupScale::of(WeightFormat::kInt4Compact, held.scale, held.zero);
-}
-
 // For kInt4Compact. A short group is filled up with zeros.
 PLIMSOLL_ANY_DEVICE inline GroupScale fit_compact(const float (&values)[kCompactGroupColumns]) {
   const auto best = CompactSearch<OneLane>::fit(values);

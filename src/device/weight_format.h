@@ -29,21 +29,24 @@ enum class WeightFormat {
 };
 
 constexpr bool is_coded(WeightFormat format) {
-  return format >= WeightFormat::kInt4Compact;
+  return format != WeightFormat::kPlainBf16 && format != WeightFormat::kPackedBf16;
 }
 
-// The rest is for coded formats. These hold GGUF's, and have their scales and offsets in fp16.
-constexpr bool has_half_scales(WeightFormat format) {
-  return format >= WeightFormat::kInt4Offset && format <= WeightFormat::kInt6Group16;
-}
+// The rest is for coded formats.
 constexpr bool has_offsets(WeightFormat format) {
   return format == WeightFormat::kInt4Offset || format == WeightFormat::kInt5Offset;
+}
+// These hold GGUF's, and have their scales and offsets in fp16.
+constexpr bool has_half_scales(WeightFormat format) {
+  return has_offsets(format) || format == WeightFormat::kInt6Group16;
 }
 inline constexpr int kInt6Zero = 32;
 
 constexpr int code_bits(WeightFormat format) {
   using enum WeightFormat;
-  return format <= kInt4Offset ? 4 : format == kInt5Offset ? 5 : format == kInt6Group16 ? 6 : 8;
+  if (format == kInt8Group32 || format == kInt8Group128 || format == kFp8Group128) return 8;
+  if (format == kInt6Group16) return 6;
+  return format == kInt5Offset ? 5 : 4;
 }
 // Codes of 5 and 6 bits are stored as nibbles, with their upper bits apart.
 constexpr int upper_code_bits(WeightFormat format) {
@@ -55,7 +58,7 @@ constexpr int lower_code_bits(WeightFormat format) {
 constexpr int group_columns(WeightFormat format) {
   using enum WeightFormat;
   if (format == kInt6Group16) return 16;
-  return format == kInt4Group128 || format >= kInt8Group128 ? 128 : 32;
+  return format == kInt4Group128 || format == kInt8Group128 || format == kFp8Group128 ? 128 : 32;
 }
 constexpr int group_scale_bytes(WeightFormat format) {
   return format == WeightFormat::kInt4Compact || format == WeightFormat::kInt6Group16 ? 2 : 4;

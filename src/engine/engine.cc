@@ -17,6 +17,7 @@
 #include "engine/model_text.h"
 #include "engine/neighbours/neighbours.h"
 #include "engine/replicas.h"
+#include "engine/request_room.h"
 #include "engine/text_only.h"
 #include "runner/checkpoint_check.h"
 
@@ -154,17 +155,10 @@ struct Engine::Parts {
   }
 
   void check_could_be_charged(int64_t bytes, std::string_view what) const {
-    // A server's connections are always there, so waiting never frees quite all of the ceiling.
-    constexpr int64_t kStandingBytes = 2 * kMiB;
     // Other models' floors last only for their turns.
-    const int64_t most_bytes =
-        (seat ? fit().budget.request_cap_bytes : request_claim.ceiling_bytes()) - kStandingBytes;
-    if (bytes > most_bytes) {
-      fail(ErrorKind::kDoesNotFit,
-           "{} would take {}, but requests can have at most {} of the host's memory; send less, or "
-           "raise the limit",
-           what, format_byte_size(bytes), format_byte_size(most_bytes));
-    }
+    const int64_t ceiling_bytes =
+        seat ? fit().budget.request_cap_bytes : request_claim.ceiling_bytes();
+    check_could_fit(bytes, ceiling_bytes - kConnectionsBytes, what);
   }
 
   // The requests that wait for a sleeping model must not keep the others from waking.
@@ -183,15 +177,10 @@ struct Engine::Parts {
     check_may_wait(bytes - charge.bytes(), bytes, what);
     if (charge.try_resize(bytes)) return;
     check_could_be_charged(bytes, what);
-    const Claim& claim = request_claim;
     mask_maker->drop_caches();
     if (charge.try_resize(bytes)) return;
     if (runtime.machine().sizing->traits().is_host) runtime.ask_to_give_back();
-    fail(ErrorKind::kOverloaded,
-         "{} would take {}, but only {} is free while other requests hold {}; try again shortly",
-         what, format_byte_size(bytes),
-         format_byte_size(std::max<int64_t>(claim.available_bytes(), 0)),
-         format_byte_size(claim.used_bytes()));
+    refuse_for_now(request_claim, bytes, what);
   }
 
   EngineState state() const { return is_stepping ? replicas->state() : EngineState::kLoading; }

@@ -47,12 +47,12 @@ void LocalResidency::make_room() const {
                                    ? budget_.device_floor_bytes
                                    : std::max(budget_.device_floor_bytes + traits.context_bytes,
                                               traits.context_opening_bytes);
+  const HostProbe host;
   // Pinning more than is free would not fail, but have the kernel end some process.
-  if (const int64_t host_bytes = HostProbe().free_bytes(); host_bytes < budget_.pinned_bytes) {
+  if (const int64_t host_bytes = host.free_bytes(); host_bytes < budget_.pinned_bytes) {
     fail(ErrorKind::kUnavailable, "waking needs {} of the host's memory, but only {} is free",
          format_byte_size(budget_.pinned_bytes), format_byte_size(host_bytes));
   }
-  const HostProbe host;
   require_free(machine.gpu ? static_cast<const UsageProbe&>(*machine.gpu) : host, needed_bytes,
                machine.device_id(), traits.name);
 }

@@ -2,8 +2,9 @@
 
 #include <array>
 
+#include "base/ascii.h"
 #include "base/error.h"
-#include "image/url_text.h"
+#include "image/excerpt.h"
 
 namespace plimsoll::image {
 namespace {

@@ -9,10 +9,11 @@
 #include <new>
 #include <optional>
 
+#include "base/ascii.h"
 #include "base/certificates.h"
 #include "base/environment.h"
 #include "base/error.h"
-#include "image/url_text.h"
+#include "image/excerpt.h"
 
 namespace plimsoll::image {
 namespace {

@@ -9,31 +9,15 @@
 #include <climits>
 #include <utility>
 
+#include "base/ascii.h"
+#include "base/descriptor.h"
 #include "base/error.h"
-#include "image/url_text.h"
+#include "image/excerpt.h"
 
 namespace plimsoll::image {
 namespace {
 
 namespace fs = std::filesystem;
-
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  ~Descriptor() {
-    if (number_ >= 0) ::close(number_);
-  }
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-
-  int number() const { return number_; }
-
- private:
-  int number_;
-};
 
 std::string path_of(std::string_view text) {
   if (lower_case(text.substr(0, 12)) == "//localhost/") {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <string>
 
+#include "base/ascii.h"
 #include "base/error.h"
-#include "image/url_text.h"
 
 namespace plimsoll::image {
 namespace {

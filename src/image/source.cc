@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "image/data_url.h"
+#include "image/excerpt.h"
 #include "image/fetch.h"
 #include "image/file_url.h"
-#include "image/url_text.h"
 
 namespace plimsoll {
 namespace {
@@ -18,7 +19,7 @@ std::string_view trimmed(std::string_view text) {
 }
 
 bool has_scheme(std::string_view url, std::string_view scheme) {
-  return image::lower_case(url.substr(0, scheme.size())) == scheme;
+  return lower_case(url.substr(0, scheme.size())) == scheme;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/quantisation.h"
@@ -13,9 +14,7 @@ namespace plimsoll {
 std::optional<std::string> parse_quantization(std::string_view value) {
   // "None" is how vLLM's command lines leave a flag unset.
   if (value.empty() || value == "auto" || value == "None") return std::nullopt;
-  std::string name(value);
-  std::ranges::transform(name, name.begin(),
-                         [](unsigned char letter) { return std::tolower(letter); });
+  std::string name = lower_case(value);
   if (name == kNoQuantization || precision_named(name) || published_method_named(name)) return name;
   fail_input(
       "the quantisation '{}' is not supported\n"

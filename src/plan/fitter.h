@@ -9,6 +9,11 @@
 
 namespace plimsoll {
 
+// As a sentence gives it: "4-bit weights".
+inline int nominal_bits(Precision precision) {
+  return precision == Precision::kInt4 ? 4 : 8;
+}
+
 inline constexpr int kFewConcurrentRequests = 4;
 
 class Fitter {

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/gguf/tensors.h"
+#include "checkpoint/quantised_tensor.h"
 #include "models/published.h"
 
 namespace plimsoll {
@@ -150,10 +151,7 @@ void check_unquantised(const TensorSpec& tensor, const TensorSource& source,
   const StoredTensor* const stored = checkpoint.find(source.name);
   if (stored == nullptr) {
     if (tensor.use == TensorUse::kExpert) refuse_fused_experts(source.name, checkpoint);
-    fail_input(
-        "the checkpoint has no tensor {}, which its config.json calls for\n"
-        "  the files are incomplete, or belong to another config: download them again",
-        source.name);
+    refuse_missing_tensor(source.name);
   }
   const std::vector<int64_t> shape = shape_of(tensor, source);
   const std::string file = checkpoint.path_of(*stored).string();

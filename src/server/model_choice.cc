@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ascii.h"
 #include "base/json.h"
 
 namespace plimsoll {
@@ -35,7 +36,7 @@ std::optional<std::string> take_queried_model(http::Request& request) {
   std::string name = query.substr(start + kKey.size(), end - start - kKey.size());
   std::ranges::replace(name, '+', ' ');
   request.query = query.erase(start, end - start).erase(0, 1);
-  return http::percent_decoded(name);
+  return percent_decoded(name);
 }
 
 // The last of several counts, as it does to the parser.

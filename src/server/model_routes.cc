@@ -12,6 +12,7 @@
 #include "server/image_loading.h"
 #include "server/prompt_encoder.h"
 #include "server/request_memory.h"
+#include "server/tenants.h"
 #include "server/tokenize_reply.h"
 
 namespace plimsoll {
@@ -129,10 +130,7 @@ class Preparation {
   void check_model() const {
     const std::optional<std::string>& name = request_.model;
     if (!name || name->empty() || std::ranges::count(model_.names, *name) > 0) return;
-    throw ApiError(404,
-                   fmt::format("The model `{:.200}` does not exist; this server has: {}", *name,
-                               fmt::join(model_.names, ", ")),
-                   "model");
+    refuse_unknown_model(*name, model_.names);
   }
 
   void hold_for_reply(int64_t bytes) {

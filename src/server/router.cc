@@ -6,6 +6,7 @@
 #include <ctime>
 #include <utility>
 
+#include "base/ascii.h"
 #include "engine/reports.h"
 #include "server/absent_routes.h"
 #include "server/common/api_error.h"
@@ -17,10 +18,6 @@ namespace plimsoll {
 namespace {
 
 constexpr std::string_view kModelFolder = "/v1/models/";
-
-std::unique_ptr<http::Reply> json_reply(std::string body) {
-  return http::whole_reply({.content_type = kJsonContentType}, std::move(body));
-}
 
 std::unique_ptr<http::Reply> refuse_method(const Route& route) {
   const ApiError error(
@@ -61,8 +58,8 @@ void Router::add_engine_routes() {
   const int64_t created = std::time(nullptr);
   add_report("/v1/models", [=, this](auto&) { return models_json(tenants_.models, created); });
   add_report(fmt::format("{}{{model}}", kModelFolder), [=, this](const http::Request& request) {
-    const std::string name = http::percent_decoded(request.path.substr(kModelFolder.size()));
-    return model_json(name, tenants_.models[tenants_.find_model(name)].engine->plan(), created);
+    const std::string name = percent_decoded(request.path.substr(kModelFolder.size()));
+    return model_json(name, tenants_.engine_of(name).plan(), created);
   });
   std::vector<std::string> infos;
   infos.reserve(tenants_.models.size());
@@ -82,7 +79,7 @@ Addressees Router::addressees_of(http::Request& request) const {
   const std::optional<std::string> name = take_queried_model(request);
   if (!name) return {tenants_.engines(), tenants_.pipelines()};
   if (tenants_.models.empty()) refuse_without_engine("`model`");
-  return {{tenants_.models[tenants_.find_model(name)].engine}};
+  return {{&tenants_.engine_of(name)}};
 }
 
 const ServedModel& Router::model_for(http::Request& request) const {
@@ -97,8 +94,7 @@ void Router::add_server_routes() {
   add_report("/is_sleeping", [this](http::Request& request) {
     const std::optional<std::string> name = take_queried_model(request);
     return fmt::format(R"({{"is_sleeping":{}}})",
-                       name ? tenants_.models[tenants_.find_model(name)].engine->is_halted()
-                            : tenants_.is_sleeping());
+                       name ? tenants_.engine_of(name).is_halted() : tenants_.is_sleeping());
   });
 
   add_probe({"GET"}, "/health", [this] { return answer_health(); });

@@ -14,7 +14,7 @@
 #include "server/model_routes.h"
 #include "server/open_requests.h"
 #include "server/server.h"
-#include "server/status/monitor.h"
+#include "server/status_monitor.h"
 
 namespace plimsoll {
 

@@ -54,7 +54,7 @@ std::vector<Engine*> Tenants::engines() const {
 size_t Tenants::find_model(const std::optional<std::string>& name) const {
   const bool is_named = name && !name->empty();
   if (!is_named && models.size() == 1) return 0;
-  std::vector<std::string_view> names;
+  std::vector<std::string> names;
   for (size_t index = 0; index < models.size(); ++index) {
     const NamedModel& model = models[index];
     names.insert(names.end(), model.names.begin(), model.names.end());
@@ -69,10 +69,7 @@ size_t Tenants::find_model(const std::optional<std::string>& name) const {
                                fmt::join(names, ", ")),
                    "model");
   }
-  throw ApiError(404,
-                 fmt::format("The model `{:.200}` does not exist; this server has: {}", *name,
-                             fmt::join(names, ", ")),
-                 "model");
+  refuse_unknown_model(*name, names);
 }
 
 // With several models, whichever has room pays.
@@ -129,6 +126,13 @@ std::string Tenants::memory_json() const {
                          {"pinned_bytes", stats.pinned_bytes},
                          {"pinned_used_bytes", stats.pinned_used_bytes}};
   return dump_json(report);
+}
+
+void refuse_unknown_model(std::string_view name, const std::vector<std::string>& served_names) {
+  throw ApiError(404,
+                 fmt::format("The model `{:.200}` does not exist; this server has: {}", name,
+                             fmt::join(served_names, ", ")),
+                 "model");
 }
 
 void refuse_without_engine(std::string_view what) {

@@ -26,6 +26,9 @@ struct Tenants {
   std::vector<Engine*> engines() const;
   // Throws what the client should be told. The name may be left out if there is one model.
   size_t find_model(const std::optional<std::string>& name) const;
+  Engine& engine_of(const std::optional<std::string>& name) const {
+    return *models[find_model(name)].engine;
+  }
 
   // Null without a repository.
   PipelineService* pipelines() const;
@@ -39,6 +42,8 @@ struct Tenants {
   std::string memory_json() const;
 };
 
+[[noreturn]] void refuse_unknown_model(std::string_view name,
+                                       const std::vector<std::string>& served_names);
 // What a request that needs a language model is told.
 [[noreturn]] void refuse_without_engine(std::string_view what);
 

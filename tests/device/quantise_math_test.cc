@@ -25,7 +25,8 @@ double squared_error(const Group& values, GroupScale group) {
 GroupScale plain_fit(const Group& values) {
   const float lowest = std::min(std::ranges::min(values), 0.0F);
   const float step = (std::max(std::ranges::max(values), 0.0F) - lowest) / 15;
-  return nearest_compact(step, -lowest / step);
+  const auto held = CompactSearch<OneLane>::nearest(step, -lowest / step);
+  return GroupScale::of(kCompact, held.scale, held.zero);
 }
 
 bool can_be_stored(GroupScale group) {

@@ -390,10 +390,6 @@ TEST_F(Http, ExplainsABusyPortAndABadHost) {
   EXPECT_THAT(error_message([] { HttpServer({.port = 70000}); }), HasSubstr("not 70000"));
 }
 
-TEST(HttpHead, OnlyWholeEscapesAreDecoded) {
-  EXPECT_EQ(percent_decoded("a%2Fb%20%zz%-1%4"), "a/b %zz%-1%4");
-}
-
 TEST(HttpHead, AValueCannotAddHeaders) {
   EXPECT_EQ(format_head({.headers = {{"A", "b\r\nC: d"}}}, ""),
             "HTTP/1.1 200 OK\r\nA: b  C: d\r\n\r\n");

@@ -5,6 +5,7 @@ import weakref
 import pytest
 from plimsoll import LLM, EngineArgs, LLMEngine, PlimsollWarning, PoolingParams, SamplingParams
 from plimsoll.errors import UnsupportedError
+from plimsoll.sampling_params import GuidedDecodingParams
 
 
 @pytest.mark.parametrize(
@@ -65,6 +66,13 @@ def test_sampling_defaults_and_normal_forms():
 def test_a_bad_sampling_value_is_named(values):
     with pytest.raises(ValueError, match=f"^{next(iter(values))} "):
         SamplingParams(**values)
+
+
+def test_from_optional_reads_none_as_the_default():
+    given = SamplingParams.from_optional(temperature=None, top_k=5, max_tokens=None)
+    assert (given.temperature, given.top_k, given.max_tokens) == (1.0, 5, None)
+    assert GuidedDecodingParams.from_optional(regex=None) is None
+    assert GuidedDecodingParams.from_optional(regex="a+").regex == "a+"
 
 
 def test_assignments_are_checked_too(llm):

@@ -13,6 +13,7 @@ USES = {
     "tokens": lambda t: (t.tokenize(TEXT), t.convert_tokens_to_string(t.tokenize(TEXT))),
     "convert": lambda t: (t.convert_tokens_to_ids(["a", "nø"]), t.convert_ids_to_tokens(260)),
     "special": lambda t: (t.eos_token, t.eos_token_id, t.bos_token_id, t.pad_token_id),
+    "all_special": lambda t: {"<|im_start|>", "<|im_end|>"} <= set(t.all_special_tokens),
     "named": lambda t: t.special_tokens_map,
     "max_length": lambda t: dict(t(TEXT, max_length=2)),
     "vocabulary": lambda t: (len(t), t.get_vocab(), t.model_max_length, t.chat_template),

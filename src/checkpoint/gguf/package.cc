@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "base/ascii.h"
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/files.h"
@@ -75,8 +76,7 @@ std::string relative_manifest_path(std::string_view name) {
 }
 
 bool is_same_name(std::string_view first, std::string_view second) {
-  const auto lowered = [](unsigned char letter) { return std::tolower(letter); };
-  return std::ranges::equal(first, second, {}, lowered, lowered);
+  return lower_case(first) == lower_case(second);
 }
 
 fs::path checked_blob(const Config& layer, std::string_view kind, const fs::path& store,

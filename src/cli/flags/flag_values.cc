@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "base/ascii.h"
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/files.h"
@@ -32,8 +33,7 @@ double suffix_factor(std::string_view text) {
 }
 
 std::optional<bool> read_switch(std::string_view text) {
-  std::string word;
-  for (const unsigned char letter : text) word += static_cast<char>(std::tolower(letter));
+  const std::string word = lower_case(text);
   if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
   if (word == "false" || word == "no" || word == "off" || word == "0") return false;
   return std::nullopt;

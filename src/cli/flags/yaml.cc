@@ -10,6 +10,7 @@
 #include <new>
 #include <span>
 
+#include "base/ascii.h"
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/files.h"
@@ -36,8 +37,7 @@ bool read_number(std::string_view text, Number& number) {
 Json typed_scalar(const yaml_node_t& scalar) {
   const std::string text = text_of(scalar);
   if (scalar.data.scalar.style != YAML_PLAIN_SCALAR_STYLE) return text;
-  std::string word;
-  for (const unsigned char letter : text) word += static_cast<char>(std::tolower(letter));
+  std::string word = lower_case(text);
   if (word.empty() || word == "~" || word == "null") return nullptr;
   if (word == "true" || word == "yes" || word == "on") return true;
   if (word == "false" || word == "no" || word == "off") return false;

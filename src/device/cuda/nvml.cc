@@ -5,6 +5,7 @@
 #include <array>
 #include <cctype>
 
+#include "base/ascii.h"
 #include "device/cuda/find_function.h"
 
 namespace plimsoll::gpu {
@@ -12,9 +13,7 @@ namespace plimsoll::gpu {
 std::string canonical_bus_id(std::string id) {
   constexpr size_t kLength = std::string_view("0000:1b:00.0").size();
   while (id.size() > kLength && id.front() == '0') id.erase(0, 1);
-  for (char& letter : id)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return id;
+  return lower_case(id);
 }
 
 struct Nvml::Library {

@@ -75,10 +75,6 @@ void write_pools(std::string& answer, const std::vector<ListedPool>& pools) {
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  if (is_open()) ::close(number_);
-}
-
 std::string address_prefix() {
   const char* space = std::getenv("PLIMSOLL_NAMESPACE");
   return fmt::format("plimsoll/{}/{:016x}/", ::geteuid(), digest(space ? space : ""));

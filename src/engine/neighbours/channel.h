@@ -11,6 +11,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/descriptor.h"
 #include "engine/neighbours/neighbours.h"
 
 namespace plimsoll::neighbours {
@@ -24,23 +25,6 @@ inline constexpr auto kPatience = std::chrono::milliseconds(1800);
 inline constexpr std::string_view kDescribe = "describe";
 inline constexpr std::string_view kGiveBack = "give back ";  // a device id follows
 inline constexpr std::string_view kStop = "stop";
-
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
-
-  int number() const { return number_; }
-  bool is_open() const { return number_ >= 0; }
-
- private:
-  int number_;
-};
 
 // How the names of this user's sockets in this namespace begin. "PID.COUNTER" follows.
 std::string address_prefix();

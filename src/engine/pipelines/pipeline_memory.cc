@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "engine/machine.h"
+#include "engine/request_room.h"
 #include "memory/host_memory.h"
 
 namespace plimsoll {
@@ -21,14 +22,6 @@ int64_t replies_floor_bytes(int64_t batch_bytes) {
 
 std::shared_ptr<BufferPool> make_pool(const Claim& claim, Account account) {
   return std::make_shared<BufferPool>(std::make_shared<HostMapper>(), claim, account);
-}
-
-void check_could_be_had(int64_t bytes, int64_t most_bytes, std::string_view what) {
-  if (bytes <= most_bytes) return;
-  fail(ErrorKind::kDoesNotFit,
-       "{} would take {}, but can have at most {} of the host's memory; send less, or raise the "
-       "limit",
-       what, format_byte_size(bytes), format_byte_size(most_bytes));
 }
 
 void check_patience(BufferPool::Clock::time_point since, int64_t bytes, std::string_view what) {
@@ -103,15 +96,9 @@ Reservation PipelineMemory::charge_pipeline(int64_t bytes) {
 void PipelineMemory::grow_request_charge(Reservation& charge, int64_t bytes,
                                          std::string_view what) {
   if (charge.try_resize(bytes)) return;
-  // A server's connections are always there, so waiting never frees quite all of the ceiling.
-  constexpr int64_t kStandingBytes = 2 * kMiB;
-  check_could_be_had(bytes, request_claim_.ceiling_bytes() - kStandingBytes, what);
+  check_could_fit(bytes, request_claim_.ceiling_bytes() - kConnectionsBytes, what);
   ask_tenants_for(bytes);
-  fail(ErrorKind::kOverloaded,
-       "{} would take {}, but only {} is free while other requests hold {}; try again shortly",
-       what, format_byte_size(bytes),
-       format_byte_size(std::max<int64_t>(request_claim_.available_bytes(), 0)),
-       format_byte_size(request_claim_.used_bytes()));
+  refuse_for_now(request_claim_, bytes, what);
 }
 
 void PipelineMemory::set_pinning_mapper(std::shared_ptr<PageMapper> mapper) {
@@ -131,7 +118,7 @@ BufferPool::Buffer PipelineMemory::try_take_reply(int64_t bytes, bool is_pinned,
   const std::shared_ptr<BufferPool> pool = is_pinned ? pinned_replies() : replies_;
   PLIMSOLL_CHECK(pool != nullptr);
   const int64_t room_bytes = BufferPool::room_for(bytes);
-  check_could_be_had(room_bytes, reply_claim_.ceiling_bytes(), kWhat);
+  check_could_fit(room_bytes, reply_claim_.ceiling_bytes(), kWhat);
   BufferPool::Buffer buffer;
   if (!try_making_room(room_bytes, [&] { return (buffer = pool->try_take(bytes)) != nullptr; })) {
     check_patience(since, room_bytes, kWhat);
@@ -144,7 +131,7 @@ std::optional<PipelineMemory::Work> PipelineMemory::try_take_work(int64_t work_b
                                                                   Clock::time_point since) {
   constexpr std::string_view kWhat = "decoding it";
   const int64_t room_bytes = BufferPool::room_for(work_bytes) + heap_bytes;
-  check_could_be_had(room_bytes, work_claim_.ceiling_bytes(), kWhat);
+  check_could_fit(room_bytes, work_claim_.ceiling_bytes(), kWhat);
   Work work;
   const auto try_take = [&] {
     std::optional<Reservation> charge = work_claim_.try_reserve(Account::kImages, heap_bytes);

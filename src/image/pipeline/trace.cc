@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/byte_size.h"
+#include "base/descriptor.h"
 #include "base/environment.h"
 #include "base/error.h"
 
@@ -35,28 +36,12 @@ constexpr const char* kBootstrap =
 }
 
 // Numbered above those that the child gets, so that setting up one cannot overwrite another.
-class Descriptor {
- public:
-  explicit Descriptor(int opened) {
-    if (opened < 0) fail_system();
-    number_ = ::fcntl(opened, F_DUPFD_CLOEXEC, kResultDescriptor + 1);
-    ::close(opened);
-    if (number_ < 0) fail_system();
-  }
-  ~Descriptor() { close(); }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  int number() const { return number_; }
-
-  void close() {
-    if (number_ >= 0) ::close(number_);
-    number_ = -1;
-  }
-
- private:
-  int number_ = -1;
-};
+Descriptor renumbered(const Descriptor& opened) {
+  if (!opened.is_open()) fail_system();
+  Descriptor copy(::fcntl(opened.number(), F_DUPFD_CLOEXEC, kResultDescriptor + 1));
+  if (!copy.is_open()) fail_system();
+  return copy;
+}
 
 struct Pipe {
   Descriptor ours;
@@ -66,7 +51,9 @@ struct Pipe {
   static Pipe open() {
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_system();
-    return {Descriptor(ends[0]), Descriptor(ends[1])};
+    const Descriptor reader(ends[0]);
+    const Descriptor writer(ends[1]);
+    return {renumbered(reader), renumbered(writer)};
   }
 
   void read_some() {
@@ -140,7 +127,7 @@ class Child {
 // Until the result is closed and nothing is left to read. False if that is not by the deadline.
 bool collect(Pipe& result, Pipe& output, Clock::time_point deadline) {
   while (std::ssize(result.text) <= kMostResultBytes) {
-    const bool is_over = result.ours.number() < 0;
+    const bool is_over = !result.ours.is_open();
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
     if (left.count() <= 0) return is_over;
     std::array<pollfd, 2> waits{{{result.ours.number(), POLLIN}, {output.ours.number(), POLLIN}}};
@@ -165,7 +152,7 @@ std::string last_words(std::string output) {
 std::string trace_python(const std::filesystem::path& file, std::chrono::milliseconds time_limit) {
   const std::string path = file.string();
   const std::string python = environment_variable("PLIMSOLL_PYTHON").value_or("python3");
-  const Descriptor source(::memfd_create("tracer", MFD_CLOEXEC));
+  const Descriptor source = renumbered(Descriptor(::memfd_create("tracer", MFD_CLOEXEC)));
   const std::string_view text = kTracerSource;
   if (::pwrite(source.number(), text.data(), text.size(), 0) != std::ssize(text)) fail_system();
   Pipe result = Pipe::open();

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "base/error.h"
 #include "server/http/message.h"
@@ -12,6 +13,10 @@ namespace plimsoll {
 
 inline constexpr const char* kJsonContentType = "application/json";
 inline constexpr size_t kMaxErrorMessageBytes = 1024;
+
+inline std::unique_ptr<http::Reply> json_reply(std::string body) {
+  return http::whole_reply({.content_type = kJsonContentType}, std::move(body));
+}
 
 // A failure as a client sees it.
 class ApiError : public std::runtime_error {

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include "base/byte_size.h"
@@ -60,18 +59,6 @@ void append_to_body(std::string& body, std::string_view bytes) {
               MADV_POPULATE_WRITE);
   }
   body.append(bytes);
-}
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  while (!text.empty()) {
-    unsigned char byte = 0;
-    const bool is_escape = text.size() >= 3 && text[0] == '%' &&
-                           std::from_chars(&text[1], &text[1] + 2, byte, 16).ptr == &text[1] + 2;
-    decoded += is_escape ? static_cast<char>(byte) : text[0];
-    text.remove_prefix(is_escape ? 3 : 1);
-  }
-  return decoded;
 }
 
 std::string_view reason_phrase(int status) {

@@ -111,9 +111,6 @@ class Handler {
   virtual std::unique_ptr<Reply> refuse(const Request& request, const Refusal& refusal) = 0;
 };
 
-// "a%2Fb" gives "a/b". A "%" without two hexadecimal digits stays.
-std::string percent_decoded(std::string_view text);
-
 std::string_view reason_phrase(int status);
 
 // The status line and the headers, up to and including the empty line. `framing` holds the lines

@@ -9,6 +9,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/ascii.h"
 #include "server/common/api_error.h"
 
 namespace plimsoll::kserve {
@@ -21,10 +22,8 @@ constexpr size_t kMostStepBytes = kGiB;  // zlib counts in 32 bits
 using StreamGuard = std::unique_ptr<z_stream, int (*)(z_stream*)>;
 
 std::string lower_case_without_blanks(std::string_view text) {
-  std::string plain;
-  for (const unsigned char letter : text) {
-    if (std::isblank(letter) == 0) plain += static_cast<char>(std::tolower(letter));
-  }
+  std::string plain = lower_case(text);
+  std::erase_if(plain, [](char letter) { return letter == ' ' || letter == '\t'; });
   return plain;
 }
 

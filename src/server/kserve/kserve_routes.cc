@@ -20,10 +20,6 @@ std::string error_json(const ApiError& error) {
   return fmt::format(R"({{"error":{}}})", json_string(error.what()));
 }
 
-ReplyPointer json_reply(std::string body) {
-  return http::whole_reply({.content_type = kJsonContentType}, std::move(body));
-}
-
 ReplyPointer probe_reply(bool is_well) {
   return http::whole_reply({.status = is_well ? 200 : 400}, "");
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/ascii.h"
+
 namespace plimsoll {
 namespace kserve {
 namespace {
@@ -64,7 +66,7 @@ std::optional<ModelId> match_pattern(std::string_view pattern, std::string_view 
     if (version.empty()) return std::nullopt;
   }
   if (name.empty() || path != pattern.substr(kModel.size())) return std::nullopt;
-  return ModelId{http::percent_decoded(name), http::percent_decoded(version)};
+  return ModelId{percent_decoded(name), percent_decoded(version)};
 }
 
 }  // namespace

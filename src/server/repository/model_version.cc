@@ -14,7 +14,7 @@ void add(TimeTotal& total, std::chrono::nanoseconds time) {
   total.ns += time.count();
 }
 
-bool is_refusal(const Error& error) {
+bool is_rejection(const Error& error) {
   return error.kind() == ErrorKind::kOverloaded || error.kind() == ErrorKind::kUnavailable ||
          error.kind() == ErrorKind::kAsleep;
 }
@@ -60,7 +60,7 @@ PipelineTicket ModelVersion::infer(std::shared_ptr<Call> call, InferRequest requ
     call->ticket = version.submit(*call, std::move(request), std::move(done));
   } catch (const Error& error) {
     version.count_failure(*call,
-                          is_refusal(error) ? FailureReason::kRejected : FailureReason::kOther);
+                          is_rejection(error) ? FailureReason::kRejected : FailureReason::kOther);
     version.end_call(*call);
     throw;
   }
@@ -80,7 +80,7 @@ PipelineTicket ModelVersion::submit(Call& call, InferRequest request,
     if (!result.error) {
       count_success(call, sample_count, outcome);
     } else {
-      const bool was_refused = outcome.has_timed_out || is_refusal(*result.error);
+      const bool was_refused = outcome.has_timed_out || is_rejection(*result.error);
       count_failure(call, was_refused ? FailureReason::kRejected : FailureReason::kBackend);
     }
     done(std::move(result));

@@ -2,28 +2,14 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <unordered_set>
 
+#include "base/ascii.h"
 #include "base/json.h"
 
 namespace plimsoll {
 namespace {
-
-// A JSON pointer in a URI's fragment has percent escapes.
-std::string percent_decoded(std::string_view text) {
-  std::string result;
-  for (size_t at = 0; at < text.size(); ++at) {
-    unsigned code = 0;
-    const char* const digits = text.data() + at + 1;
-    const bool is_escape = text[at] == '%' && at + 2 < text.size() &&
-                           std::from_chars(digits, digits + 2, code, 16).ptr == digits + 2;
-    result += is_escape ? static_cast<char>(code) : text[at];
-    if (is_escape) at += 2;
-  }
-  return result;
-}
 
 unsigned type_of(const Json& value) {
   if (value.is_object()) return kJsonObjects;

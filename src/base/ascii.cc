@@ -1,11 +1,9 @@
-#include "image/url_text.h"
-
-#include <fmt/core.h>
+#include "base/ascii.h"
 
 #include <charconv>
 #include <cstdint>
 
-namespace plimsoll::image {
+namespace plimsoll {
 
 std::string lower_case(std::string_view text) {
   std::string lower(text);
@@ -23,15 +21,14 @@ std::optional<char> percent_escape(std::string_view text) {
   return static_cast<char>(byte);
 }
 
-std::string excerpt(std::string_view text) {
-  constexpr size_t kMostLetters = 160;
-  std::string shown;
-  for (const char letter : text) {
-    if (shown.size() >= kMostLetters) return shown + "...";
-    const bool is_plain = letter >= ' ' && letter <= '~';
-    shown += is_plain ? std::string(1, letter) : fmt::format("%{:02X}", letter & 0xff);
+std::string percent_decoded(std::string_view text) {
+  std::string decoded;
+  while (!text.empty()) {
+    const std::optional<char> escaped = percent_escape(text);
+    decoded += escaped.value_or(text[0]);
+    text.remove_prefix(escaped ? 3 : 1);
   }
-  return shown;
+  return decoded;
 }
 
-}  // namespace plimsoll::image
+}  // namespace plimsoll

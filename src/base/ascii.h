@@ -4,15 +4,15 @@
 #include <string>
 #include <string_view>
 
-namespace plimsoll::image {
+namespace plimsoll {
 
-// ASCII letters only.
+// ASCII letters only, whatever the locale.
 std::string lower_case(std::string_view text);
 
 // The byte that a "%2F" at the start of `text` stands for.
 std::optional<char> percent_escape(std::string_view text);
 
-// A caller's text as a message can show it: short, and in printable ASCII.
-std::string excerpt(std::string_view text);
+// "a%2Fb" gives "a/b". A "%" without two hexadecimal digits stays.
+std::string percent_decoded(std::string_view text);
 
-}  // namespace plimsoll::image
+}  // namespace plimsoll

@@ -1,4 +1,4 @@
-#include "server/status/monitor.h"
+#include "server/status_monitor.h"
 
 #include <algorithm>
 #include <atomic>
