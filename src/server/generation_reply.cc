@@ -1,5 +1,7 @@
 #include "server/generation_reply.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace plimsoll {
@@ -10,7 +12,7 @@ void extend(Sequence& whole, Sequence& more) {
   if (whole.empty()) {
     whole = std::move(more);
   } else {
-    whole.insert(whole.end(), more.begin(), more.end());
+    std::ranges::copy(more, std::back_inserter(whole));  // g++ 14 misreads insert() here
   }
 }
 
