@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 from tests.harness.namespaces import OWN_PROCESSES, container
+from tests.harness.sanitizers import skip_if_sanitized
 from tests.harness.server import GIB, MIB, command_line, start
 from tests.server.wire import ask, error_of
 
@@ -16,6 +17,7 @@ sys.exit(subprocess.call(sys.argv[1:]))
 
 
 def test_a_reply_that_the_container_could_not_hold_is_refused(bin_dir, tiny_checkpoint):
+    skip_if_sanitized()
     model = tiny_checkpoint("SmolLM2-135M-Instruct", layers=1)
     with start(bin_dir, model, "--device", "cpu", launcher=container(2 * GIB)) as server:
         server.wait_until_serving()

@@ -131,6 +131,10 @@ def test_while_loading(subject_for, work):
     assert subject.outcomes.total() > 0
 
 
+def check_names_the_cause(refusal):
+    assert NAMES_THE_CAUSE.search(str(refusal))
+
+
 def is_sound(subject, server):
     """If not, it has said why, and is gone."""
     try:
@@ -138,7 +142,7 @@ def is_sound(subject, server):
         return True
     except Refusal as refusal:
         assert subject.injector.kind == "heap"
-        assert NAMES_THE_CAUSE.search(str(refusal))
+        check_names_the_cause(refusal)
         subject.stop(server)
         subject.outcomes["unhealthy"] += 1
     except (ConnectionError, http.client.HTTPException):
@@ -153,7 +157,7 @@ def outcome_of(subject, server, work, expected):
         assert work(server, subject.model) == expected
         return "recovered"
     except Refusal as refusal:
-        assert NAMES_THE_CAUSE.search(str(refusal))
+        check_names_the_cause(refusal)
         return "refused"
     except (ConnectionError, http.client.HTTPException):
         assert subject.injector.kind == "heap"

@@ -5,9 +5,15 @@ import json
 import pytest
 
 from tests.grammar.schemas import long_schema, record
+from tests.harness.sanitizers import is_sanitized
 from tests.harness.server import MIB
 
 CODE_BYTES = 4 * MIB  # XGrammar's own pages, which the program's allowance covers
+
+
+def check_resident_set(answer):
+    if not is_sanitized():  # whose own memory would be measured
+        assert answer["highest_added_bytes"] < answer["highest_charged_bytes"] + CODE_BYTES
 
 
 def chain(rules):
@@ -58,7 +64,7 @@ def test_a_costly_format_ends_within_its_limits(start_probe, name):
     with start_probe() as ask:
         answer = ask(*COSTLY[name], seconds=1, bytes=96 * MIB)
         assert answer.get("is_invalid_input", True)
-        assert answer["highest_added_bytes"] < answer["highest_charged_bytes"] + CODE_BYTES
+        check_resident_set(answer)
         assert answer["highest_charged_bytes"] < (96 + 16) * MIB
         assert ask("regex", "a+", texts=["aa", "b"])["accepted"] == [True, False]
 
@@ -76,7 +82,7 @@ def test_a_schema_of_a_thousand_lines_is_compiled_and_charged(start_probe):
     with start_probe() as ask:
         answer = ask("json", schema)
     assert "error" not in answer
-    assert answer["highest_added_bytes"] < answer["highest_charged_bytes"] + CODE_BYTES
+    check_resident_set(answer)
 
 
 def test_a_grammar_that_is_dropped_for_room_does_not_pay_for_another(ask):

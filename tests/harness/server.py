@@ -35,9 +35,8 @@ def status_bytes(pid, field):
 
 
 def command_line(bin_dir, *arguments):
-    if "plan" not in arguments and {"--memory-limit", "--host-memory-limit"} & {
-        *map(str, arguments)
-    }:
+    flags = {str(word).split("=")[0] for word in arguments}
+    if "plan" not in arguments and flags & {"--memory-limit", "--host-memory-limit"}:
         skip_if_sanitized("a sanitizer's own memory would count against the limit")
     return [str(word) for word in (Path(bin_dir) / "plimsoll", *arguments)]
 
