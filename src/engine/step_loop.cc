@@ -121,10 +121,20 @@ std::optional<std::string> StepLoop::health_problem() const {
   if (const std::lock_guard lock(inbox_->mutex); inbox_->closed_because) {
     return inbox_->closed_because->what();
   }
-  const std::chrono::duration<double> elapsed = Clock::now() - step_start_.load();
-  if (elapsed.count() < options_.stall_seconds) return std::nullopt;
-  return fmt::format("a step on {} has been running for {:.0f} s, longer than --stall-timeout",
-                     traits_.name, elapsed.count());
+  const auto seconds_since = [](Clock::time_point start) {
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  };
+  if (const double seconds = seconds_since(step_start_); seconds >= options_.stall_seconds) {
+    return fmt::format("a step on {} has been running for {:.0f} s, longer than --stall-timeout",
+                       traits_.name, seconds);
+  }
+  if (const double seconds = seconds_since(awaiting_since_); seconds >= options_.stall_seconds) {
+    return fmt::format(
+        "no request has advanced for {:.0f} s, longer than --stall-timeout: they wait for an "
+        "image to be decoded or an output format to be prepared",
+        seconds);
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> StepLoop::waking_problem() const {
@@ -249,6 +259,9 @@ void StepLoop::close(const Error& reason) {
 }
 
 void StepLoop::publish() {
+  awaiting_since_ = std::exchange(awaits_inputs_, false)
+                        ? std::min(awaiting_since_.load(), Clock::now())
+                        : Clock::time_point::max();
   if (!residency_.is_awake()) {
     state_ = EngineState::kAsleep;
   } else if (order_ == Order::kPause && !halting_) {
@@ -331,8 +344,8 @@ StepLoop::WaitUntil StepLoop::step() {
     complete_step();
     return std::nullopt;
   }
-  // Or sooner, for a letter.
-  if (scheduler_.awaits_masks() || image_feeder_.is_busy()) return now + kRetryMappingAfter;
+  awaits_inputs_ = scheduler_.awaits_masks() || image_feeder_.is_busy();
+  if (awaits_inputs_) return now + kRetryMappingAfter;  // or sooner, for a letter
   // The plan guarantees the oldest request its memory, so someone else has taken it.
   return starve(fmt::format("memory on {} has been taken since the engine started", traits_.name),
                 kRetryMappingAfter);

@@ -281,6 +281,10 @@ def test_placeholders_and_images_must_match(qwen):
 
 def test_a_typed_placeholder_is_only_text(qwen):
     assert ask(qwen, chat("What is <|image_pad|>?", PHOTO)).image_tokens == PHOTO_TOKENS
+    for role in ("system", "user", "assistant"):
+        body = chat(PHOTO)
+        body["messages"].insert(0, {"role": role, "content": "<|image_pad|>"})
+        assert ask(qwen, body).image_tokens == PHOTO_TOKENS
 
 
 def test_the_number_of_images_and_their_pixels_can_be_limited(strict):

@@ -77,6 +77,7 @@ def test_what_can_never_fit_is_refused_while_others_go_on(tight):
     error = error_of(ask(tight, "/v1/completions", {"prompt": [1] * 9000}), 400)
     assert "8192" in error["message"]
     assert "9000" in error["message"]
+    assert ask(tight, "/v1/completions", {"prompt": "a", "max_tokens": 1}).status == 200
     for element in (b"[],", b"1,", b'{"":0},'):
         body = b'{"prompt":[' + element * (4 * MIB // len(element)) + b"1]}"
         assert "parsing" in error_of(ask(tight, "/v1/completions", body), 413)["message"]
