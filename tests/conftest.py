@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -15,6 +16,10 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def pytest_configure(config):
     # Engines under test must neither see nor stop the developer's own.
     os.environ["PLIMSOLL_NAMESPACE"] = f"tests-{os.getpid()}"
+    # On a busy machine, PyTorch's threads would spend minutes spinning for each other.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # A shell's background job ignores Ctrl+C, and so would the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "gpu: skipped without a GPU, unless PLIMSOLL_REQUIRE_GPU")
 
 
