@@ -62,13 +62,21 @@ foreach(target IN LISTS targets)
   target_precompile_headers(${target} REUSE_FROM ${group}_headers)
 endforeach()
 
-# XGrammar's blocks come from malloc, through its meter, and it trades blocks with its callers.
 if(PLIMSOLL_SANITIZER STREQUAL "address")
-  file(CONFIGURE OUTPUT asan_options.cc CONTENT [[
-extern "C" __attribute__((visibility("default"))) const char* __asan_default_options() {
-  return "alloc_dealloc_mismatch=0";
-}
-]])
-  add_library(asan_options OBJECT ${PROJECT_BINARY_DIR}/asan_options.cc)
-  target_link_libraries(plimsoll_grammar INTERFACE $<TARGET_OBJECTS:asan_options>)
+  # XGrammar's blocks come from malloc, through its meter, and it trades blocks with its callers.
+  set(hook __asan_default_options)
+  set(setting alloc_dealloc_mismatch=0)
+  set(concerned plimsoll_grammar)
+else()
+  # Copies of an exception share its message, and libstdc++ counts them where no sanitizer sees it.
+  set(hook __tsan_default_suppressions)
+  set(setting race:std::runtime_error::~runtime_error)
+  set(concerned plimsoll_base)
+  # With this macro, protobuf's headers lay a map out otherwise than its library does.
+  target_compile_options(plimsoll_model_config INTERFACE -U__SANITIZE_THREAD__)
 endif()
+file(CONFIGURE OUTPUT sanitizer_settings.cc @ONLY CONTENT [[
+extern "C" __attribute__((visibility("default"))) const char* @hook@() { return "@setting@"; }
+]])
+add_library(sanitizer_settings OBJECT ${PROJECT_BINARY_DIR}/sanitizer_settings.cc)
+target_link_libraries(${concerned} INTERFACE $<TARGET_OBJECTS:sanitizer_settings>)
