@@ -41,7 +41,8 @@ std::string_view likely_slip(std::string_view detail) {
     return "JSON allows no comma before a closing bracket";
   }
   const bool is_at_start = contains(detail, "line 1, column 1:");
-  return is_at_start && contains(detail, "end of input") ? "it is empty" : "";
+  const bool is_at_end = contains(detail, "end of input") || contains(detail, "an empty input");
+  return is_at_start && is_at_end ? "it is empty" : "";
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <webp/decode.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <memory>
 #include <new>
 
@@ -57,7 +58,8 @@ const uint8_t* bytes_of(std::string_view text) {
 }
 
 void check_status(VP8StatusCode status) {
-  if (status == VP8_STATUS_OUT_OF_MEMORY) throw std::bad_alloc();
+  // libwebp 1.5 gives that status for a damaged alpha plane too.
+  if (status == VP8_STATUS_OUT_OF_MEMORY && errno == ENOMEM) throw std::bad_alloc();
   if (status == VP8_STATUS_NOT_ENOUGH_DATA) fail_truncated(kFormat);
   if (status != VP8_STATUS_OK) fail_damaged(kFormat, "its pixels cannot be decoded");
 }
@@ -161,6 +163,7 @@ void decode_frame(const Frame& frame, uint8_t* pixels) {
   config.output.is_external_memory = 1;
   config.output.u.RGBA = {pixels, frame.size.width * frame.pixel_bytes(),
                           static_cast<size_t>(frame.size.pixels() * frame.pixel_bytes())};
+  errno = 0;
   check_status(WebPDecode(bytes_of(frame.chunks), frame.chunks.size(), &config));
 }
 
