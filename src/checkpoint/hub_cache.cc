@@ -53,13 +53,9 @@ void create_folder(const fs::path& folder) {
   check_written(failure, folder);
 }
 
-// Files are made under such a name and then renamed, so that no reader sees half of one.
-fs::path temporary_name_in(const fs::path& folder) {
-  return folder / fmt::format(".{:08x}.tmp", std::random_device()());
-}
-
+// It is made under another name and then renamed, so that no reader sees half of it.
 void try_write_file(const fs::path& path, std::string_view text, const fs::path& scratch_folder) {
-  const fs::path temporary = temporary_name_in(scratch_folder);
+  const fs::path temporary = scratch_folder / fmt::format(".{:08x}.tmp", std::random_device()());
   std::error_code failure;
   try {
     create_folder(path.parent_path());
@@ -158,14 +154,15 @@ void HubCache::link_to_blob(std::string_view commit, std::string_view name,
                             std::string_view etag) const {
   const fs::path link = snapshot(commit) / name;
   create_folder(link.parent_path());
-  const fs::path temporary = temporary_name_in(link.parent_path());
+  if (is_file(link)) return;  // another process came first
+  // A link appears whole. Under a temporary name, a kill would leave it in the snapshot for good.
   std::error_code failure;
-  fs::create_symlink(blob(etag).lexically_relative(link.parent_path()), temporary, failure);
-  if (!failure) {
-    fs::rename(temporary, link, failure);
-  } else if (failure == std::errc::operation_not_permitted ||
-             failure == std::errc::operation_not_supported ||
-             failure == std::errc::function_not_supported) {
+  fs::remove(link, failure);  // one whose blob is gone
+  fs::create_symlink(blob(etag).lexically_relative(link.parent_path()), link, failure);
+  if (failure == std::errc::file_exists && is_file(link)) return;
+  if (failure == std::errc::operation_not_permitted ||
+      failure == std::errc::operation_not_supported ||
+      failure == std::errc::function_not_supported) {
     fs::rename(blob(etag), link, failure);  // a file system without links holds the file itself
   }
   check_written(failure, link);

@@ -1,9 +1,12 @@
 """However a download ends, the cache holds only whole files, and the next start completes it."""
 
 import contextlib
+import ctypes
 import itertools
+import os
 import shutil
 import signal
+import struct
 import threading
 import time
 
@@ -21,7 +24,7 @@ BLOBS = {etag_of(name, content): content for name, content in FILES.items()}
 def assert_undamaged(cache):
     for blob in cache.glob("*/blobs/*"):
         assert blob.suffix == ".incomplete" or blob.read_bytes() == BLOBS[blob.name]
-    for file in cache.glob("*/snapshots/*/[!.]*"):
+    for file in cache.glob("*/snapshots/*/*"):
         assert file.read_bytes() == FILES[file.name]
     for ref in cache.glob("*/refs/*"):
         assert (ref.parents[1] / "snapshots" / ref.read_text() / "config.json").is_file()
@@ -48,6 +51,34 @@ def fill(folder, what):
     with contextlib.suppress(OSError):
         for number in itertools.count():
             (folder / str(number)).write_bytes(bytes(MIB if what == "bytes" else 0))
+
+
+@contextlib.contextmanager
+def names_created_in(folder):
+    """Gives a list, which at the end holds them all, however briefly they were there."""
+    libc, created_or_moved_in = ctypes.CDLL(None), 0x180
+    names = []
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb") as watch:
+        assert libc.inotify_add_watch(watch.fileno(), bytes(folder), created_or_moved_in) >= 0
+        yield names
+        while head := watch.read(16):
+            names.append(watch.read(struct.unpack("iIII", head)[3]).rstrip(b"\0").decode())
+
+
+def test_a_snapshot_never_holds_anything_but_the_models_files(probe):
+    with names_created_in(probe.fetch("config")) as names:
+        probe.fetch()
+    assert sorted(names) == sorted(FILES.keys() - {"config.json"})
+
+
+@pytest.mark.parametrize("target", ["the blob", "another"])
+def test_a_link_whose_blob_is_gone_is_mended(probe, target):
+    link = probe.fetch() / SHARD
+    probe.blob.unlink()
+    if target == "another":
+        link.unlink()
+        link.symlink_to("../../blobs/gone")
+    assert contents(probe.fetch()) == FILES
 
 
 @pytest.mark.parametrize("what", ["bytes", pytest.param("inodes", marks=pytest.mark.slow)])
