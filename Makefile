@@ -15,8 +15,6 @@ WHEEL_DIR ?= $(BUILD_DIR)/wheel
 # Those of the GPUs that are present. Without any, there is no CUDA plug-in.
 CUDA_ARCHITECTURES ?= $(shell scripts/find-cuda.sh architectures $(NVCC))
 CUDA_ARCHITECTURES := $(CUDA_ARCHITECTURES)
-# Those of a wheel. test-all compiles them, as no test runs on most.
-ALL_CUDA_ARCHITECTURES := 80;86;89;90a;100;120
 
 # address, which includes undefined behaviour, or thread.
 SANITIZER ?= address
@@ -31,6 +29,8 @@ FUZZ_TARGETS ?=
 export PLIMSOLL_PYTHON_ENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plimsoll/python
 export PLIMSOLL_BUILD_DIR := $(abspath $(BUILD_DIR))
 PYTHON := $(PLIMSOLL_PYTHON_ENV)/bin/python
+# Where CI is set, the summary would otherwise hold whole diffs, which bury the tests' names.
+PYTEST := $(PYTHON) -m pytest -q --force-short-summary
 
 TEST_FLAGS := -DPLIMSOLL_TESTS=ON -DPLIMSOLL_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON)
 
@@ -61,16 +61,17 @@ build-tests:
 
 test: build-tests
 	scripts/run-unit-tests.sh $(BUILD_DIR)
-	$(PYTHON) -m pytest -q -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
+# It compiles for every supported card, as no test runs on most.
 test-all: test
 ifneq ($(NVCC),)
-	$(call configure,$(BUILD_DIR)/all-cuda,$(ALL_CUDA_ARCHITECTURES))
+	$(call configure,$(BUILD_DIR)/all-cuda,$(shell scripts/find-cuda.sh supported $(NVCC)))
 	cmake --build $(BUILD_DIR)/all-cuda -j $(JOBS) --target plimsoll_cuda
 else
 	@echo "SKIPPED: compiling for every CUDA architecture, as there is no nvcc"
 endif
-	$(PYTHON) -m pytest -q -s -m slow
+	$(PYTEST) -s -m slow
 
 configure-sanitized:
 	scripts/setup.sh sanitize
@@ -81,7 +82,7 @@ test-sanitized: configure-sanitized
 	scripts/setup.sh test
 	cmake --build $(SANITIZED_DIR) -j $(JOBS)
 	scripts/run-unit-tests.sh $(SANITIZED_DIR)
-	PLIMSOLL_BUILD_DIR=$(SANITIZED_DIR) $(PYTHON) -m pytest -q -m 'not slow' $(SANITIZED_TESTS)
+	PLIMSOLL_BUILD_DIR=$(SANITIZED_DIR) $(PYTEST) -m 'not slow' $(SANITIZED_TESTS)
 
 test-sanitized-quick: configure-sanitized
 	cmake --build $(SANITIZED_DIR) -j $(JOBS) --target $(QUICK_SANITIZED_TESTS)
