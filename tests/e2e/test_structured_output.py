@@ -111,22 +111,27 @@ def test_memory_is_flat_over_a_long_constrained_run(bin_dir, tiny_checkpoint, de
     flags = (*device.flags, "--max-model-len", 256, "--no-enable-prefix-caching")
     with serve(bin_dir, model, *flags, env=device.env) as server:
 
-        def run(numbers):
+        def run(numbers, is_constrained=True):
             def ask(number):
                 schema = record(**{f"key {number}": {"type": "array", "items": {"type": "number"}}})
-                return complete(server, guided_json=schema, n=2, max_tokens=20 + number % 13)
+                fields = {"guided_json": schema} if is_constrained else {}
+                return complete(server, n=2, max_tokens=20 + number % 13, **fields)
 
             with ThreadPoolExecutor(8) as pool:
                 for reply in pool.map(ask, numbers):
-                    assert reply["choices"][0]["text"].startswith("{")
+                    assert not is_constrained or reply["choices"][0]["text"].startswith("{")
             return status_bytes(server.pid, "VmRSS"), grammar_bytes(server)
 
+        free_resident, free_charged = run(range(300), is_constrained=False)
+        assert free_charged == 0
         # By then the cache of grammars is full.
         warm_resident, warm_charged = run(range(300))
         resident, charged = run(range(300, 300 + count))
-        print(f"resident {warm_resident} to {resident}, grammars {warm_charged} to {charged}")
+        print(f"resident {free_resident} without formats, {warm_resident} to {resident} with them")
+        print(f"grammars {warm_charged} to {charged}")
         assert 0 < charged < 1.1 * warm_charged
         assert resident < warm_resident + 8 * MIB
+        assert resident < free_resident + charged + 8 * MIB
         host = server.pool("host")
         assert host["highest_measured_bytes"] <= host["highest_charged_bytes"]
         with pytest.raises(AssertionError, match=r"400 .*uniqueItems"):
