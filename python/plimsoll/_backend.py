@@ -156,6 +156,8 @@ class Backend(Encoder, Protocol):
 
     def reset_prefix_cache(self) -> None: ...
 
+    def reset_mm_cache(self) -> None: ...
+
     def plan(self) -> dict[str, Any]:
         """With the keys of `plimsoll plan --json`."""
 

@@ -308,6 +308,9 @@ class LocalBackend:
     def reset_prefix_cache(self) -> None:
         wait_for(self.start_prefix_cache_reset())
 
+    def reset_mm_cache(self) -> None:
+        self._engine.reset_mm_cache()
+
     def state(self) -> str:
         return self._engine.state()
 

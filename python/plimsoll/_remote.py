@@ -82,6 +82,9 @@ class RemoteBackend:
     def reset_prefix_cache(self) -> None:
         self._client.call("/reset_prefix_cache", {})
 
+    def reset_mm_cache(self) -> None:
+        self._client.call("/reset_mm_cache", {})
+
     def plan(self) -> dict[str, Any]:
         return dict(self._client.call("/model_info")["plan"])
 

@@ -196,8 +196,8 @@ class AsyncLLM(Owner[LocalBackend]):
         return _reset_prefix_cache(self._backend)
 
     def reset_mm_cache(self) -> _Later[None]:
-        """Only text is read, so there is no such cache."""
-        return _call(lambda: None)
+        """As LLM.reset_mm_cache."""
+        return _call(self._backend.reset_mm_cache)
 
     @leaves_no_reference
     def pause_generation(

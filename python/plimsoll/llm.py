@@ -175,8 +175,10 @@ class LLM(Owner[Backend]):
         self._backend.reset_prefix_cache()
         return True
 
+    @leaves_no_reference
     def reset_mm_cache(self) -> None:
-        """Only text is read, so there is no such cache."""
+        """Drops the images that are kept by id."""
+        self._backend.reset_mm_cache()
 
     @leaves_no_reference
     def get_metrics(self) -> NoReturn:

@@ -459,6 +459,10 @@ std::future<void> Engine::reset_prefix_cache() {
   return parts_->replicas->reset_prefix_cache();
 }
 
+void Engine::reset_mm_cache() {
+  if (parts_->image_binder) parts_->image_binder->forget_ids();
+}
+
 HardwareLimits Engine::measure_hardware() {
   HardwareLimits limits;
   auto answer = std::make_shared<Completion>();

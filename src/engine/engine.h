@@ -111,6 +111,8 @@ class Engine {
   void finish_held_requests();
   // No later request reuses what earlier ones computed.
   std::future<void> reset_prefix_cache();
+  // Drops the images that are kept by id. Requests that have theirs already go on.
+  void reset_mm_cache();
 
   // Times the device between two steps.
   HardwareLimits measure_hardware();

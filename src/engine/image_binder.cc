@@ -144,7 +144,8 @@ std::shared_ptr<const ImageFile> ImageBinder::file_of(ImageInput& input, std::st
     if (input.id.empty()) fail_input("it has neither data nor an id");
     if (std::shared_ptr<const ImageFile> known = named_images_.find(salt, input.id)) return known;
     fail_input(
-        "no image has the id '{:.100}': it was never sent with this cache_salt, or has made way "
+        "no image has the id '{:.100}': it was never sent with this cache_salt, was dropped by "
+        "reset_mm_cache, or has made way "
         "for newer ones (--mm-processor-cache-gb keeps {}); send the image again with its id",
         input.id, format_byte_size(named_images_bytes_));
   }

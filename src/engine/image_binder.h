@@ -39,6 +39,7 @@ class ImageBinder {
   // Takes the images out of the request, and puts their tokens into its prompt.
   BoundImages bind(Request& request);
   void check_count(int64_t images) const;
+  void forget_ids() { named_images_.forget_all(); }
 
  private:
   struct Draft;

@@ -27,6 +27,12 @@ std::shared_ptr<const ImageFile> NamedImages::find(std::string_view salt, std::s
   return place->second->file;
 }
 
+void NamedImages::forget_all() {
+  const std::lock_guard lock(mutex_);
+  places_.clear();
+  entries_.clear();
+}
+
 void NamedImages::forget(const Digest& key) {
   if (const auto place = places_.extract(key)) entries_.erase(place.mapped());
 }

@@ -22,6 +22,7 @@ class NamedImages {
                               std::shared_ptr<const ImageFile> file);
   // Null if there is none.
   std::shared_ptr<const ImageFile> find(std::string_view salt, std::string_view id);
+  void forget_all();
 
  private:
   struct Entry {

@@ -25,7 +25,7 @@ std::optional<std::string_view> why_absent(std::string_view path) {
       {"/invocations", kUseChat},
       {"/generate", "call /v1/completions instead"},
       {"/v1/audio", "it runs no audio models"},
-      {"/reset_mm_cache", "it keeps no cache of media"},
+      {"/reset_encoder_cache", "call /reset_prefix_cache, which drops encoded images too"},
       {"/collective_rpc", "it has no Python workers to call"},
       {"/server_info", "call /model_info instead"},
       {"/tokenizer_info", "call /model_info instead"},

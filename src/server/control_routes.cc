@@ -171,4 +171,11 @@ std::unique_ptr<http::Reply> answer_reset_prefix_cache(const Addressees& to,
   return std::make_unique<FutureReply>(order_each(to.engines, &Engine::reset_prefix_cache));
 }
 
+std::unique_ptr<http::Reply> answer_reset_mm_cache(const Addressees& to,
+                                                   const http::Request& request) {
+  read_query(request, {});
+  for (Engine* const engine : to.engines) engine->reset_mm_cache();
+  return std::make_unique<FutureReply>(Futures());
+}
+
 }  // namespace plimsoll

@@ -24,5 +24,7 @@ std::unique_ptr<http::Reply> answer_pause(const Addressees& to, const http::Requ
 std::unique_ptr<http::Reply> answer_resume(const Addressees& to, const http::Request& request);
 std::unique_ptr<http::Reply> answer_reset_prefix_cache(const Addressees& to,
                                                        const http::Request& request);
+std::unique_ptr<http::Reply> answer_reset_mm_cache(const Addressees& to,
+                                                   const http::Request& request);
 
 }  // namespace plimsoll

@@ -54,6 +54,7 @@ void Router::add_engine_routes() {
   add_control("/pause", answer_pause);
   add_control("/resume", answer_resume);
   add_control("/reset_prefix_cache", answer_reset_prefix_cache);
+  add_control("/reset_mm_cache", answer_reset_mm_cache);
 
   const int64_t created = std::time(nullptr);
   add_report("/v1/models", [=, this](auto&) { return models_json(tenants_.models, created); });

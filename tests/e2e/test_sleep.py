@@ -148,7 +148,7 @@ def test_reset_prefix_cache(bin_dir, model, device):
 
 def test_only_a_local_program_with_good_parameters_changes_the_state(bin_dir, model):
     with serve(bin_dir, model, *CPU.flags) as server:
-        for path in ("/sleep", "/wake_up", "/reset_prefix_cache"):
+        for path in ("/sleep", "/wake_up", "/reset_prefix_cache", "/reset_mm_cache"):
             for header, value, reason in [
                 ("Origin", "http://localhost:3000", "web page"),
                 ("Host", "localhost.example.com", "localhost.example.com"),

@@ -14,7 +14,7 @@ from plimsoll import LLM, AsyncEngineArgs, AsyncLLM, SamplingParams, _pixels
 from plimsoll.errors import DoesNotFitError, InvalidInputError, PlimsollWarning, UnsupportedError
 
 from tests.harness.images import QWEN25, file_of, picture
-from tests.harness.server import serve
+from tests.harness.server import serve, wait_until
 
 PHOTO = picture(280, 168)
 PROMPT = "<|vision_start|><|image_pad|><|vision_end|>What is it?"
@@ -122,6 +122,23 @@ def test_an_id_stands_for_its_image(seer):
         InvalidInputError, match=r"prompts\[0\]: image 1.*no image has the id 'bush'"
     ):
         about(seer, None, multi_modal_uuids={"image": ["bush"]})
+
+
+def test_reset_mm_cache_drops_the_ids_and_their_memory(seer):
+    def kept_bytes():
+        (host,) = seer.get_memory()["pools"]
+        return host["accounts"].get("images", 0)
+
+    ids = {"multi_modal_uuids": {"image": "reset"}}
+    expected = about(seer, PHOTO, **ids)
+    seer.reset_prefix_cache()
+    assert about(seer, None, **ids) == expected
+    assert kept_bytes() > 0
+    seer.reset_mm_cache()
+    wait_until(lambda: kept_bytes() == 0, 30, seer.get_memory)
+    with pytest.raises(InvalidInputError, match="no image has the id 'reset'"):
+        about(seer, None, **ids)
+    assert about(seer, PHOTO, **ids) == about(seer, None, **ids) == expected
 
 
 def test_scaling_is_a_warning(seer):
