@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/refusals.h"
-#include "memory/host_memory.h"
 
 namespace plimsoll {
 namespace {
@@ -11,16 +10,11 @@ namespace {
 constexpr int kMostWaitingCalls = 4096;
 constexpr auto kRoomTime = std::chrono::milliseconds(1);
 constexpr auto kSweepTime = std::chrono::milliseconds(5);
-constexpr auto kTidyTime = std::chrono::milliseconds(100);
-
-double seconds_since(Call::Clock::time_point time) {
-  return std::chrono::duration<double>(Call::Clock::now() - time).count();
-}
 
 }  // namespace
 
 Dispatcher::Dispatcher(Parts parts, const PipelineServiceOptions& options)
-    : parts_(parts), options_(options), thread_([this] { work(); }) {}
+    : parts_(parts), housekeeper_(parts.memory, parts.gpu, options), thread_([this] { work(); }) {}
 
 Dispatcher::~Dispatcher() {
   const std::lock_guard lock(mutex_);
@@ -32,12 +26,11 @@ Dispatcher::~Dispatcher() {
 void Dispatcher::add(PipelineQueue& queue) {
   Lock lock(mutex_);
   queues_.push_back(&queue);
-  if (is_told_to_sleep_) return;
-  is_asleep_ = false;
-  used_at_ = Clock::now();
-  should_open_gpu_ |= queue.uses_gpu();
+  if (housekeeper_.is_told_to_sleep()) return;
+  housekeeper_.note_use();
+  if (queue.uses_gpu()) housekeeper_.ask_to_open_gpu();
   wait_for_tidying(lock);
-  used_at_ = Clock::now();
+  housekeeper_.restart_idle_time();
 }
 
 void Dispatcher::remove(PipelineQueue& queue) {
@@ -58,20 +51,20 @@ void Dispatcher::remove(PipelineQueue& queue) {
   lock.lock();
   settled_.wait(lock, [&] { return queue.running.empty(); });
   --leaving_queues_;
-  should_release_ = true;
+  housekeeper_.ask_to_release();
   wait_for_tidying(lock);
 }
 
 void Dispatcher::wait_for_tidying(Lock& lock) {
-  const int64_t tidying = ++tidyings_asked_;
+  const int64_t round = housekeeper_.ask_for_round();
   has_news_ = true;
   changed_.notify_one();
-  settled_.wait(lock, [&] { return tidyings_done_ >= tidying; });
+  settled_.wait(lock, [&] { return housekeeper_.has_done(round); });
 }
 
 void Dispatcher::submit(PipelineQueue& queue, std::shared_ptr<Call> call) {
   const std::lock_guard lock(mutex_);
-  if (is_told_to_sleep_) {
+  if (housekeeper_.is_told_to_sleep()) {
     fail(ErrorKind::kAsleep, "the server is asleep; POST /wake_up, then send the request again");
   }
   const int most_calls = queue.serving.batching.max_queue_size;
@@ -84,7 +77,7 @@ void Dispatcher::submit(PipelineQueue& queue, std::shared_ptr<Call> call) {
   }
   queue.waiting.push_back(std::move(call));
   ++waiting_calls_;
-  is_asleep_ = false;
+  housekeeper_.note_use();
   has_news_ = true;
   changed_.notify_one();
 }
@@ -102,32 +95,26 @@ PipelineServiceStats Dispatcher::stats() const {
 EngineState Dispatcher::state() const {
   const std::lock_guard lock(mutex_);
   if (has_calls()) return EngineState::kBusy;
-  return is_asleep_ ? EngineState::kAsleep : EngineState::kIdle;
+  return housekeeper_.is_asleep() ? EngineState::kAsleep : EngineState::kIdle;
 }
 
 void Dispatcher::give_back() {
-  if (options_.reserve) return;
   const std::lock_guard lock(mutex_);
-  should_release_ = has_news_ = true;
+  housekeeper_.offer_to_release();
+  has_news_ = true;
   changed_.notify_one();
 }
 
 std::future<void> Dispatcher::sleep() {
   const std::lock_guard lock(mutex_);
-  is_told_to_sleep_ = true;
   has_news_ = true;
   changed_.notify_one();
-  return sleepers_.emplace_back().get_future();
+  return housekeeper_.sleep();
 }
 
 void Dispatcher::wake_up() {
   const std::lock_guard lock(mutex_);
-  is_told_to_sleep_ = is_asleep_ = false;
-  used_at_ = Clock::now();
-  for (std::promise<void>& sleeper : std::exchange(sleepers_, {})) {
-    sleeper.set_exception(
-        std::make_exception_ptr(Error(ErrorKind::kUnavailable, "a wake-up overtook the sleep")));
-  }
+  housekeeper_.wake_up();
 }
 
 void Dispatcher::work() {
@@ -138,7 +125,7 @@ void Dispatcher::work() {
     const std::optional<Clock::time_point> due = dispatch_next();
     admit(lock);
     tidy(lock);
-    const auto usual_pause = waiting_calls_ > 0 ? kSweepTime : kTidyTime;
+    const auto usual_pause = waiting_calls_ > 0 ? kSweepTime : Housekeeper::kPeriod;
     const Clock::time_point next = Clock::now() + (unadmitted_.empty() ? usual_pause : kRoomTime);
     changed_.wait_until(lock, std::min(next, due.value_or(next)),
                         [&] { return has_news_ || is_stopping_; });
@@ -267,55 +254,23 @@ void Dispatcher::complete(const Member& member) {
   queue.running.erase(member.place);
   --running_calls_;
   running_samples_ -= member.running_samples;
-  used_at_ = Clock::now();
-  has_heap_to_trim_ = has_news_ = true;
+  housekeeper_.note_call_ended();
+  has_news_ = true;
   changed_.notify_one();
   settled_.notify_all();
 }
 
 void Dispatcher::tidy(Lock& lock) {
-  const int64_t tidying = tidyings_asked_;
-  const bool is_asked = std::exchange(should_release_, false);
-  const bool is_awaited = is_asked || tidying != tidyings_done_ || !sleepers_.empty();
-  if (!is_awaited && Clock::now() - tidied_at_ < kTidyTime) return;
-  tidied_at_ = Clock::now();
-  const bool is_idle = !has_calls();
-  const double idle_seconds = is_idle ? seconds_since(used_at_) : -1;
-  const bool is_sleepy = is_told_to_sleep_ || (options_.sleep_after_seconds &&
-                                               idle_seconds >= *options_.sleep_after_seconds);
-  const bool should_sleep = is_idle && is_sleepy && !is_asleep_ && !parts_.memory.has_replies_out();
-  const bool needs_gpu = std::ranges::any_of(queues_, &PipelineQueue::uses_gpu);
-  const bool is_due = !options_.reserve && idle_seconds >= options_.idle_release_seconds;
-  const bool should_trim = (is_due && has_heap_to_trim_) || should_sleep || (is_asked && is_idle);
-  if (should_trim) has_heap_to_trim_ = false;
-  const bool should_open = std::exchange(should_open_gpu_, false) && !is_told_to_sleep_;
-  const bool should_close = should_sleep || (!needs_gpu && leaving_queues_ == 0);
+  if (!housekeeper_.is_due()) return;
+  const Housekeeper::Chores chores =
+      housekeeper_.choose({.has_calls = has_calls(),
+                           .needs_gpu = std::ranges::any_of(queues_, &PipelineQueue::uses_gpu),
+                           .has_leaving_queues = leaving_queues_ > 0});
   lock.unlock();
-
-  if (should_close) {
-    parts_.gpu.close();
-  } else if (should_open) {
-    parts_.gpu.try_open();
-  }
-  parts_.gpu.keep_room(needs_gpu);
-  if (is_asked && is_idle) parts_.gpu.release_lanes();
-  if (is_asked || should_sleep) {
-    parts_.memory.release_idle_since(Clock::time_point::max());
-  } else if (!options_.reserve) {
-    const std::chrono::duration<double> age(std::min(options_.idle_release_seconds, 1e9));
-    parts_.memory.release_idle_since(Clock::now() - std::chrono::ceil<Clock::duration>(age));
-  }
-  if (should_trim) trim_heap();
-
+  housekeeper_.carry_out(chores);
   lock.lock();
-  tidyings_done_ = tidying;
+  housekeeper_.finish(chores, has_calls());
   settled_.notify_all();
-  if (should_sleep && !has_calls() &&
-      (is_told_to_sleep_ || idle_seconds <= seconds_since(used_at_))) {
-    is_asleep_ = true;
-  }
-  if (!is_asleep_) return;
-  for (std::promise<void>& sleeper : std::exchange(sleepers_, {})) sleeper.set_value();
 }
 
 }  // namespace plimsoll

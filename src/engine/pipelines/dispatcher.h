@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "engine/pipelines/pipeline_gpu.h"
+#include "engine/pipelines/housekeeper.h"
 
 namespace plimsoll {
 
@@ -19,7 +19,7 @@ struct PipelineQueue {
 };
 
 // A thread that forms batches, gives their calls room for outputs, and hands their samples to the
-// workers. While there are no calls, it gives memory back.
+// workers. In between, it runs the Housekeeper.
 class Dispatcher {
  public:
   struct Parts {
@@ -77,7 +77,6 @@ class Dispatcher {
   bool has_calls() const { return waiting_calls_ + running_calls_ > 0; }
 
   const Parts parts_;
-  const PipelineServiceOptions options_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
@@ -88,18 +87,9 @@ class Dispatcher {
   int64_t running_samples_ = 0;
   bool has_news_ = false;
   bool is_stopping_ = false;
-  bool is_asleep_ = false;
-  bool is_told_to_sleep_ = false;
-  bool has_heap_to_trim_ = true;
-  bool should_release_ = false;
-  bool should_open_gpu_ = false;
   int leaving_queues_ = 0;
-  int64_t tidyings_asked_ = 0;
-  int64_t tidyings_done_ = 0;
-  std::vector<std::promise<void>> sleepers_;
-  Clock::time_point used_at_ = Clock::now();
+  Housekeeper housekeeper_;
   Clock::time_point swept_at_;
-  Clock::time_point tidied_at_;
   std::vector<Member> unadmitted_;  // they have no room for outputs yet; only the thread uses it
   std::jthread thread_;
 };
