@@ -208,6 +208,7 @@ std::optional<FinishReason> Job::accept(const Outcome& outcome, Scheduler& sched
   } else if (masks_ && !choice.mask_meaning.holds_for_good) {
     mask_maker_.advance(masks_, index, outcome.sample->token);
   }
+  if (is_done()) leave_queue();
   deliver(outcome, text, ending);
   return ending ? std::optional(ending->reason) : std::nullopt;
 }
@@ -220,10 +221,18 @@ void Job::fail(const Error& error, Scheduler* scheduler) {
   }
   open_choices_ = 0;
   if (masks_) masks_->is_cancelled = true;
+  leave_queue();
   state_->deliver([&](GenerationOutput& output) {
     output.error = error;
     output.finished = true;
   });
+}
+
+// Before the last output, so that a caller who follows up at once finds its place free.
+void Job::leave_queue() {
+  if (!std::exchange(is_queued_, false)) return;
+  const std::lock_guard lock(state_->inbox->mutex);
+  state_->inbox->queued_sequences -= choice_count();
 }
 
 std::optional<Job::Ending> Job::read_token(Choice& choice, TokenId token, std::string& text) const {

@@ -60,6 +60,7 @@ class Job {
 
   std::optional<Ending> read_token(Choice& choice, TokenId token, std::string& text) const;
   Ending flush(Choice& choice, Ending ending, std::string& text) const;
+  void leave_queue();
   bool try_charge_token(int64_t text_bytes);
   void deliver(const Outcome& outcome, const std::string& text,
                const std::optional<Ending>& ending);
@@ -72,6 +73,7 @@ class Job {
   std::vector<SequenceSpec> specs_;
   std::vector<Choice> choices_;
   int open_choices_;
+  bool is_queued_ = true;
   int64_t prepaid_bytes_;
   std::optional<Logprobs> prompt_logprobs_;
   Arrival arrival_;

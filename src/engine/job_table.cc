@@ -74,14 +74,11 @@ JobTable::Entries::iterator JobTable::find(SequenceId id) {
 }
 
 void JobTable::erase(Entries::iterator entry) {
-  const int sequences = entry->second.job->choice_count();
   if (!entry->second.start_time) {
     --held_count_;
-    held_sequences_ -= sequences;
+    held_sequences_ -= entry->second.job->choice_count();
   }
   entries_.erase(entry);
-  const std::lock_guard lock(inbox_.mutex);
-  inbox_.queued_sequences -= sequences;
 }
 
 }  // namespace plimsoll

@@ -9,14 +9,12 @@
 
 namespace plimsoll {
 
-// The unfinished jobs of a step loop. It keeps the scheduler, the inbox's count and the stats in
-// step with them.
+// The unfinished jobs of a step loop. It keeps the scheduler and the stats in step with them.
 class JobTable {
  public:
   using Clock = std::chrono::steady_clock;
 
-  JobTable(Scheduler& scheduler, Inbox& inbox, RequestStats& stats)
-      : scheduler_(scheduler), inbox_(inbox), stats_(stats) {}
+  JobTable(Scheduler& scheduler, RequestStats& stats) : scheduler_(scheduler), stats_(stats) {}
 
   // A job is held until start_held(). One that is here already stays as it is.
   void hold(const std::shared_ptr<Job>& job);
@@ -47,7 +45,6 @@ class JobTable {
   void erase(Entries::iterator entry);
 
   Scheduler& scheduler_;
-  Inbox& inbox_;
   RequestStats& stats_;
   Entries entries_;
   size_t held_count_ = 0;

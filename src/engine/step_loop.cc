@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "base/refusals.h"
+#include "base/seconds.h"
 #include "engine/machine.h"
 #include "engine/mask_maker.h"
 #include "memory/host_memory.h"
@@ -60,7 +61,7 @@ StepLoop::StepLoop(const Runtime& runtime, Residency& residency, const EngineOpt
       scheduler_(make_scheduler()),
       image_feeder_(std::move(image_processor), decoding_claim, inbox_),
       counts_{.shares_prefixes = options.enable_prefix_caching},
-      jobs_(scheduler_, *inbox_, counts_.requests),
+      jobs_(scheduler_, counts_.requests),
       published_stats_(counts_) {
   take_reserve();
   residency.set_alarm([inbox = inbox_] { inbox->wake_reader(); });
@@ -121,9 +122,6 @@ std::optional<std::string> StepLoop::health_problem() const {
   if (const std::lock_guard lock(inbox_->mutex); inbox_->closed_because) {
     return inbox_->closed_because->what();
   }
-  const auto seconds_since = [](Clock::time_point start) {
-    return std::chrono::duration<double>(Clock::now() - start).count();
-  };
   if (const double seconds = seconds_since(step_start_); seconds >= options_.stall_seconds) {
     return fmt::format("a step on {} has been running for {:.0f} s, longer than --stall-timeout",
                        traits_.name, seconds);

@@ -45,8 +45,6 @@ def test_a_conversation_returns_to_its_replica(bin_dir, model):
         for opening in openings:
             complete_all(server.url, [completion(opening, 2)])
         for opening in [*reversed(openings), *openings]:
-            # An answer can arrive just before its request stops counting as a replica's load.
-            server.wait_for_state("idle")
             (answer,) = complete_all(server.url, [completion([*opening, 7, 8], 2)])
             assert answer.cached_tokens >= 192
 

@@ -1,6 +1,7 @@
 """The server at its tightest memory limit, with a tiny model of random weights."""
 
 import json
+import os
 import random
 import select
 import signal
@@ -155,6 +156,16 @@ def test_template_variables_a_full_queue_and_shutdown(bin_dir, model):
         assert error == error_of(finish(whole), 503)
         assert "shutting down" in error["message"]
         assert server.process.wait(timeout=60) == 0
+
+
+def test_a_caller_who_follows_up_at_once_finds_its_place_in_the_queue_free(bin_dir, model):
+    with serve(bin_dir, model, "--device", "cpu", "--max-num-queued-reqs", 1) as server:
+        # On one core, the caller that an answer wakes runs before the step loop goes on.
+        core = {min(os.sched_getaffinity(0))}
+        for thread in os.listdir(f"/proc/{server.process.pid}/task"):
+            os.sched_setaffinity(int(thread), core)
+        body = {"prompt": "a", "max_tokens": 1}
+        assert {ask(server, "/v1/completions", body).status for _ in range(500)} == {200}
 
 
 def assert_no_size_is_told_to_wait(server):
