@@ -27,6 +27,11 @@ CODE = {
     for path in SRC.rglob("*")
     if path.suffix in {".h", ".cc", ".cu", ".cuh"}
 }
+INCLUDES = [
+    (name, included)
+    for name, code in CODE.items()
+    for included in re.findall(r'#\s*include\s*"(.+)"', code)
+]
 
 
 def files_with(pattern):
@@ -38,14 +43,9 @@ def layer_of(name):
 
 
 def test_a_folder_includes_only_from_lower_layers():
-    includes = [
-        (name, included)
-        for name, code in CODE.items()
-        for included in re.findall(r'#\s*include\s*"(.+)"', code)
-    ]
-    assert includes
-    assert [pair for pair in includes if pair[1] not in CODE] == []
-    assert [pair for pair in includes if layer_of(pair[1]) > layer_of(pair[0])] == []
+    assert INCLUDES
+    assert [pair for pair in INCLUDES if pair[1] not in CODE] == []
+    assert [pair for pair in INCLUDES if layer_of(pair[1]) > layer_of(pair[0])] == []
 
 
 def test_a_library_includes_only_from_those_that_it_links():
@@ -63,8 +63,7 @@ def test_a_library_includes_only_from_those_that_it_links():
 
     pairs = {
         (name, library_of(name), library_of(included))
-        for name, code in CODE.items()
-        for included in re.findall(r'#\s*include\s*"(.+)"', code)
+        for name, included in INCLUDES
         if library_of(name) and library_of(included)
     }
     assert {user for _, user, _ in pairs} == set(reach)

@@ -12,6 +12,7 @@
 
 #include "base/byte_size.h"
 #include "base/log.h"
+#include "base/seconds.h"
 
 namespace plimsoll {
 namespace {
@@ -75,7 +76,7 @@ void ProgressBar::jump(int64_t bytes) {
 
 void ProgressBar::show(Clock::time_point now) {
   last_shown_ = now;
-  const double seconds = std::chrono::duration<double>(now - start_).count();
+  const double seconds = to_seconds(now - start_);
   const std::string figures = describe_progress(done_bytes_, total_bytes_,
                                                 static_cast<double>(transferred_bytes_) / seconds);
   if (!on_terminal_) {

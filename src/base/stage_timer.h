@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/log.h"
+#include "base/seconds.h"
 
 namespace plimsoll {
 
@@ -12,7 +13,7 @@ class StageTimer {
  public:
   void finished(std::string_view stage) {
     const auto now = std::chrono::steady_clock::now();
-    log_debug("{}: {:.3f} s", stage, std::chrono::duration<double>(now - start_).count());
+    log_debug("{}: {:.3f} s", stage, to_seconds(now - start_));
     start_ = now;
   }
 

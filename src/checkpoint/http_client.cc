@@ -11,6 +11,7 @@
 
 #include "base/ascii.h"
 #include "base/certificates.h"
+#include "base/seconds.h"
 
 namespace plimsoll {
 namespace {
@@ -82,9 +83,8 @@ int on_progress(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
   const bool goes_on = transfer.succeeds([&] {
     if (request.on_wait) request.on_wait();
     if (Clock::now() - transfer.last_heard > request.silence_timeout) {
-      throw TransientError(
-          fmt::format("{} sent nothing for {:g} s", url_origin(request.url),
-                      std::chrono::duration<double>(request.silence_timeout).count()));
+      throw TransientError(fmt::format("{} sent nothing for {:g} s", url_origin(request.url),
+                                       to_seconds(request.silence_timeout)));
     }
   });
   return goes_on ? 0 : 1;

@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "base/seconds.h"
 #include "cli/commands.h"
 #include "cli/listing.h"
 
@@ -109,7 +110,7 @@ bool start_stopping(const Neighbour& server) {
 bool wait_for_end(const Neighbour& server, Clock::time_point start, double timeout_seconds) {
   bool has_explained = false;
   while (!has_gone(server)) {
-    const double waited_seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    const double waited_seconds = seconds_since(start);
     if (waited_seconds >= timeout_seconds) {
       log_error("{} has not ended within --timeout {}, but goes on stopping{}", name_of(server),
                 timeout_seconds,

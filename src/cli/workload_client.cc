@@ -4,6 +4,8 @@
 #include <chrono>
 #include <deque>
 
+#include "base/seconds.h"
+
 namespace plimsoll {
 namespace {
 
@@ -41,7 +43,7 @@ double WorkloadClient::seconds_for(const Workload& workload) {
     }
   }
   while (!open.empty()) finish_oldest(open, workload);
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return seconds_since(start);
 }
 
 Request WorkloadClient::make_request(const Workload& workload) {

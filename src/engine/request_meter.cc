@@ -2,16 +2,10 @@
 
 #include <utility>
 
+#include "base/seconds.h"
 #include "engine/scheduler.h"
 
 namespace plimsoll {
-namespace {
-
-double seconds(std::chrono::steady_clock::duration duration) {
-  return std::chrono::duration<double>(duration).count();
-}
-
-}  // namespace
 
 void RequestMeter::record_step(int index, const Outcome& outcome, const StepTimes& times) {
   Choice& choice = choices_[index];
@@ -25,9 +19,9 @@ void RequestMeter::record_step(int index, const Outcome& outcome, const StepTime
   if (choice.tokens == 0) {
     choice.first_output = times.completion;
     stats_.prefilled_prompt_tokens += prompt_tokens_;
-    if (has_token) stats_.first_token_seconds.observe(seconds(times.completion - arrival_.time));
+    if (has_token) stats_.first_token_seconds.observe(to_seconds(times.completion - arrival_.time));
   } else if (has_token) {
-    stats_.inter_token_seconds.observe(seconds(times.completion - choice.last_output));
+    stats_.inter_token_seconds.observe(to_seconds(times.completion - choice.last_output));
   }
   choice.last_output = times.completion;
   choice.tokens += has_token ? 1 : 0;
@@ -35,12 +29,12 @@ void RequestMeter::record_step(int index, const Outcome& outcome, const StepTime
 
 void RequestMeter::record_finish(int index, RequestEnd end) {
   const Choice& choice = choices_[index];
-  const double decode_seconds = seconds(choice.last_output - choice.first_output);
+  const double decode_seconds = to_seconds(choice.last_output - choice.first_output);
   ++stats_.endings[static_cast<size_t>(end)];
-  stats_.total_seconds.observe(seconds(choice.last_output - arrival_.time));
-  stats_.queue_seconds.observe(seconds(*choice.start - arrival_.time));
-  stats_.inference_seconds.observe(seconds(choice.last_output - *choice.start));
-  stats_.prefill_seconds.observe(seconds(choice.first_output - *choice.start));
+  stats_.total_seconds.observe(to_seconds(choice.last_output - arrival_.time));
+  stats_.queue_seconds.observe(to_seconds(*choice.start - arrival_.time));
+  stats_.inference_seconds.observe(to_seconds(choice.last_output - *choice.start));
+  stats_.prefill_seconds.observe(to_seconds(choice.first_output - *choice.start));
   stats_.decode_seconds.observe(decode_seconds);
   stats_.mean_token_seconds.observe(decode_seconds / std::max(choice.tokens - 1, 1));
   stats_.prompt_tokens.observe(prompt_tokens_);

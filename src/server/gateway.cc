@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/seconds.h"
 #include "server/common/api_error.h"
 #include "server/cors.h"
 #include "server/local_caller.h"
@@ -69,7 +70,7 @@ class Gateway::WatchedReply final : public http::Reply {
   ~WatchedReply() override {
     reply.reset();
     if (is_probe_ && exchange_.status != kUnauthorized) return;
-    exchange_.seconds = std::chrono::duration<double>(Clock::now() - start_).count();
+    exchange_.seconds = seconds_since(start_);
     gateway_.metrics_.record(exchange_);
     if (!gateway_.options_.logs_requests) return;
     log_info("{} {} in {:.3f} s, {} bytes in, {} out, id {}{}", title_, exchange_.status,

@@ -7,6 +7,7 @@
 
 #include "base/byte_size.h"
 #include "base/log.h"
+#include "base/seconds.h"
 #include "server/metrics_page.h"
 
 namespace plimsoll {
@@ -73,7 +74,7 @@ void log_until(const std::stop_token& stop, const Tenants& tenants) {
   Figures before(tenants);
   while (!alarm.wait_for(lock, stop, kPeriod, [&] { return stop.stop_requested(); })) {
     const Figures now(tenants);
-    const double seconds = std::chrono::duration<double>(now.time - before.time).count();
+    const double seconds = to_seconds(now.time - before.time);
     const LedgerReport memory = fullest_device(tenants.runtime);
     for (size_t index = 0; index < now.models.size(); ++index) {
       const NamedModel& model = tenants.models[index];

@@ -54,14 +54,16 @@ std::vector<Engine*> Tenants::engines() const {
 size_t Tenants::find_model(const std::optional<std::string>& name) const {
   const bool is_named = name && !name->empty();
   if (!is_named && models.size() == 1) return 0;
-  std::vector<std::string> names;
-  for (size_t index = 0; index < models.size(); ++index) {
+  for (size_t index = 0; is_named && index < models.size(); ++index) {
     const NamedModel& model = models[index];
-    names.insert(names.end(), model.names.begin(), model.names.end());
-    if (!is_named || std::ranges::count(model.names, *name) == 0) continue;
+    if (std::ranges::count(model.names, *name) == 0) continue;
     if (model.engine != nullptr) return index;
     throw ApiError(503, fmt::format("The model `{}` could not be loaded: {}", *name, model.failure),
                    "model");
+  }
+  std::vector<std::string> names;
+  for (const NamedModel& model : models) {
+    names.insert(names.end(), model.names.begin(), model.names.end());
   }
   if (!is_named) {
     throw ApiError(400,

@@ -1,13 +1,12 @@
 """When no request advances for --stall-timeout, /health fails, until one does."""
 
-import base64
-import io
 from random import Random
 
 import pytest
 from PIL import Image
 
 from tests.grammar.schemas import long_schema
+from tests.harness.images import chat
 from tests.harness.load import random_tokens, vocabulary_size
 from tests.harness.server import serve, wait_until
 from tests.server.wire import ask, begin, finish
@@ -27,11 +26,7 @@ def test_health_fails_during_a_stalled_step_and_recovers(bin_dir, tiny_checkpoin
 
 
 def with_a_large_image():
-    file = io.BytesIO()
-    Image.new("RGB", (7000, 7000), "teal").save(file, "PNG")
-    url = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
-    content = [{"type": "image_url", "image_url": {"url": url}}]
-    return {"messages": [{"role": "user", "content": content}]}
+    return chat(Image.new("RGB", (7000, 7000), "teal"))
 
 
 def with_a_long_schema():

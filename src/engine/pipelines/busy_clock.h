@@ -3,6 +3,8 @@
 #include <atomic>
 #include <chrono>
 
+#include "base/seconds.h"
+
 namespace plimsoll {
 
 // Lets any thread see how long a worker has been at its present piece of work.
@@ -23,7 +25,7 @@ class BusyClock {
 
   double seconds() const {
     const Clock::time_point since = since_;
-    return since == kNever ? 0 : std::chrono::duration<double>(Clock::now() - since).count();
+    return since == kNever ? 0 : seconds_since(since);
   }
 
  private:

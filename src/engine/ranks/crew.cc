@@ -4,13 +4,15 @@
 
 #include <algorithm>
 
+#include "base/seconds.h"
+
 namespace plimsoll::ranks {
 namespace {
 
 // Time is counted in pulses that were really waited for, so that none passes while the whole group
 // of processes is frozen.
 bool is_beyond(int64_t pulses, double seconds) {
-  return static_cast<double>(pulses) * std::chrono::duration<double>(kPulseTime).count() >= seconds;
+  return static_cast<double>(pulses) * to_seconds(kPulseTime) >= seconds;
 }
 
 }  // namespace

@@ -17,6 +17,7 @@
 #include "base/descriptor.h"
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/seconds.h"
 
 namespace plimsoll::dali {
 namespace {
@@ -157,7 +158,7 @@ std::string trace_python(const std::filesystem::path& file, std::chrono::millise
   if (::pwrite(source.number(), text.data(), text.size(), 0) != std::ssize(text)) fail_system();
   Pipe result = Pipe::open();
   Pipe output = Pipe::open();
-  const double seconds = std::chrono::duration<double>(time_limit).count();
+  const double seconds = to_seconds(time_limit);
 
   Child child;
   const int error =

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/json_escape.h"
 #include "text/tokenizer/utf8.h"
 
 namespace plimsoll {
@@ -19,22 +20,6 @@ void for_each_valid_run(std::string_view bytes, Append append) {
   }
 }
 
-void append_escaped_byte(char byte, std::string& out) {
-  constexpr std::string_view kHexDigits = "0123456789abcdef";
-  if (byte == '"' || byte == '\\') {
-    out += '\\';
-    out += byte;
-  } else if (byte == '\n') {
-    out += "\\n";
-  } else if (static_cast<unsigned char>(byte) < 0x20) {
-    out += "\\u00";
-    out += kHexDigits[byte >> 4];
-    out += kHexDigits[byte & 15];
-  } else {
-    out += byte;
-  }
-}
-
 // Clients that split a stream with Python's splitlines() would end an event at these.
 void append_escaped_run(std::string_view text, std::string& out) {
   static constexpr std::pair<std::string_view, std::string_view> kLineBreaks[] = {
@@ -46,7 +31,7 @@ void append_escaped_run(std::string_view text, std::string& out) {
       out += line_break->second;
       text.remove_prefix(line_break->first.size());
     } else {
-      append_escaped_byte(text.front(), out);
+      append_json_escaped(text.front(), out);
       text.remove_prefix(1);
     }
   }

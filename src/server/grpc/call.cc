@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/seconds.h"
 #include "server/grpc/methods.h"
 
 namespace plimsoll::grpc {
@@ -63,8 +64,7 @@ Call::~Call() {
   if (!service_.options.logs_requests || method_.kind == MethodKind::kProbe) return;
   const bool has_left = !status_ || unsent_bytes_ > 0;
   log_info("gRPC {} status {} in {:.3f} s, {} in{}", method_.name(),
-           static_cast<int>(has_left ? Code::kCancelled : status_->code),
-           std::chrono::duration<double>(Clock::now() - start_).count(),
+           static_cast<int>(has_left ? Code::kCancelled : status_->code), seconds_since(start_),
            message_count_ == 1 ? "1 message" : fmt::format("{} messages", message_count_),
            has_left ? "; the client left" : "");
 }

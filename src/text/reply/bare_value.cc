@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/json_escape.h"
 #include "text/reply/marks.h"
 #include "text/reply/reply_parser.h"
 
@@ -95,11 +96,11 @@ void BareValue::become_json(std::string& out) {
 
 void BareValue::put_in_string(char byte, std::string& out) {
   const bool is_first = std::exchange(is_at_start_, false);
-  if (std::exchange(holds_line_break_, false)) append_escaped('\n', out);
+  if (std::exchange(holds_line_break_, false)) append_json_escaped('\n', out);
   if (byte == '\n' && has_own_lines_) {
     holds_line_break_ = !is_first;
   } else {
-    append_escaped(byte, out);
+    append_json_escaped(byte, out);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/json_escape.h"
 #include "text/reply/marks.h"
 
 namespace plimsoll::reply {
@@ -57,18 +58,6 @@ std::string json_spelling(const std::string& word) {
 }
 
 }  // namespace
-
-void append_escaped(char byte, std::string& out) {
-  constexpr std::string_view kPlain = "\"\\\n\r\t";
-  constexpr std::string_view kLetters = "\"\\nrt";
-  if (const size_t at = kPlain.find(byte); at != std::string_view::npos) {
-    out += {'\\', kLetters[at]};
-  } else if (static_cast<unsigned char>(byte) < ' ') {
-    out += {'\\', 'u', '0', '0', "01"[byte >> 4], "0123456789abcdef"[byte & 15]};
-  } else {
-    out += byte;
-  }
-}
 
 bool JsonMender::put(char byte, std::string& out) {
   if (state_ == State::kString) {
@@ -159,7 +148,7 @@ void JsonMender::put_in_string(char byte, std::string& out) {
     escape_ = byte;
   } else if (byte != quote_) {
     write_in_string({}, out);
-    append_escaped(byte, is_key_ ? lead_ : out);
+    append_json_escaped(byte, is_key_ ? lead_ : out);
   } else {
     write_in_string("\"", out);
     end_value();

@@ -5,9 +5,6 @@
 
 namespace plimsoll::reply {
 
-// Appends a byte of a JSON string's contents.
-void append_escaped(char byte, std::string& out);
-
 // Copies one JSON value a byte at a time, so that what it has written can always be closed into
 // valid JSON. It mends the slips of models: raw line breaks and unknown escapes in strings,
 // trailing commas, and Python's quotes, True, False and None.

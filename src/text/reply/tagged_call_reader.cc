@@ -1,6 +1,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/json_escape.h"
 #include "text/reply/bare_value.h"
 #include "text/reply/call_reader.h"
 #include "text/reply/marks.h"
@@ -108,7 +109,7 @@ class TaggedCallReader final : public CallReader {
   void begin_value() {
     const std::string_view key = trimmed(key_);
     std::string lead = std::exchange(has_arguments_, true) ? ", \"" : "\"";
-    for (const char byte : key) append_escaped(byte, lead);
+    for (const char byte : key) append_json_escaped(byte, lead);
     lead += "\": ";
     value_.emplace(std::move(lead), names_.tools.types_of(name_, key), tags_.values_have_own_lines);
     key_.clear();
