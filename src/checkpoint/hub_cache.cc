@@ -154,12 +154,11 @@ void HubCache::link_to_blob(std::string_view commit, std::string_view name,
                             std::string_view etag) const {
   const fs::path link = snapshot(commit) / name;
   create_folder(link.parent_path());
-  if (is_file(link)) return;  // another process came first
   // A link appears whole. Under a temporary name, a kill would leave it in the snapshot for good.
   std::error_code failure;
   fs::remove(link, failure);  // one whose blob is gone
   fs::create_symlink(blob(etag).lexically_relative(link.parent_path()), link, failure);
-  if (failure == std::errc::file_exists && is_file(link)) return;
+  if (failure == std::errc::file_exists && is_file(link)) return;  // huggingface_hub's
   if (failure == std::errc::operation_not_permitted ||
       failure == std::errc::operation_not_supported ||
       failure == std::errc::function_not_supported) {

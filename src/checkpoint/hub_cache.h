@@ -46,6 +46,7 @@ class HubCache {
 
   // Creates the folders for blobs and locks, and throws unless the disk has room.
   void prepare_for_blobs(int64_t needed_bytes) const;
+  // For a file that the snapshot lacks, under the blob's lock.
   void link_to_blob(std::string_view commit, std::string_view name, std::string_view etag) const;
 
  private:

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/byte_size.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "base/progress_bar.h"
 #include "checkpoint/partial_blob.h"
@@ -61,6 +62,8 @@ class Downloader {
 
   void download(const HubFile& file) {
     const File lock = lock_blob(file);
+    // Another process came first. On a file system without links, it has left no blob.
+    if (is_file(cache_.snapshot(file.commit) / file.name)) return jump(file.size_bytes.value_or(0));
     if (has_blob(cache_, file)) {
       jump(file.size_bytes.value_or(0));
     } else {

@@ -22,12 +22,14 @@ struct TextFile {
   bool is_usual;  // nearly every model has it, so going without deserves a warning
 };
 
-constexpr std::array<TextFile, 6> kTextFiles = {{{"tokenizer.json", true},
-                                                 {"tokenizer_config.json", true},
-                                                 {"generation_config.json", true},
-                                                 {"special_tokens_map.json", false},
-                                                 {"chat_template.jinja", false},
-                                                 {"chat_template.json", false}}};
+constexpr std::array<TextFile, 7> kTextFiles = {
+    {{"tokenizer.json", true},
+     {"tokenizer_config.json", true},
+     {"generation_config.json", true},
+     {"special_tokens_map.json", false},
+     {"chat_template.jinja", false},
+     {"additional_chat_templates/tool_use.jinja", false},
+     {"chat_template.json", false}}};
 
 class Cancelled : public Error {
  public:

@@ -24,6 +24,13 @@ def test_files_come_in_stages(probe):
     assert contents(probe.fetch()) == FILES
 
 
+def test_a_template_for_tools_comes_with_the_text_files(probe, hub):
+    name = "additional_chat_templates/tool_use.jinja"
+    hub.publish(FILES | {name: b"{{ tools }}"})
+    assert (probe.fetch("text") / name).read_bytes() == b"{{ tools }}"
+    assert load_from_cache(REPO, name, probe.cache) == str(probe.fetch("text") / name)
+
+
 def test_huggingface_hub_reads_our_cache(probe, hub):
     folder = probe.fetch()
     for name in FILES:
@@ -244,13 +251,14 @@ def test_shards_download_at_once(probe, hub):
     assert contents(probe.fetch()) == FILES
 
 
-def test_a_blob_that_another_process_is_writing_is_waited_for(probe, hub):
-    probe.fetch("config")
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_blob_that_another_process_is_writing_is_waited_for(probe, hub, has_links):
+    folder = probe.fetch("config")
     with open(probe.cache / ".locks" / probe.repo.name / f"{probe.blob.name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         process = probe.start()
         assert f"waiting for another download of {SHARD}" in process.stderr.readline()
-        probe.blob.write_bytes(FILES[SHARD])
+        (probe.blob if has_links else folder / SHARD).write_bytes(FILES[SHARD])
     assert contents(probe.finish(process, 0)) == FILES
     assert not hub.downloads(SHARD)
 
