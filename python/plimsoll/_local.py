@@ -55,11 +55,25 @@ def _tokenizer_config(folder: str, template_source: str | None) -> dict[str, Any
     ):
         if file.exists():
             config.update(json.loads(file.read_bytes()))
-    if template_source is not None:
+    if template_source is None:
+        config["chat_template"] = _own_template(Path(folder), config.get("chat_template"))
+    else:
         config["chat_template"] = template_source
-    elif (file := Path(folder, "chat_template.jinja")).exists():
-        config["chat_template"] = file.read_text(encoding="utf-8-sig")
     return config
+
+
+def _own_template(folder: Path, inline: object) -> object:
+    """In the engine's order. Several come as a dict by name, as in `transformers`."""
+    files = {
+        "default": folder / "chat_template.jinja",
+        "tool_use": folder / "additional_chat_templates/tool_use.jinja",
+    }
+    texts = {name: file.read_text("utf-8-sig") for name, file in files.items() if file.exists()}
+    if texts:
+        return texts if "tool_use" in texts else texts["default"]
+    if inline is None and (file := folder / "chat_template.json").exists():
+        return json.loads(file.read_bytes()).get("chat_template")
+    return inline
 
 
 class _Templates:

@@ -14,6 +14,8 @@ _NAME = re.compile(r"\w+")
 def _source(template: object) -> str | None:
     if isinstance(template, list):  # named templates
         return "\n".join(entry["template"] for entry in template)
+    if isinstance(template, dict):
+        return "\n".join(template.values())
     return template if isinstance(template, str) else None
 
 

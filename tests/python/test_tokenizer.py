@@ -1,5 +1,8 @@
 """get_tokenizer() beside transformers, after its engine has gone."""
 
+import json
+import shutil
+
 import pytest
 from plimsoll import LLM, PlimsollWarning
 
@@ -59,3 +62,35 @@ def test_what_has_no_effect_is_warned_of(tokenizers):
         ours.apply_chat_template(CHAT, add_generaton_prompt=True)
     with pytest.warns(PlimsollWarning, match="'tools' has no effect"):
         ours.apply_chat_template(CHAT, tools=[{"name": "saw"}])
+
+
+@pytest.fixture
+def tokenizer_with(tiny_model, tmp_path):
+    """Of a model whose only templates are in those files."""
+
+    def load(files):
+        folder = shutil.copytree(tiny_model, tmp_path / "model")
+        (folder / "chat_template.jinja").unlink(missing_ok=True)
+        config = json.loads((folder / "tokenizer_config.json").read_text())
+        config.pop("chat_template", None)
+        for name, text in (files | {"tokenizer_config.json": json.dumps(config)}).items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text(text)
+        return LLM(folder, device="cpu", max_model_len=64).get_tokenizer()
+
+    return load
+
+
+def test_a_processors_template_is_known(tokenizer_with):
+    tokenizer = tokenizer_with({"chat_template.json": '{"chat_template": "plain"}'})
+    assert tokenizer.chat_template == "plain"
+    with pytest.warns(PlimsollWarning, match="'tools' has no effect"):
+        assert tokenizer.apply_chat_template(CHAT, tools=[{}], tokenize=False) == "plain"
+
+
+@pytest.mark.filterwarnings("error::plimsoll.PlimsollWarning")
+def test_a_template_for_tools_is_known(tokenizer_with):
+    files = {"additional_chat_templates/tool_use.jinja": "{{ tools[0].name }}"}
+    tokenizer = tokenizer_with(files | {"chat_template.jinja": "plain"})
+    assert tokenizer.chat_template == {"default": "plain", "tool_use": "{{ tools[0].name }}"}
+    assert tokenizer.apply_chat_template(CHAT, tools=[{"name": "saw"}], tokenize=False) == "saw"
