@@ -215,6 +215,15 @@ def test_variables(plan):
     assert other_hub.stderr.startswith("error: VLLM_USE_MODELSCOPE")
 
 
+def test_modelscope_bars_every_hub_id_and_nothing_else(bin_dir, tmp_path):
+    env = {"VLLM_USE_MODELSCOPE": "1", "HF_HUB_OFFLINE": "1", "OLLAMA_MODELS": str(tmp_path)}
+    (tmp_path / "empty.gguf").touch()
+    local = (tmp_path, tmp_path / "empty.gguf", "ollama:absent")
+    error = plimsoll(bin_dir, "serve", *local, "a/b", "--port", 0, env=env).stderr
+    assert error.startswith("error: VLLM_USE_MODELSCOPE")
+    assert "to fetch a/b from" in error
+
+
 @pytest.mark.parametrize(
     "flags", ["--api-kye=secret", "--api-key -secret", "--api-key secret -tp 0", "--hf-tokn secret"]
 )

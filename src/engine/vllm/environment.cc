@@ -60,7 +60,7 @@ constexpr auto kReasons = std::to_array<std::pair<string_view, string_view>>({
     {"VLLM_USAGE_SOURCE", kNoReports},
     {"VLLM_USE_DEEP_GEMM", kOwnKernels},
     {"VLLM_USE_FLASHINFER_", kOwnKernels},
-    {"VLLM_USE_MODELSCOPE", "models come from a folder or from the Hugging Face hub"},
+    {"VLLM_USE_MODELSCOPE", "models come from this machine or from the Hugging Face hub"},
     {"VLLM_USE_RAY_", kOwnRanks},
     {"VLLM_USE_V1", "Plimsoll has one engine, which keeps to its memory limit"},
     {"VLLM_VIDEO_", kOnlyText},
@@ -84,7 +84,9 @@ std::string describe(string_view name) {
 void refuse_other_hub(string_view value, const std::string& model) {
   std::error_code ignored;
   const bool is_on = value == "1" || value == "true" || value == "True" || value == "TRUE";
-  if (!is_on || std::filesystem::is_directory(model, ignored)) return;
+  // No hub id has a colon, as one of Ollama's names does.
+  if (!is_on || std::filesystem::exists(model, ignored) || model.find(':') != std::string::npos)
+    return;
   fail_input(
       "VLLM_USE_MODELSCOPE is not supported: give the folder of the downloaded model, or unset it "
       "to fetch {} from the Hugging Face hub",
@@ -93,14 +95,17 @@ void refuse_other_hub(string_view value, const std::string& model) {
 
 }  // namespace
 
-std::vector<std::string> judge_vllm_environment(const std::string& model) {
+std::vector<std::string> judge_vllm_environment(const std::vector<std::string>& models) {
   std::vector<std::string> notices;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const string_view assignment = *entry;
     const size_t equals = assignment.find('=');
     const string_view name = assignment.substr(0, equals);
     if (!name.starts_with("VLLM_") || name == kApiKey) continue;
-    if (name == "VLLM_USE_MODELSCOPE") refuse_other_hub(assignment.substr(equals + 1), model);
+    if (name == "VLLM_USE_MODELSCOPE") {
+      for (const std::string& model : models)
+        refuse_other_hub(assignment.substr(equals + 1), model);
+    }
     notices.push_back(describe(name));
   }
   std::ranges::sort(notices);

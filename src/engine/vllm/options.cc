@@ -52,9 +52,9 @@ void add_model_options(Table& table) {
             {one("dtype", "auto|bfloat16", "half|float16|float|float32")});
   table.add(kRefused, "quantization chooses the format, and Plimsoll each tensor's bits",
             {json("quantization-config")});
-  table.add(
-      kRefused, "weights are read from safetensors, by Plimsoll's own loader",
-      {one("load-format", "auto|safetensors|hf", "fastsafetensors|instanttensor|runai_streamer")});
+  table.add(kRefused, "weights are read from safetensors or GGUF, by Plimsoll's own loader",
+            {one("load-format", "auto|safetensors|hf|gguf",
+                 "fastsafetensors|instanttensor|runai_streamer")});
   table.add(kNoEffect, "weights are read by Plimsoll's own loader",
             {json("model-loader-extra-config"), one("safetensors-load-strategy"),
              one("max-parallel-loading-workers"), list("ignore-patterns"),
@@ -62,9 +62,10 @@ void add_model_options(Table& table) {
   table.add(kHarmless, "HF_HUB_DISABLE_PROGRESS_BARS=1 hides the progress bar",
             {on("use-tqdm-on-load")});
   table.add(
-      kRefused, "the model's config.json is read, and hf-overrides changes its fields",
+      kRefused,
+      "the model's config.json or GGUF header is read, and hf-overrides changes its fields",
       {one("config-format", "auto|hf"), one("hf-config-path"), off("disable-sliding-window")});
-  table.add(kRefused, "the tokenizer is read from tokenizer.json",
+  table.add(kRefused, "the tokenizer is read from tokenizer.json or the GGUF file",
             {one("tokenizer-mode", "auto|hf", "slow")});
   table.add(kHarmless, "the tokenizer is always loaded", {off("skip-tokenizer-init")});
   table.add(kHarmless, "code that comes with a model is never run",
@@ -181,7 +182,7 @@ void add_reply_options(Table& table) {
       {one("guided-decoding-backend", "auto|xgrammar", "guidance|outlines|lm-format-enforcer"),
        off("guided-decoding-disable-additional-properties")});
   table.add(kHarmless, "XGrammar is the only back end", {on("guided-decoding-disable-fallback")});
-  table.add(kRefused, "a message's text parts reach the template joined, as one string",
+  table.add(kRefused, "without an image, a message's text parts reach the template as one string",
             {one("chat-template-content-format", "auto|string", "openai")});
   table.add(kHarmless, "usage always has prompt_tokens_details",
             {on("enable-prompt-tokens-details")});
