@@ -39,6 +39,7 @@ class Completion {
   Completion(const Completion&) = delete;
   Completion& operator=(const Completion&) = delete;
   ~Completion() {
+    if (is_answered_) return;  // making an Error takes memory, and a refusal here ends the program
     fail(Error(ErrorKind::kUnavailable, "the engine ended before it could do that"));
   }
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/refusals.h"
 #include "base/seconds.h"
 #include "server/common/api_error.h"
 #include "server/cors.h"
@@ -71,11 +72,11 @@ class Gateway::WatchedReply final : public http::Reply {
     reply.reset();
     if (is_probe_ && exchange_.status != kUnauthorized) return;
     exchange_.seconds = seconds_since(start_);
-    gateway_.metrics_.record(exchange_);
-    if (!gateway_.options_.logs_requests) return;
-    log_info("{} {} in {:.3f} s, {} bytes in, {} out, id {}{}", title_, exchange_.status,
-             exchange_.seconds, exchange_.request_bytes, exchange_.reply_bytes, id_,
-             has_ended_ ? "" : "; the client left");
+    try {
+      record();
+    } catch (const std::exception& error) {
+      log_warning("request {} is not counted: {}", id_, cause_of(error));
+    }
   }
 
   std::optional<http::ReplyHead> head() override {
@@ -100,6 +101,14 @@ class Gateway::WatchedReply final : public http::Reply {
   std::unique_ptr<http::Reply> reply;
 
  private:
+  void record() {
+    gateway_.metrics_.record(exchange_);
+    if (!gateway_.options_.logs_requests) return;
+    log_info("{} {} in {:.3f} s, {} bytes in, {} out, id {}{}", title_, exchange_.status,
+             exchange_.seconds, exchange_.request_bytes, exchange_.reply_bytes, id_,
+             has_ended_ ? "" : "; the client left");
+  }
+
   Gateway& gateway_;
   const Clock::time_point start_ = Clock::now();
   const std::string id_;

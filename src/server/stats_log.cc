@@ -7,6 +7,7 @@
 
 #include "base/byte_size.h"
 #include "base/log.h"
+#include "base/refusals.h"
 #include "base/seconds.h"
 #include "server/metrics_page.h"
 
@@ -67,31 +68,39 @@ LedgerReport fullest_device(const Runtime& runtime) {
       .ledger;
 }
 
-void log_until(const std::stop_token& stop, const Tenants& tenants) {
+void log_period(const Tenants& tenants, const Figures& before, const Figures& now) {
+  const double seconds = to_seconds(now.time - before.time);
+  const LedgerReport memory = fullest_device(tenants.runtime);
+  for (size_t index = 0; index < now.models.size(); ++index) {
+    const NamedModel& model = tenants.models[index];
+    const EngineStats& stats = now.models[index];
+    if (stats.steps > before.models[index].steps ||
+        stats.running_sequences + stats.waiting_sequences > 0) {
+      log_period(now.models.size() > 1 ? model.names.front() + ": " : "", before.models[index],
+                 stats, seconds, model.engine->plan(), memory);
+    }
+  }
+  log_period(before.pipelines, now.pipelines, seconds, memory);
+}
+
+void log_until(const std::stop_token& stop, const Tenants& tenants, Figures before) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any alarm;
-  Figures before(tenants);
   while (!alarm.wait_for(lock, stop, kPeriod, [&] { return stop.stop_requested(); })) {
-    const Figures now(tenants);
-    const double seconds = to_seconds(now.time - before.time);
-    const LedgerReport memory = fullest_device(tenants.runtime);
-    for (size_t index = 0; index < now.models.size(); ++index) {
-      const NamedModel& model = tenants.models[index];
-      const EngineStats& stats = now.models[index];
-      if (stats.steps > before.models[index].steps ||
-          stats.running_sequences + stats.waiting_sequences > 0) {
-        log_period(now.models.size() > 1 ? model.names.front() + ": " : "", before.models[index],
-                   stats, seconds, model.engine->plan(), memory);
-      }
+    try {
+      Figures now(tenants);
+      log_period(tenants, before, now);
+      before = std::move(now);
+    } catch (const std::exception& error) {
+      log_warning("a line of statistics is left out: {}", cause_of(error));
     }
-    log_period(before.pipelines, now.pipelines, seconds, memory);
-    before = now;
   }
 }
 
 }  // namespace
 
-StatsLog::StatsLog(const Tenants& tenants) : thread_(log_until, std::cref(tenants)) {}
+StatsLog::StatsLog(const Tenants& tenants)
+    : thread_(log_until, std::cref(tenants), Figures(tenants)) {}
 
 }  // namespace plimsoll

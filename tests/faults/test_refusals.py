@@ -19,6 +19,7 @@ from tests.harness.repository import write_repository
 from tests.harness.server import start, wait_until
 
 NAMES_THE_CAUSE = re.compile("memory|addresses|thread", re.IGNORECASE)
+ONLY_BOOKKEEPING = re.compile("inplace<Completion|HttpMetrics::record|log_until")
 ENGINE_FLAGS = ("--max-model-len", 256, "--enable-sleep-mode", "--memory-wait", 1)
 HYBRID = {"layers": 2, "overrides": {"layer_types": ["linear_attention", "full_attention"]}}
 KINDS = [
@@ -148,6 +149,7 @@ def is_sound(subject, server):
     except (ConnectionError, http.client.HTTPException):
         assert subject.injector.kind == "heap"
         subject.check_ended(server)
+        assert not ONLY_BOOKKEEPING.search(subject.injector.describe(server.log))
         subject.outcomes["ended"] += 1
     return False
 
