@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 QUESTION = "Describe this picture."
@@ -17,7 +18,9 @@ SILENCE_SECONDS = 120
 
 
 def make_jpeg(side: int, seed: int) -> bytes:
-    colours = np.random.default_rng(seed).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    colours: NDArray[np.uint8] = np.random.default_rng(seed).integers(
+        256, size=(64, 64, 3), dtype=np.uint8
+    )
     file = io.BytesIO()
     Image.fromarray(colours).resize((side, side)).save(file, "JPEG", quality=90)
     return file.getvalue()

@@ -11,6 +11,7 @@ from random import Random
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 MOST_BATCH_FILES = 8
@@ -21,9 +22,11 @@ PROCESSES = multiprocessing.get_context("spawn")
 def photograph(width: int, height: int, seed: int) -> Image.Image:
     """Patches of colour under grain. At quality 85 it takes 1.6 bits a pixel, like a photograph."""
     random = np.random.default_rng(seed)
-    colours = random.integers(256, size=(height // 24 + 2, width // 24 + 2, 3), dtype=np.uint8)
+    colours: NDArray[np.uint8] = random.integers(
+        256, size=(height // 24 + 2, width // 24 + 2, 3), dtype=np.uint8
+    )
     smooth = Image.fromarray(colours).resize((width, height), Image.Resampling.BICUBIC)
-    grain = random.integers(-6, 7, size=(height, width, 1), dtype=np.int16)
+    grain: NDArray[np.int16] = random.integers(-6, 7, size=(height, width, 1), dtype=np.int16)
     return Image.fromarray((np.asarray(smooth) + grain).clip(0, 255).astype(np.uint8))
 
 

@@ -62,6 +62,8 @@ file(CONFIGURE OUTPUT fmt.cc CONTENT "#include <fmt/format.h>\n")
 add_library(plimsoll_fmt STATIC ${PROJECT_BINARY_DIR}/fmt.cc)
 target_link_libraries(plimsoll_fmt PRIVATE fmt::fmt-header-only INTERFACE fmt::fmt)
 target_compile_options(plimsoll_fmt PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fkeep-inline-functions>)
+# Clang 22 rejects fmt 10's checks of its own format strings. Ours are still checked.
+target_compile_definitions(plimsoll_fmt PRIVATE $<$<CXX_COMPILER_ID:Clang>:FMT_CONSTEVAL=>)
 target_link_options(plimsoll_fmt INTERFACE LINKER:--as-needed)
 
 # Only the program reads YAML. Linking it in spares a wheel's users one more package.
