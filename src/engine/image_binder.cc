@@ -145,8 +145,8 @@ std::shared_ptr<const ImageFile> ImageBinder::file_of(ImageInput& input, std::st
     if (std::shared_ptr<const ImageFile> known = named_images_.find(salt, input.id)) return known;
     fail_input(
         "no image has the id '{:.100}': it was never sent with this cache_salt, was dropped by "
-        "reset_mm_cache, or has made way "
-        "for newer ones (--mm-processor-cache-gb keeps {}); send the image again with its id",
+        "reset_mm_cache, or has made way for newer ones (--mm-processor-cache-gb keeps {}); "
+        "send the image again with its id",
         input.id, format_byte_size(named_images_bytes_));
   }
   std::shared_ptr<const ImageFile> file = std::move(input.file);

@@ -202,13 +202,12 @@ std::optional<FinishReason> Job::accept(const Outcome& outcome, Scheduler& sched
   }
   if (ending) {
     choice.is_open = false;
-    --open_choices_;
+    if (--open_choices_ == 0) leave_queue();
     scheduler.remove(outcome.id);
     if (masks_) masks_->choices[index].reset();
   } else if (masks_ && !choice.mask_meaning.holds_for_good) {
     mask_maker_.advance(masks_, index, outcome.sample->token);
   }
-  if (is_done()) leave_queue();
   deliver(outcome, text, ending);
   return ending ? std::optional(ending->reason) : std::nullopt;
 }
@@ -219,9 +218,8 @@ void Job::fail(const Error& error, Scheduler* scheduler) {
       scheduler->remove(first_id() + index);
     }
   }
-  open_choices_ = 0;
+  if (std::exchange(open_choices_, 0) > 0) leave_queue();
   if (masks_) masks_->is_cancelled = true;
-  leave_queue();
   state_->deliver([&](GenerationOutput& output) {
     output.error = error;
     output.finished = true;
@@ -230,7 +228,6 @@ void Job::fail(const Error& error, Scheduler* scheduler) {
 
 // Before the last output, so that a caller who follows up at once finds its place free.
 void Job::leave_queue() {
-  if (!std::exchange(is_queued_, false)) return;
   const std::lock_guard lock(state_->inbox->mutex);
   state_->inbox->queued_sequences -= choice_count();
 }

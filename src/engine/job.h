@@ -73,7 +73,6 @@ class Job {
   std::vector<SequenceSpec> specs_;
   std::vector<Choice> choices_;
   int open_choices_;
-  bool is_queued_ = true;
   int64_t prepaid_bytes_;
   std::optional<Logprobs> prompt_logprobs_;
   Arrival arrival_;

@@ -240,8 +240,7 @@ void bind_engine(nb::module_& module) {
       .def("sleep", &start<&Engine::sleep, Unfinished>)
       .def("pause", &start<&Engine::pause, Unfinished>)
       .def("wake_up", &start<&Engine::wake_up>)
-      .def("reset_mm_cache",
-           [](Self self) { with_engine(self, [](Engine& engine) { engine.reset_mm_cache(); }); })
+      .def("reset_mm_cache", &forward<&Engine::reset_mm_cache>)
       .def("reset_prefix_cache", &start<&Engine::reset_prefix_cache>);
 }
 
