@@ -78,6 +78,7 @@ HubSettings HubSettings::from_environment(const std::optional<fs::path>& downloa
   settings.offline =
       is_on(environment_variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE");
   settings.show_progress = !is_on("HF_HUB_DISABLE_PROGRESS_BARS");
+  settings.wants_modelscope = is_on("VLLM_USE_MODELSCOPE");
   settings.lookup_timeout = seconds_variable("HF_HUB_ETAG_TIMEOUT", 10);
   settings.stall_timeout = seconds_variable("HF_HUB_DOWNLOAD_TIMEOUT", 30);
   return settings;

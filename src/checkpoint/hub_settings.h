@@ -15,6 +15,7 @@ struct HubSettings {
   std::string token_source;  // the variable or file, for errors
   bool offline = false;
   bool show_progress = true;
+  bool wants_modelscope = false;  // vLLM's variable, for a hub where an id can be another model
   std::chrono::milliseconds lookup_timeout{};
   std::chrono::milliseconds stall_timeout{};
 

@@ -48,6 +48,12 @@ class HubSource final : public ModelSource {
         settings_(HubSettings::from_environment(options.download_dir, options.token)),
         cache_(settings_.cache_folder, repo_id_),
         client_(settings_, repo_id_, [this] { check_cancelled(); }) {
+    if (settings_.wants_modelscope) {
+      fail_input(
+          "VLLM_USE_MODELSCOPE is not supported: give the folder of the downloaded model, or unset "
+          "it to fetch {} from the Hugging Face hub",
+          repo_id_);
+    }
     choose_commit();
     if (first_file_ != "config.json") return;
     fetch_older_settings();

@@ -63,8 +63,7 @@ std::optional<Words> Invocation::read_with_model(ModelOptions& options, size_t m
   check_count(positionals, most_positionals);
   options.engine.model = positionals[0];
   settings.apply();
-  const Words models = is_serve ? positionals : Words{positionals[0]};
-  for (Text notice : judge_vllm_environment(models)) log_warning("{}", notice);
+  for (Text notice : judge_vllm_environment()) log_warning("{}", notice);
   return Words(positionals.begin() + 1, positionals.end());
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.server import GIB, plimsoll
+from tests.harness.server import GIB, plimsoll, serve
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -210,18 +210,35 @@ def test_variables(plan):
         "warning: VLLM_OWL is not known, and has no effect",
     ]
     assert plan("MODEL", VLLM_API_KEY="secret").stderr == ""
-    assert plan("MODEL", VLLM_USE_MODELSCOPE="true").returncode == 0
-    other_hub = plan("a/b", VLLM_USE_MODELSCOPE="true", HF_HUB_OFFLINE="1")
-    assert other_hub.stderr.startswith("error: VLLM_USE_MODELSCOPE")
 
 
-def test_modelscope_bars_every_hub_id_and_nothing_else(bin_dir, tmp_path):
+@pytest.mark.parametrize(
+    ("words", "is_barred"),
+    [
+        ("a/b", True),
+        ("MODEL --tokenizer a/b", True),
+        ("absent.gguf", False),
+        ("ollama:absent", False),
+    ],
+)
+def test_modelscope_bars_every_hub_id_and_nothing_else(
+    bin_dir, tiny_checkpoint, tmp_path, words, is_barred
+):
+    model = tiny_checkpoint("SmolLM2-135M-Instruct")
     env = {"VLLM_USE_MODELSCOPE": "1", "HF_HUB_OFFLINE": "1", "OLLAMA_MODELS": str(tmp_path)}
-    (tmp_path / "empty.gguf").touch()
-    local = (tmp_path, tmp_path / "empty.gguf", "ollama:absent")
-    error = plimsoll(bin_dir, "serve", *local, "a/b", "--port", 0, env=env).stderr
-    assert error.startswith("error: VLLM_USE_MODELSCOPE")
-    assert "to fetch a/b from" in error
+    words = [model if word == "MODEL" else word for word in words.split()]
+    result = plimsoll(bin_dir, "serve", *words, "--device", "cpu", "--port", 0, env=env)
+    assert result.returncode == 1
+    assert ("VLLM_USE_MODELSCOPE is not supported" in result.stderr) == is_barred
+    assert ("to fetch a/b from" in result.stderr) == is_barred
+
+
+def test_modelscope_bars_a_hub_id_beside_a_folder_that_is_served(bin_dir, tiny_checkpoint):
+    model = tiny_checkpoint("SmolLM2-135M-Instruct")
+    env = {"VLLM_USE_MODELSCOPE": "true", "HF_HUB_OFFLINE": "1"}
+    with serve(bin_dir, model, "a/b", "--device", "cpu", env=env) as server:
+        assert [card["id"] for card in server.request("/v1/models")["data"]] == [str(model)]
+        assert "or unset it to fetch a/b from" in server.log
 
 
 @pytest.mark.parametrize(

@@ -241,7 +241,7 @@ class EngineArgs:
         values = {one.name: getattr(self, one.name) for one in fields(self)}
         for name in ("model", "download_dir", "tokenizer", "generation_config"):
             values[name] = _path(values[name])
-        for notice in load_native().judge_vllm_environment([values["model"]]):
+        for notice in load_native().judge_vllm_environment():
             warn(notice)
         for name in ("override_generation_config", "default_chat_template_kwargs"):
             values[name] = _json(name, values[name])

@@ -1,13 +1,12 @@
 #include "engine/vllm/environment.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 #include <string_view>
 
-#include "base/error.h"
 #include "base/spelling.h"
 
 namespace plimsoll {
@@ -80,32 +79,14 @@ std::string describe(string_view name) {
                      meant ? fmt::format("; did you mean {}?", *meant) : "");
 }
 
-// The same id can be another model there.
-void refuse_other_hub(string_view value, const std::string& model) {
-  std::error_code ignored;
-  const bool is_on = value == "1" || value == "true" || value == "True" || value == "TRUE";
-  // No hub id has a colon, as one of Ollama's names does.
-  if (!is_on || std::filesystem::exists(model, ignored) || model.find(':') != std::string::npos)
-    return;
-  fail_input(
-      "VLLM_USE_MODELSCOPE is not supported: give the folder of the downloaded model, or unset it "
-      "to fetch {} from the Hugging Face hub",
-      model);
-}
-
 }  // namespace
 
-std::vector<std::string> judge_vllm_environment(const std::vector<std::string>& models) {
+std::vector<std::string> judge_vllm_environment() {
   std::vector<std::string> notices;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const string_view assignment = *entry;
-    const size_t equals = assignment.find('=');
-    const string_view name = assignment.substr(0, equals);
+    const string_view name = assignment.substr(0, assignment.find('='));
     if (!name.starts_with("VLLM_") || name == kApiKey) continue;
-    if (name == "VLLM_USE_MODELSCOPE") {
-      for (const std::string& model : models)
-        refuse_other_hub(assignment.substr(equals + 1), model);
-    }
     notices.push_back(describe(name));
   }
   std::ranges::sort(notices);
