@@ -141,7 +141,7 @@ class Backend(Encoder, Protocol):
     def open_vocabulary(self) -> Vocabulary: ...
 
     def chat_template(self) -> object:
-        """As tokenizer_config.json has it, or None if it is not known."""
+        """Its text, or several by name, or None if it is not known."""
 
     def default_sampling_params(self) -> SamplingParams:
         """With the values of the model's generation_config.json."""

@@ -55,25 +55,15 @@ def _tokenizer_config(folder: str, template_source: str | None) -> dict[str, Any
     ):
         if file.exists():
             config.update(json.loads(file.read_bytes()))
-    if template_source is None:
-        config["chat_template"] = _own_template(Path(folder), config.get("chat_template"))
-    else:
-        config["chat_template"] = template_source
-    return config
+    return config | {"chat_template": _chat_template(folder, template_source)}
 
 
-def _own_template(folder: Path, inline: object) -> object:
-    """In the engine's order. Several come as a dict by name, as in `transformers`."""
-    files = {
-        "default": folder / "chat_template.jinja",
-        "tool_use": folder / "additional_chat_templates/tool_use.jinja",
-    }
-    texts = {name: file.read_text("utf-8-sig") for name, file in files.items() if file.exists()}
-    if texts:
-        return texts if "tool_use" in texts else texts["default"]
-    if inline is None and (file := folder / "chat_template.json").exists():
-        return json.loads(file.read_bytes()).get("chat_template")
-    return inline
+def _chat_template(folder: str, template_source: str | None) -> str | dict[str, str] | None:
+    """Several come as a dict by name, as in `transformers`."""
+    if template_source is not None:
+        return template_source
+    texts = _native.named_chat_templates(folder)
+    return texts.get("default") if texts.keys() <= {"default"} else texts
 
 
 class _Templates:
@@ -298,7 +288,7 @@ class LocalBackend:
 
     @cached_property
     def _chat_template(self) -> object:
-        return _tokenizer_config(self._folder, self._settings["chat_template"]).get("chat_template")
+        return _chat_template(self._folder, self._settings["chat_template"])
 
     def default_sampling_params(self) -> SamplingParams:
         return SamplingParams(**json.loads(self._engine.model_info_json())["default_sampling"])

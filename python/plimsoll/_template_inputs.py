@@ -12,15 +12,13 @@ _NAME = re.compile(r"\w+")
 
 
 def _source(template: object) -> str | None:
-    if isinstance(template, list):  # named templates
-        return "\n".join(entry["template"] for entry in template)
     if isinstance(template, dict):
         return "\n".join(template.values())
     return template if isinstance(template, str) else None
 
 
 def warn_of_unread_inputs(chat: Chat, template: object, caller: Callable[..., object]) -> None:
-    """`template` is as in tokenizer_config.json. One that is not known gives no warning."""
+    """`template` is a text, or several by name. One that is not known gives no warning."""
     if (source := _source(template)) is None:
         return
     mentioned = set(_NAME.findall(source))

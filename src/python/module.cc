@@ -5,6 +5,7 @@
 #include "base/byte_size.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/saved_text.h"
 #include "checkpoint/gguf/text_files.h"
 #include "engine/reasoning.h"
 #include "engine/reports.h"
@@ -12,6 +13,7 @@
 #include "python/conversions.h"
 #include "python/hosted_engine.h"
 #include "python/settings.h"
+#include "text/chat/template_files.h"
 
 namespace plimsoll {
 namespace {
@@ -262,6 +264,13 @@ void bind_channel(nb::module_& module) {
 void bind_text(nb::module_& module) {
   module.def("gguf_tokenizer_config", [](const std::string& path) {
     return gguf::TextFiles::read(path).tokenizer_config.text();
+  });
+  module.def("named_chat_templates", [](const std::string& folder) {
+    nb::dict texts;
+    for (const auto& [name, source] : read_template_files(folder).templates) {
+      texts[text_to_python(name)] = text_to_python(without_byte_order_mark(source.text));
+    }
+    return texts;
   });
   using Self = const Tokenizer&;
   nb::class_<Tokenizer>(module, "Tokenizer")
