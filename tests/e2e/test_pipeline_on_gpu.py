@@ -20,6 +20,7 @@ from tests.harness.dali import VERSION, Dali
 from tests.harness.repository import INPUT, STDDEV, pipeline_source, write_repository
 from tests.harness.server import serve
 from tests.image.files import exif, saved
+from tests.image.probe_client import Probe
 from tests.pipeline.client import source_of
 
 FILES = {
@@ -115,15 +116,19 @@ def test_exif_turns_a_picture_on_either_device(bin_dir, tmp_path, name):
             assert distances(client.infer([file])[0][0], upright, 1).max() <= 4, orientation
 
 
-def test_a_batch_may_mix_what_the_hardware_takes_with_what_it_does_not(cpu, tried):
+def test_a_batch_may_mix_what_the_hardware_takes_with_what_it_does_not(bin_dir, cpu, tried):
     picture = photograph(400, 300, 9)
-    others = [saved(picture, "JPEG", progressive=True), saved(picture, "PNG")]
-    files = [*FILES.values(), *others]
-    with decoding_on_the_gpu(tried, len(FILES)):
-        (ours,) = tried.infer(files)
-    levels = distances(ours, cpu.infer(files)[0], 1 / 255 / min(STDDEV))
-    assert levels.max() <= 4
-    assert levels[len(FILES) :].max() == 0
+    with Probe(bin_dir) as probe:
+        samplings = [[(4, 1)], [(1, 2)], [(3, 1)], [(2, 2), (2, 1), (1, 2)]]
+        others = [probe.write_jpeg(picture, sampling=sampling) for sampling in samplings]
+    others += [saved(picture, "JPEG", progressive=True), saved(picture, "PNG")]
+    for first in range(0, len(others), 2):
+        files = [*FILES.values(), *others[first : first + 2]]
+        with decoding_on_the_gpu(tried, len(FILES)):
+            (ours,) = tried.infer(files)
+        levels = distances(ours, cpu.infer(files)[0], 1 / 255 / min(STDDEV))
+        assert levels.max() <= 4
+        assert levels[len(FILES) :].max() == 0
 
 
 def damaged(file, random):
