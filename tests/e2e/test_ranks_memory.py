@@ -46,13 +46,18 @@ def mapped_bytes(server):
 def test_every_process_stays_under_the_floor_on_the_cpu(bin_dir, tiny_checkpoint, name):
     model, context = tiny_checkpoint(GLM), 1024
     flags = (*CPU.flags, *split(CPU, **SPLITS[name]), "--max-model-len", context)
-    floor_bytes = plan(bin_dir, model, *flags)["floor_bytes"]
+    planned = plan(bin_dir, model, *flags)
+    floor_bytes = planned["floor_bytes"]
     with serve(bin_dir, model, *flags, "--memory-limit", floor_bytes) as server:
         serve_the_longest(server, model, context)
+        for pid, rank in zip(rank_pids(server), planned["ranks"], strict=True):
+            # The other accounts are for worst cases, and pages that are never touched do not count.
+            accounts = rank["device"]["accounts"]
+            filled_bytes = sum(accounts[name]["floor_bytes"] for name in ("weights", "kv_cache"))
+            assert filled_bytes <= status_bytes(pid, "VmHWM") <= rank["device"]["floor_bytes"]
         complete_distinct(server, model, 12, (10, 600), (8, 60))
         peaks = [status_bytes(pid, "VmHWM") for pid in [server.pid, *rank_pids(server)]]
         print(f"peaks of {[peak // MIB for peak in peaks]} MiB under {floor_bytes // MIB}")
-        assert floor_bytes - 256 * MIB <= max(peaks[1:])
         assert max(peaks) <= floor_bytes
 
 
