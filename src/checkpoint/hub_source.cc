@@ -139,7 +139,6 @@ class HubSource final : public ModelSource {
     if (!is_cached(first_file_)) download({*lookup.file});
   }
 
-  // The plan needs them. Going by the name spares all other models the requests.
   // The plan depends on how large an image may be.
   void fetch_image_settings() {
     if (!Config::read(folder_ / first_file_).has("vision_config")) return;
@@ -149,6 +148,7 @@ class HubSource final : public ModelSource {
     }
   }
 
+  // The plan needs them. Going by the name spares all other models the requests.
   void fetch_older_settings() {
     for (const OlderSettingsFile& file : kOlderSettingsFiles) {
       const bool is_named = lower_case(repo_id_).find(file.method) != std::string::npos;

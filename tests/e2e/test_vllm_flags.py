@@ -229,7 +229,7 @@ def test_modelscope_bars_every_hub_id_and_nothing_else(
     words = [model if word == "MODEL" else word for word in words.split()]
     result = plimsoll(bin_dir, "serve", *words, "--device", "cpu", "--port", 0, env=env)
     assert result.returncode == 1
-    assert ("VLLM_USE_MODELSCOPE is not supported" in result.stderr) == is_barred
+    assert result.stderr.count("VLLM_USE_MODELSCOPE") == is_barred
     assert ("to fetch a/b from" in result.stderr) == is_barred
 
 

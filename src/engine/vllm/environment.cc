@@ -14,7 +14,7 @@ namespace {
 
 using std::string_view;
 
-constexpr string_view kApiKey = "VLLM_API_KEY";
+constexpr std::array<string_view, 2> kReadElsewhere = {"VLLM_API_KEY", "VLLM_USE_MODELSCOPE"};
 constexpr string_view kOwnRanks = "the engine starts and joins its own ranks, on this machine";
 constexpr string_view kOwnKernels = "Plimsoll chooses its own kernels and graphs";
 constexpr string_view kNoReports = "Plimsoll never reports its use";
@@ -59,7 +59,6 @@ constexpr auto kReasons = std::to_array<std::pair<string_view, string_view>>({
     {"VLLM_USAGE_SOURCE", kNoReports},
     {"VLLM_USE_DEEP_GEMM", kOwnKernels},
     {"VLLM_USE_FLASHINFER_", kOwnKernels},
-    {"VLLM_USE_MODELSCOPE", "models come from this machine or from the Hugging Face hub"},
     {"VLLM_USE_RAY_", kOwnRanks},
     {"VLLM_USE_V1", "Plimsoll has one engine, which keeps to its memory limit"},
     {"VLLM_VIDEO_", kOnlyText},
@@ -67,7 +66,7 @@ constexpr auto kReasons = std::to_array<std::pair<string_view, string_view>>({
 });
 
 std::string describe(string_view name) {
-  std::vector<string_view> names = {kApiKey};
+  std::vector<string_view> names(kReadElsewhere.begin(), kReadElsewhere.end());
   for (const auto& [known, reason] : kReasons) {
     if (known.ends_with('_') ? name.starts_with(known) : name == known) {
       return fmt::format("{} has no effect: {}", name, reason);
@@ -86,7 +85,7 @@ std::vector<std::string> judge_vllm_environment() {
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const string_view assignment = *entry;
     const string_view name = assignment.substr(0, assignment.find('='));
-    if (!name.starts_with("VLLM_") || name == kApiKey) continue;
+    if (!name.starts_with("VLLM_") || std::ranges::count(kReadElsewhere, name) > 0) continue;
     notices.push_back(describe(name));
   }
   std::ranges::sort(notices);
