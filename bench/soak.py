@@ -9,7 +9,8 @@ load, and ends with a rest, in which the server is measured idle and asleep.
 On a GPU the neighbour takes every byte that is free. On the CPU that would have the kernel kill a
 process, so there it is a second engine, which demands the first one's caches as it starts.
 
-The status is 1 if a request is lost, the limit is passed, or memory drifts.
+The status is 1 if a request is lost, a cycle serves nothing to some kind of caller, the limit is
+passed, or memory drifts.
 """
 
 import argparse
@@ -67,7 +68,11 @@ class Soak:
         async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
             callers = Callers(session, self.server.url, self.options.model, context)
             for _ in range(self.options.cycles):
+                before = self.outcomes.copy()
                 await self._cycle(callers, hog, next(modes))
+                for kind in callers.kinds:
+                    if self.outcomes[kind, "served"] == before[kind, "served"]:
+                        self.problems[f"a cycle served no caller of the kind '{kind}'"] += 1
                 self.rests.append(await asyncio.to_thread(self._rest))
 
     async def _cycle(self, callers: Callers, hog: Any, sleep_mode: str) -> None:
