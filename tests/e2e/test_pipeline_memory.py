@@ -130,8 +130,10 @@ def test_an_image_that_waits_for_room_holds_up_no_other(bin_dir, tmp_path, small
         for _ in range(20):
             assert other.infer([small], "tiny")[0].shape == (1, 3, 32, 32)
         assert server.memory()["pipelines"]["running_calls"] >= 2, "nothing had to wait"
-        for client in deaf:
-            assert client.receive()[0].shape == (8, 3, 512, 512)
+        # All at once, since any of them may be waiting for the room of another's reply.
+        with ThreadPoolExecutor(len(deaf)) as pool:
+            for (output,) in pool.map(Client.receive, deaf):
+                assert output.shape == (8, 3, 512, 512)
         assert patient.receive()[0].shape == (1, 3, 32, 32)
 
 
