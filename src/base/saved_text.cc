@@ -47,6 +47,15 @@ std::string_view likely_slip(std::string_view detail) {
 
 }  // namespace
 
+std::string with_unix_line_endings(std::string_view source) {
+  std::string text;
+  for (size_t at = 0; at < source.size(); ++at) {
+    if (source.substr(at).starts_with("\r\n")) continue;
+    text += source[at] == '\r' ? '\n' : source[at];
+  }
+  return text;
+}
+
 std::string_view without_byte_order_mark(std::string_view text) {
   constexpr std::string_view kMark = "\xEF\xBB\xBF";
   return text.substr(text.starts_with(kMark) ? kMark.size() : 0);

@@ -8,6 +8,7 @@
 namespace plimsoll {
 
 std::string_view without_byte_order_mark(std::string_view text);
+std::string with_unix_line_endings(std::string_view source);
 
 // From the JSON library's message: the place and the fault, briefly, and the slip that usually
 // causes it.

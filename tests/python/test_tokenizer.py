@@ -88,6 +88,10 @@ def test_a_processors_template_is_known(tokenizer_with):
         assert tokenizer.apply_chat_template(CHAT, tools=[{}], tokenize=False) == "plain"
 
 
+def test_a_template_file_is_read_as_text(tokenizer_with):
+    assert tokenizer_with({"chat_template.jinja": "\ufeffa\r\nb\r\n"}).chat_template == "a\nb\n"
+
+
 @pytest.mark.filterwarnings("error::plimsoll.PlimsollWarning")
 def test_a_template_for_tools_is_known(tokenizer_with):
     files = {"additional_chat_templates/tool_use.jinja": "{{ tools[0].name }}"}

@@ -72,7 +72,8 @@ void read_inline_templates(const SortedJson& object, const std::filesystem::path
 }
 
 void read_template_file(const std::filesystem::path& path, const char* name, TemplateFiles& files) {
-  if (is_present(path)) files.templates[name] = {read_file(path), path.string()};
+  if (!is_present(path)) return;
+  files.templates[name] = {with_unix_line_endings(read_file(path)), path.string()};
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/saved_text.h"
 #include "text/jinja/unicode.h"
 
 namespace plimsoll::jinja {
@@ -14,11 +15,7 @@ constexpr size_t kMaxNameBytes = 200;  // so that comparing two names is one ste
 
 // Jinja reads every line ending as \n, and drops one at the very end.
 std::string normalize_line_endings(std::string_view source) {
-  std::string text;
-  for (size_t at = 0; at < source.size(); ++at) {
-    if (source.substr(at).starts_with("\r\n")) continue;
-    text += source[at] == '\r' ? '\n' : source[at];
-  }
+  std::string text = with_unix_line_endings(source);
   if (text.ends_with('\n')) text.pop_back();
   return text;
 }
