@@ -122,7 +122,7 @@ def test_a_batch_may_mix_what_the_hardware_takes_with_what_it_does_not(bin_dir, 
         samplings = [[(4, 1)], [(1, 2)], [(3, 1)], [(2, 2), (2, 1), (1, 2)]]
         others = [probe.write_jpeg(picture, sampling=sampling) for sampling in samplings]
     others += [saved(picture, "JPEG", progressive=True), saved(picture, "PNG")]
-    for first in range(0, len(others), 2):
+    for first in range(0, len(others), 2):  # a batch holds eight
         files = [*FILES.values(), *others[first : first + 2]]
         with decoding_on_the_gpu(tried, len(FILES)):
             (ours,) = tried.infer(files)
