@@ -123,6 +123,8 @@ const Step& Scheduler::plan_giving_back(bool with_scratch) {
 const Step& Scheduler::suspend() {
   PLIMSOLL_CHECK(flights_.empty());
   while (!running_.empty()) preempt_youngest();
+  step_ = Step();  // or its vectors would keep the room of the largest step so far
+  step_.batch.page_tables.resize(cache_.group_count());
   return release_idle();
 }
 

@@ -140,6 +140,7 @@ void StepLoop::fall_asleep() {
   // Destroying the runner unmaps all that the step would, and waits for the device first.
   scheduler_.suspend();
   scheduler_.record_mapping({});
+  results_ = std::vector<PickResult>();
   mask_maker_.drop_caches();
   residency_.sleep();
   mapped_ = {};

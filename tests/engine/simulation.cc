@@ -74,7 +74,11 @@ class Simulation {
   void sleep_and_wake() {
     while (scheduler_.steps_in_flight() > 0) complete_step();
     if (scheduler_.running_count() > 0) ++tally_["sleeps"];
-    change_memory(scheduler_.suspend());
+    const Step& step = scheduler_.suspend();
+    change_memory(step);
+    if (step.batch.picks.capacity() + step.batch.tokens.capacity() != 0) {
+      violate("a step's room is kept asleep");
+    }
     if (mapper_.mapped_bytes() != 0) violate("{} bytes are left asleep", mapper_.mapped_bytes());
     for (auto& [id, progress] : open_) progress.scheduled_tokens = 0;
   }
