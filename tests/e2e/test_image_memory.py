@@ -93,23 +93,27 @@ def test_many_callers_with_distinct_images_on_the_cpu(bin_dir, tiny_checkpoint):
         )
 
 
-RESERVED = ("--kv-cache-memory-bytes", "32MiB", "--no-enable-prefix-caching", "--reserve")
-ELASTIC = ("--kv-cache-memory-bytes", "16MiB")  # which the first thousand fill with prefixes
+def cache_flags(device, is_elastic):
+    if not is_elastic:
+        return ("--kv-cache-memory-bytes", "32MiB", "--no-enable-prefix-caching", "--reserve")
+    # The first thousand make all of it resident. A GPU has no smaller slab.
+    return ("--kv-cache-memory-bytes", "16MiB" if device.name == "cpu" else "32MiB")
 
 
 # The store of encoded images becomes resident as it fills, which takes about 900 of these.
 @pytest.mark.parametrize(
-    ("cache_flags", "warm_count", "count", "slack_bytes"),
+    ("is_elastic", "warm_count", "count", "slack_bytes"),
     [
-        pytest.param(RESERVED, 96, 200, 8 * MIB, id="hundreds"),
-        pytest.param(RESERVED, 1000, 4000, 3 * MIB, id="thousands", marks=pytest.mark.slow),
-        pytest.param(ELASTIC, 1000, 4000, 3 * MIB, id="prefixes", marks=pytest.mark.slow),
+        pytest.param(False, 96, 200, 8 * MIB, id="hundreds"),
+        pytest.param(False, 1000, 4000, 3 * MIB, id="thousands", marks=pytest.mark.slow),
+        pytest.param(True, 1000, 4000, 3 * MIB, id="prefixes", marks=pytest.mark.slow),
     ],
 )
 def test_memory_is_level_however_many_different_images_have_come(
-    bin_dir, tiny_checkpoint, device, cache_flags, warm_count, count, slack_bytes
+    bin_dir, tiny_checkpoint, device, is_elastic, warm_count, count, slack_bytes
 ):
-    flags = (*device.flags, "--max-model-len", 128, "--max-num-seqs", 8, *cache_flags)
+    flags = (*device.flags, "--max-model-len", 128, "--max-num-seqs", 8)
+    flags += cache_flags(device, is_elastic)
     flags += ("--mm-processor-kwargs", '{"max_pixels": 12544}')
     file = file_of(picture(640, 480), "JPEG")
     with serve(bin_dir, tiny_checkpoint(QWEN25, layers=1), *flags, env=device.env) as server:
