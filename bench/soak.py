@@ -50,6 +50,10 @@ class Rest:
     asleep_host_bytes: int
     descriptors: int
 
+    def cells(self) -> str:
+        *sizes, descriptors = astuple(self)
+        return " | ".join([*(f"{size / MIB:,.1f}" for size in sizes), str(descriptors)])
+
 
 class Soak:
     def __init__(self, options: argparse.Namespace, bin_dir: Path, server: Any) -> None:
@@ -67,13 +71,16 @@ class Soak:
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_RELEASE_SECONDS / 2)
         async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
             callers = Callers(session, self.server.url, self.options.model, context)
-            for _ in range(self.options.cycles):
+            print("| Cycle | Idle, device (MiB) | Host | Asleep, device | Host | Descriptors |")
+            print("|--:|--:|--:|--:|--:|--:|")
+            for number in range(1, self.options.cycles + 1):
                 before = self.outcomes.copy()
                 await self._cycle(callers, hog, next(modes))
                 for kind in callers.kinds:
                     if self.outcomes[kind, "served"] == before[kind, "served"]:
                         self.problems[f"a cycle served no caller of the kind '{kind}'"] += 1
                 self.rests.append(await asyncio.to_thread(self._rest))
+                print(f"| {number} | {self.rests[-1].cells()} |", flush=True)
 
     async def _cycle(self, callers: Callers, hog: Any, sleep_mode: str) -> None:
         seconds = 60 * self.options.minutes / self.options.cycles
@@ -153,17 +160,11 @@ class Soak:
             if late - early > (MOST_DRIFT_BYTES if name.endswith("bytes") else 0):
                 self.problems[f"{name} drifts from {early:,.0f} to {late:,.0f}"] += 1
 
-    def print_tables(self) -> None:
-        print("| Caller | Served | Refused | Lost |\n|---|--:|--:|--:|")
+    def print_outcomes(self) -> None:
+        print("\n| Caller | Served | Refused | Lost |\n|---|--:|--:|--:|")
         for kind in sorted({kind for kind, _ in self.outcomes}):
             counts = (f"{self.outcomes[kind, it]:,}" for it in ("served", "refused", "lost"))
             print(f"| {kind} | {' | '.join(counts)} |")
-        print("\n| Cycle | Idle, device (MiB) | Host | Asleep, device | Host | Descriptors |")
-        print("|--:|--:|--:|--:|--:|--:|")
-        for number, rest in enumerate(self.rests, 1):
-            *sizes, descriptors = astuple(rest)
-            cells = " | ".join(f"{size / MIB:,.1f}" for size in sizes)
-            print(f"| {number} | {cells} | {descriptors} |")
 
 
 def parse_options() -> tuple[argparse.Namespace, list[str]]:
@@ -198,7 +199,8 @@ def main() -> int:
         device_peak_bytes = watcher.usage().peak_bytes
         host_peak_bytes = status_bytes(server.pid, "VmHWM")
         pools = server.memory()["pools"]
-    soak.print_tables()
+        log = server.log
+    soak.print_outcomes()
     print()
     for pool in pools:
         peak_bytes = host_peak_bytes if pool["id"] == "host" else device_peak_bytes
@@ -209,6 +211,8 @@ def main() -> int:
     if options.device == "cuda" and any(rest.asleep_device_bytes for rest in soak.rests):
         soak.problems["it held memory on the GPU while asleep"] += 1
     soak.check_drift()
+    if soak.problems:
+        print(f"\nThe server's log:\n{log}")
     for problem, count in soak.problems.most_common():
         print(f"FAILED, {count} times: {problem}")
     return 1 if soak.problems else 0
