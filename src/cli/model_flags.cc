@@ -169,7 +169,8 @@ void add_engine_flags(FlagSet& command, EngineOptions& engine) {
               fmt::format("Most sequences waiting or running; more get 429 (default: {})",
                           engine.max_queued_sequences),
               engine.max_queued_sequences, 1, kMostSequences);
-  flags.seconds("stall-timeout", "A longer step makes /health fail, and ends a hung rank's replica",
+  flags.seconds("stall-timeout",
+                "A longer stall makes /health fail, and ends a hung rank's replica",
                 engine.stall_seconds, 0.001);
 }
 

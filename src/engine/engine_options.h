@@ -28,7 +28,7 @@ struct EngineOptions {
   double idle_release_seconds = 60;  // after this long without work, caches and scratch go back
   // After this long without work everything goes back, the context too, until the next request.
   std::optional<double> sleep_after_seconds;
-  double stall_seconds = 120;       // a longer step, or wait for one, fails health()
+  double stall_seconds = 120;       // so long without progress is a health_problem()
   double memory_wait_seconds = 10;  // how long a request waits for memory that a neighbour holds
   int max_queued_sequences = 4096;  // waiting and running together
   uint64_t seed = 0;                // for requests that bring none

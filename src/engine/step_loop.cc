@@ -8,7 +8,6 @@
 
 #include "base/log.h"
 #include "base/refusals.h"
-#include "base/seconds.h"
 #include "engine/machine.h"
 #include "engine/mask_maker.h"
 #include "memory/host_memory.h"
@@ -19,6 +18,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kRetryMappingAfter = 50ms;
+constexpr auto kRetryMappingWithin = 1s;
 constexpr auto kShortageEndsAfter = 1s;
 constexpr auto kRetryWakingAfter = 250ms;
 constexpr auto kUntilNextLetter = 24h;
@@ -122,17 +122,7 @@ std::optional<std::string> StepLoop::health_problem() const {
   if (const std::lock_guard lock(inbox_->mutex); inbox_->closed_because) {
     return inbox_->closed_because->what();
   }
-  if (const double seconds = seconds_since(step_start_); seconds >= options_.stall_seconds) {
-    return fmt::format("a step on {} has been running for {:.0f} s, longer than --stall-timeout",
-                       traits_.name, seconds);
-  }
-  if (const double seconds = seconds_since(awaiting_since_); seconds >= options_.stall_seconds) {
-    return fmt::format(
-        "no request has advanced for {:.0f} s, longer than --stall-timeout: they wait for an "
-        "image to be decoded or an output format to be prepared",
-        seconds);
-  }
-  return std::nullopt;
+  return watchdog_.problem(options_.stall_seconds, traits_.name);
 }
 
 std::optional<std::string> StepLoop::waking_problem() const {
@@ -171,13 +161,13 @@ void StepLoop::take_turn(WaitUntil& wait_until) {
     if (!is_refusal(error) || options_.fit.split.all_ranks() > 1) throw;
     start_afresh(as_error(error));
   }
+  watchdog_.end_turn();
 }
 
 // The system has refused something in the middle of the scheduler's or the runner's work, so
 // neither can be trusted. The next request wakes new ones.
 void StepLoop::start_afresh(const Error& cause) {
   log_warning("{}", cause.what());
-  step_start_ = Clock::time_point::max();
   abandon_jobs(cause);
   launch_times_.clear();
   make_scheduler();
@@ -206,6 +196,7 @@ void StepLoop::read_letters(WaitUntil wait_until) {
     }
     letters_.swap(inbox_->letters);
   }
+  watchdog_.begin(Watchdog::Work::kUpkeep);
   while (read_letter_count_ < letters_.size()) {
     Inbox::Letter& letter = letters_[read_letter_count_];
     // A job must not be lost if this fails, and nothing else must be read twice.
@@ -257,9 +248,6 @@ void StepLoop::close(const Error& reason) {
 }
 
 void StepLoop::publish() {
-  awaiting_since_ = std::exchange(awaits_inputs_, false)
-                        ? std::min(awaiting_since_.load(), Clock::now())
-                        : Clock::time_point::max();
   if (!residency_.is_awake()) {
     state_ = EngineState::kAsleep;
   } else if (order_ == Order::kPause && !halting_) {
@@ -302,16 +290,14 @@ StepLoop::WaitUntil StepLoop::advance() {
   if (!jobs_.has_started_jobs() && scheduler_.steps_in_flight() == 0 && !is_summoned_)
     return rest();
   if (!residency_.is_awake()) return wake_for_request();
-  step_start_ = Clock::now();
-  WaitUntil wait_until;
+  watchdog_.begin(Watchdog::Work::kStep);
   try {
-    wait_until = step();
+    return step();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kUnavailable) throw;
     abandon_steps(error);
+    return std::nullopt;
   }
-  step_start_ = Clock::time_point::max();
-  return wait_until;
 }
 
 StepLoop::WaitUntil StepLoop::step() {
@@ -322,7 +308,13 @@ StepLoop::WaitUntil StepLoop::step() {
   }
   const Step& step = scheduler_.next_step(allowance);
   if (!step.memory.empty()) {
-    if (change_memory(step).was_refused) no_growth_until_ = now + kRetryMappingAfter;
+    if (change_memory(step).was_refused) {
+      // A refusal can be slow, and computing gets as much time again before the next try.
+      const Clock::time_point end = Clock::now();
+      no_growth_until_ =
+          end + std::clamp<Clock::duration>(end - now, kRetryMappingAfter, kRetryMappingWithin);
+    }
+    watchdog_.note_only_preparing();
     return std::nullopt;
   }
   if (step.has_work()) {
@@ -342,8 +334,10 @@ StepLoop::WaitUntil StepLoop::step() {
     complete_step();
     return std::nullopt;
   }
-  awaits_inputs_ = scheduler_.awaits_masks() || image_feeder_.is_busy();
-  if (awaits_inputs_) return now + kRetryMappingAfter;  // or sooner, for a letter
+  if (scheduler_.awaits_masks() || image_feeder_.is_busy()) {
+    watchdog_.note_only_preparing();
+    return now + kRetryMappingAfter;  // or sooner, for a letter
+  }
   // The plan guarantees the oldest request its memory, so someone else has taken it.
   return starve(fmt::format("memory on {} has been taken since the engine started", traits_.name),
                 kRetryMappingAfter);
@@ -473,7 +467,10 @@ void StepLoop::complete_step() {
 }
 
 void StepLoop::drain() {
-  while (scheduler_.steps_in_flight() > 0) complete_step();
+  while (scheduler_.steps_in_flight() > 0) {
+    watchdog_.begin(Watchdog::Work::kStep);
+    complete_step();
+  }
 }
 
 }  // namespace plimsoll

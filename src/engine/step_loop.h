@@ -14,6 +14,7 @@
 #include "engine/replica_chooser.h"
 #include "engine/residency.h"
 #include "engine/seat.h"
+#include "engine/watchdog.h"
 
 namespace plimsoll {
 
@@ -126,8 +127,7 @@ class StepLoop {
   Clock::time_point no_reuse_until_;   // after being asked to give back
   std::optional<Clock::time_point> starved_since_;
   bool has_logged_starving_ = false;
-  bool awaits_inputs_ = false;  // this turn found nothing to do but wait for an image or a mask
-  bool is_summoned_ = false;    // it is to wake, even with no request
+  bool is_summoned_ = false;  // it is to wake, even with no request
   int failed_wakings_ = 0;
   Clock::time_point last_work_ = Clock::now();
   bool has_caches_to_release_ = false;
@@ -135,8 +135,7 @@ class StepLoop {
   std::atomic<bool> is_told_to_halt_ = false;
   std::atomic<bool> is_stopping_ = false;
   std::atomic<EngineState> state_ = EngineState::kIdle;
-  std::atomic<Clock::time_point> step_start_ = Clock::time_point::max();
-  std::atomic<Clock::time_point> awaiting_since_ = Clock::time_point::max();
+  Watchdog watchdog_;
   EngineStats published_stats_;                // under the inbox's mutex
   std::optional<std::string> waking_problem_;  // too
   std::thread thread_;

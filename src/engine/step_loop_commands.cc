@@ -137,6 +137,7 @@ void StepLoop::resume() {
 }
 
 void StepLoop::fall_asleep() {
+  watchdog_.begin(Watchdog::Work::kFallingAsleep);
   // Destroying the runner unmaps all that the step would, and waits for the device first.
   scheduler_.suspend();
   scheduler_.record_mapping({});
@@ -149,7 +150,12 @@ void StepLoop::fall_asleep() {
 
 void StepLoop::wake() {
   state_ = EngineState::kLoading;
-  residency_.wake([this] { return is_stopping_.load(); });
+  watchdog_.begin(Watchdog::Work::kWaking);
+  // Loading asks this after each piece, so a slow disk is no stall.
+  residency_.wake([this] {
+    watchdog_.begin(Watchdog::Work::kWaking);
+    return is_stopping_.load();
+  });
   try {
     take_reserve();
   } catch (const Error&) {

@@ -86,11 +86,13 @@ ColumnBalance::ColumnBalance(const ModelSpec& model, const Safetensors& checkpoi
   }
 }
 
-void ColumnBalance::measure(std::span<Bf16> buffer) {
+void ColumnBalance::measure(std::span<Bf16> buffer, const std::function<void()>& between_feeds) {
   for (Link& link : links_) {
+    between_feeds();
     if (const std::unique_lock lock(link.mutex, std::try_to_lock); lock) measure_once(link, buffer);
   }
   for (Link& link : links_) {
+    between_feeds();
     const std::lock_guard lock(link.mutex);
     measure_once(link, buffer);
   }

@@ -5,6 +5,7 @@
 // multiplied before it is quantised, and the row that feeds it is divided by as much.
 
 #include <deque>
+#include <functional>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -21,7 +22,8 @@ class ColumnBalance {
 
   // Finds the quiet columns from a sample of rows. Threads that call it at once share the work,
   // and each returns when all is done. The result does not depend on the size of `buffer`.
-  void measure(std::span<Bf16> buffer);
+  // `between_feeds` may throw, to cancel.
+  void measure(std::span<Bf16> buffer, const std::function<void()>& between_feeds = [] {});
 
   // Changes whole rows of a tensor, as they were read. Call measure() first.
   void apply(TensorId tensor, int first_row, std::span<Bf16> values) const;

@@ -117,13 +117,16 @@ void fill_weights(Device& device, const Claim& host_claim, const ModelSpec& mode
   PieceQueue pieces(plan_copies(model, weights, checkpoint, balance, traits.staging_bytes));
 
   const auto load = [&](bool polls_for_cancellation) {
+    const auto poll = [&] {
+      if (polls_for_cancellation && is_cancelled()) {
+        fail(ErrorKind::kUnavailable, "loading was cancelled");
+      }
+    };
     try {
       const std::unique_ptr<WeightWriter> writer = device.open_writer();
-      balance.measure(writer->buffer());
+      balance.measure(writer->buffer(), poll);
       while (const std::optional<PieceQueue::Piece> piece = pieces.next()) {
-        if (polls_for_cancellation && is_cancelled()) {
-          fail(ErrorKind::kUnavailable, "loading was cancelled");
-        }
+        poll();
         piece->copy->copy_piece(piece->index, *writer);
       }
     } catch (...) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "server/gateway.h"
+#include "server/health_log.h"
 #include "server/http/http_server.h"
 #include "server/stats_log.h"
 
@@ -62,6 +63,7 @@ struct Server::Parts {
   std::optional<Router> router;
   std::optional<Gateway> gateway;
   std::optional<MetricsGate> metrics_gate;
+  std::optional<HealthLog> health_log;
   std::optional<StatsLog> stats_log;
   // Last, so that they stop first.
   std::optional<http::HttpServer> metrics_http;
@@ -95,6 +97,7 @@ void Server::start(Tenants served) {
   const Tenants& tenants = parts.tenants.emplace(std::move(served));
   Router& router = parts.router.emplace(tenants, parts.options, parts.http_metrics);
   Gateway& gateway = parts.gateway.emplace(parts.options, router, parts.http_metrics);
+  parts.health_log.emplace(tenants);
   if (parts.options.logs_stats) parts.stats_log.emplace(tenants);
   const http::ChargeFunction charge = [&tenants](int64_t bytes, std::string_view what) {
     return tenants.charge_request(bytes, what);

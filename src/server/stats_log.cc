@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
-#include <mutex>
 
 #include "base/byte_size.h"
 #include "base/log.h"
@@ -83,24 +81,20 @@ void log_period(const Tenants& tenants, const Figures& before, const Figures& no
   log_period(before.pipelines, now.pipelines, seconds, memory);
 }
 
-void log_until(const std::stop_token& stop, const Tenants& tenants, Figures before) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any alarm;
-  while (!alarm.wait_for(lock, stop, kPeriod, [&] { return stop.stop_requested(); })) {
-    try {
-      Figures now(tenants);
-      log_period(tenants, before, now);
-      before = std::move(now);
-    } catch (const std::exception& error) {
-      log_warning("a line of statistics is left out: {}", cause_of(error));
-    }
+void log_since(const Tenants& tenants, Figures& before) {
+  try {
+    Figures now(tenants);
+    log_period(tenants, before, now);
+    before = std::move(now);
+  } catch (const std::exception& error) {
+    log_warning("a line of statistics is left out: {}", cause_of(error));
   }
 }
 
 }  // namespace
 
 StatsLog::StatsLog(const Tenants& tenants)
-    : thread_(log_until, std::cref(tenants), Figures(tenants)) {}
+    : ticker_(kPeriod,
+              [&tenants, before = Figures(tenants)]() mutable { log_since(tenants, before); }) {}
 
 }  // namespace plimsoll

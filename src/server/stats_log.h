@@ -1,7 +1,6 @@
 #pragma once
 
-#include <thread>
-
+#include "base/ticker.h"
 #include "server/tenants.h"
 
 namespace plimsoll {
@@ -12,7 +11,7 @@ class StatsLog {
   explicit StatsLog(const Tenants& tenants);
 
  private:
-  std::jthread thread_;
+  Ticker ticker_;
 };
 
 }  // namespace plimsoll

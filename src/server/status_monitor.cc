@@ -4,12 +4,12 @@
 #include <atomic>
 #include <charconv>
 #include <chrono>
-#include <condition_variable>
+#include <mutex>
 #include <random>
-#include <thread>
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/ticker.h"
 #include "engine/machine.h"
 #include "memory/host_memory.h"
 #include "server/common/api_error.h"
@@ -144,22 +144,17 @@ struct Monitor::Parts {
           return served.charge_request(bytes, what);
         }) {
     sample();  // so that the history is charged before any request can fill the memory
-    thread = std::jthread([this](const std::stop_token& stop) { run_until(stop); });
+    ticker.emplace(kSamplePeriod, [this] { tick(); });
   }
 
   int64_t milliseconds() const { return (Clock::now() - start) / 1ms; }
 
-  void run_until(const std::stop_token& stop) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any alarm;
-    while (!alarm.wait_for(lock, stop, kSamplePeriod, [&] { return stop.stop_requested(); })) {
-      try {
-        sample();
-        refresh_survey();
-      } catch (const std::exception& error) {
-        log_debug("the status page lacks a sample: {}", error.what());
-      }
+  void tick() {
+    try {
+      sample();
+      refresh_survey();
+    } catch (const std::exception& error) {
+      log_debug("the status page lacks a sample: {}", error.what());
     }
   }
 
@@ -216,7 +211,7 @@ struct Monitor::Parts {
   const std::shared_ptr<Survey> survey = std::make_shared<Survey>();
   std::atomic<Clock::time_point> watched_until = start;
   Clock::time_point next_survey = start;
-  std::jthread thread;
+  std::optional<Ticker> ticker;
 };
 
 Monitor::Monitor(const Tenants& tenants, const ServerOptions& options)

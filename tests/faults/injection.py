@@ -1,4 +1,4 @@
-"""Drives the copy of the program that refuses allocations. See injector/injector.h."""
+"""Drives the copy of the program that refuses or holds up allocations. See injector/injector.h."""
 
 import mmap
 import re
@@ -6,6 +6,7 @@ import struct
 import subprocess
 
 KINDS = {"charge": 1, "mapping": 2, "thread": 3, "heap": 4, "gpu mapping": 5}
+KINDS |= {"held mapping": 6, "held unmapping": 7, "slow read": 8, "slow refusal": 9}
 HEAD = struct.Struct("iiiq")  # the armed kind, the round, ended ledgers, and the bytes left in them
 
 

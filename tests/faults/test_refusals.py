@@ -19,7 +19,7 @@ from tests.harness.repository import write_repository
 from tests.harness.server import start, wait_until
 
 NAMES_THE_CAUSE = re.compile("memory|addresses|thread", re.IGNORECASE)
-ONLY_BOOKKEEPING = re.compile("inplace<Completion|HttpMetrics::record|log_until")
+ONLY_BOOKKEEPING = re.compile("inplace<Completion|HttpMetrics::record|log_since|log_change")
 ENGINE_FLAGS = ("--max-model-len", 256, "--enable-sleep-mode", "--memory-wait", 1)
 HYBRID = {"layers": 2, "overrides": {"layer_types": ["linear_attention", "full_attention"]}}
 KINDS = [

@@ -131,12 +131,14 @@ class CudaGpu final : public Gpu {
   }
 
   std::unique_ptr<Device> open_with(ContextKind kind) override {
+    const int64_t free_before_bytes = free_bytes();
+    const auto context = std::make_shared<Context>(device_, *this, abilities_of(device_), kind);
+    std::unique_ptr<Device> device = open_cuda_device(context);
+    // Not sooner, or a scrape would hold its network thread for as long as the driver takes.
     const std::lock_guard lock(mutex_);
-    free_without_us_bytes_ = free_bytes();
-    auto context = std::make_shared<Context>(device_, *this, abilities_of(device_), kind);
     context_ = context;
-    std::unique_ptr<Device> device = open_cuda_device(std::move(context));
-    if (!nvml_) free_without_us_bytes_ = free_bytes() + device->sizing().traits().context_bytes;
+    free_without_us_bytes_ =
+        nvml_ ? free_before_bytes : free_bytes() + device->sizing().traits().context_bytes;
     return device;
   }
 

@@ -41,6 +41,7 @@ class Dispatcher {
   PipelineCounts counts(const PipelineQueue& queue) const;
   PipelineServiceStats stats() const;
   EngineState state() const;
+  double housekeeping_seconds() const { return housekeeper_.busy_seconds(); }
 
   void give_back();
   std::future<void> sleep();

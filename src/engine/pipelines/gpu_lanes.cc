@@ -136,6 +136,7 @@ class GpuLanes::Lane {
       crowded_until_ = {};
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::kInternal) throw;
+      crowded_until_ = Clock::now() + kCrowdedTime;  // the failure may have taken that long itself
       log_debug("a JPEG decoder stays closed: {}", error.what());
     }
   }

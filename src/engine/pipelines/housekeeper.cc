@@ -61,7 +61,8 @@ Housekeeper::Chores Housekeeper::choose(const Situation& situation) {
       .should_trim_heap = should_trim};
 }
 
-void Housekeeper::carry_out(const Chores& chores) const {
+void Housekeeper::carry_out(const Chores& chores) {
+  const BusyClock::Running running(clock_);
   if (chores.should_close_gpu) {
     gpu_.close();
   } else if (chores.should_open_gpu) {

@@ -4,12 +4,13 @@
 #include <optional>
 #include <vector>
 
+#include "engine/pipelines/busy_clock.h"
 #include "engine/pipelines/pipeline_gpu.h"
 
 namespace plimsoll {
 
 // Gives the pipelines' memory and GPU back when they are idle, asked to, or put to sleep.
-// The Dispatcher's mutex guards all of it but carry_out().
+// The Dispatcher's mutex guards all of it but carry_out() and busy_seconds().
 class Housekeeper {
  public:
   using Clock = std::chrono::steady_clock;
@@ -54,7 +55,8 @@ class Housekeeper {
 
   bool is_due() const;
   Chores choose(const Situation& situation);
-  void carry_out(const Chores& chores) const;
+  void carry_out(const Chores& chores);
+  double busy_seconds() const { return clock_.seconds(); }
   void finish(const Chores& chores, bool has_calls);
 
  private:
@@ -72,6 +74,7 @@ class Housekeeper {
   std::vector<std::promise<void>> sleepers_;
   Clock::time_point used_at_ = Clock::now();
   Clock::time_point chosen_at_;
+  BusyClock clock_;
 };
 
 }  // namespace plimsoll

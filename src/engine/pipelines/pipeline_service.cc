@@ -138,6 +138,11 @@ void PipelineService::grow_request_charge(Reservation& charge, int64_t bytes,
 }
 
 std::optional<std::string> PipelineService::health_problem() const {
+  if (const double seconds = parts_->dispatcher.housekeeping_seconds();
+      seconds > parts_->options.stall_seconds) {
+    return fmt::format(
+        "the pipelines have been opening their device or giving memory back for {:.0f} s", seconds);
+  }
   const double seconds =
       std::max(parts_->workers.longest_busy_seconds(), parts_->gpu.longest_busy_seconds());
   if (seconds <= parts_->options.stall_seconds) return std::nullopt;

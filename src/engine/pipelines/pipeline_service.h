@@ -75,7 +75,7 @@ struct PipelineServiceOptions {
   bool reserve = false;  // never give back
   double idle_release_seconds = 60;
   std::optional<double> sleep_after_seconds;
-  double stall_seconds = 120;  // a sample that takes longer makes health_problem() say so
+  double stall_seconds = 120;  // a longer sample or chore makes health_problem() say so
 };
 
 struct PipelineServiceStats {

@@ -22,6 +22,11 @@ extern "C" void* __libc_realloc(void* block, size_t bytes);
 
 namespace {
 
+using plimsoll::faults::is_armed;
+using plimsoll::faults::Kind;
+
+constexpr useconds_t kHoldMicroseconds = 100'000;
+
 template <typename Result>
 Result out_of_memory(Result result) {
   errno = ENOMEM;
@@ -63,8 +68,20 @@ STANDS_IN long mmap(void* address, size_t bytes, int access, int flags, int file
 }
 
 STANDS_IN int mprotect(void* address, size_t bytes, int access) {
+  while (is_armed(access != 0 ? Kind::kHeldMapping : Kind::kHeldUnmapping)) {
+    ::usleep(kHoldMicroseconds);
+  }
+  if (access != 0 && is_armed(Kind::kSlowRefusal)) {
+    ::usleep(kHoldMicroseconds);
+    return out_of_memory(-1);
+  }
   if (access != 0 && IS_REFUSED(kMapping)) return out_of_memory(-1);
   return static_cast<int>(::syscall(SYS_mprotect, address, bytes, access));
+}
+
+STANDS_IN ssize_t pread(int file, void* buffer, size_t bytes, off_t offset) {
+  if (is_armed(Kind::kSlowRead)) ::usleep(kHoldMicroseconds);
+  return ::syscall(SYS_pread64, file, buffer, bytes, offset);
 }
 
 // It maps a stack.
