@@ -443,10 +443,11 @@ StepLoop::WaitUntil StepLoop::starve(const std::string& cause, Clock::duration r
   return std::nullopt;
 }
 
-MappingReport StepLoop::change_memory(const Step& step) {
+MappingReport StepLoop::change_memory(const Step& step, Pace pace) {
   // The ledger has been repaid for what requests freed, but the heap may still hold it.
   if (traits_.is_host && !step.memory.map.empty()) trim_heap();
-  const MappingReport report = mapped_ = residency_.apply(step.memory);
+  const MappingReport report = mapped_ =
+      pace == Pace::kAtOnce ? residency_.apply(step.memory) : apply_in_pieces(step.memory);
   scheduler_.record_mapping(report);
   has_caches_to_release_ = true;
   return report;

@@ -84,7 +84,8 @@ class StepLoop {
   WaitUntil wake_for_request();
   WaitUntil fail_to_wake(const Error& cause);
   WaitUntil starve(const std::string& cause, Clock::duration retry_after);
-  MappingReport change_memory(const Step& step);
+  enum class Pace { kAtOnce, kInPieces };
+  MappingReport change_memory(const Step& step, Pace pace = Pace::kAtOnce);
   void complete_step();
   void drain();
 
@@ -95,6 +96,7 @@ class StepLoop {
   void fall_asleep();
   void wake();
   void take_reserve();
+  MappingReport apply_in_pieces(MemoryChange change);
   void set_waking_problem(std::optional<std::string> problem);
 
   bool starts_new_jobs() const;

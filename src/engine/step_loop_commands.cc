@@ -1,5 +1,9 @@
 // What other threads can tell the step loop to do, and how it sleeps and wakes.
 
+#include <algorithm>
+#include <span>
+#include <utility>
+
 #include "base/refusals.h"
 #include "engine/mask_maker.h"
 #include "engine/step_loop.h"
@@ -168,12 +172,31 @@ void StepLoop::wake() {
 void StepLoop::take_reserve() {
   if (!options_.reserve) return;
   residency_.take_eagerly();
-  const MappingReport report = change_memory(scheduler_.take_all(residency_.available_bytes()));
+  const MappingReport report =
+      change_memory(scheduler_.take_all(residency_.available_bytes()), Pace::kInPieces);
   if (report.was_out_of_memory) {
     fail(ErrorKind::kUnavailable, "--reserve cannot take the whole limit on {}; lower the limit",
          traits_.name);
   }
   residency_.keep_what_is_mapped();  // it never comes back, so requests must not count on it
+}
+
+// Filling a large limit can outlast --stall-timeout, which bounds the wait for a rank too.
+MappingReport StepLoop::apply_in_pieces(MemoryChange change) {
+  constexpr size_t kPieceSlabs = 8;
+  const std::vector<SlabId> slabs = std::exchange(change.map, {});
+  MappingReport report = residency_.apply(change);
+  for (std::span<const SlabId> rest = slabs; !rest.empty();) {
+    watchdog_.begin(Watchdog::Work::kWaking);
+    const std::span<const SlabId> piece = rest.first(std::min(rest.size(), kPieceSlabs));
+    const MappingReport more = residency_.apply({.map = {piece.begin(), piece.end()}});
+    report.mapped_slabs += more.mapped_slabs;
+    report.was_refused |= more.was_refused;
+    report.was_out_of_memory |= more.was_out_of_memory;
+    if (more.was_refused) break;
+    rest = rest.subspan(piece.size());
+  }
+  return report;
 }
 
 }  // namespace plimsoll

@@ -6,7 +6,8 @@ import struct
 import subprocess
 
 KINDS = {"charge": 1, "mapping": 2, "thread": 3, "heap": 4, "gpu mapping": 5}
-KINDS |= {"held mapping": 6, "held unmapping": 7, "slow read": 8, "slow refusal": 9}
+KINDS |= {"held mapping": 6, "held unmapping": 7}
+KINDS |= {"slow read": 8, "slow refusal": 9, "slow mapping": 10}
 HEAD = struct.Struct("iiiq")  # the armed kind, the round, ended ledgers, and the bytes left in them
 
 

@@ -11,7 +11,7 @@ from tests.faults import workloads
 from tests.faults.injection import Injector
 from tests.harness.load import random_tokens, vocabulary_size
 from tests.harness.repository import write_repository
-from tests.harness.server import plan, serve, wait_until
+from tests.harness.server import MIB, plan, serve, wait_until
 from tests.server.wire import ask
 
 STALL_SECONDS = 2
@@ -50,6 +50,22 @@ def check_hang_is_reported(server, injector, words, path, body):
     assert ask(server, "/health").status == 200
 
 
+def check_slow_waking_is_healthy(server, injector):
+    server.request("/sleep", {})
+    injector.arm()
+    started = time.monotonic()
+    statuses = set()
+    with ThreadPoolExecutor(1) as pool:
+        waking = pool.submit(server.request, "/wake_up", {})
+        while not waking.done():
+            statuses.add(ask(server, "/health").status)
+            time.sleep(0.05)
+        waking.result()
+    injector.disarm()
+    assert time.monotonic() - started > 1.2 * STALL_SECONDS, "too quick to show anything"
+    assert statuses == {200}
+
+
 def test_falling_asleep(bin_dir, tmp_path, model):
     with faulty_server(bin_dir, tmp_path, "held unmapping", model, *MODEL_FLAGS) as faulty:
         check_hang_is_reported(*faulty, "has been falling asleep", "/sleep", {})
@@ -76,21 +92,20 @@ def test_pipelines_falling_asleep(bin_dir, tmp_path):
 
 
 def test_waking_from_a_slow_disk_is_no_hang(bin_dir, tmp_path, model):
-    with (
-        faulty_server(bin_dir, tmp_path, "slow read", model, *MODEL_FLAGS) as (server, injector),
-        ThreadPoolExecutor(1) as pool,
-    ):
-        server.request("/sleep", {})
-        injector.arm()
-        started = time.monotonic()
-        waking = pool.submit(server.request, "/wake_up", {})
-        statuses = set()
-        while not waking.done():
-            statuses.add(ask(server, "/health").status)
-            time.sleep(0.05)
-        waking.result()
-        assert time.monotonic() - started > 1.2 * STALL_SECONDS, "too quick to show anything"
-    assert statuses == {200}
+    with faulty_server(bin_dir, tmp_path, "slow read", model, *MODEL_FLAGS) as faulty:
+        check_slow_waking_is_healthy(*faulty)
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_taking_a_large_reserve_is_no_hang(bin_dir, tmp_path, model, stages):
+    flags = (*MODEL_FLAGS, "--pipeline-parallel-size", stages, "--reserve")
+    flags += ("--kv-slab-size", "2MiB", "--kv-cache-memory-bytes", "80MiB")
+    with faulty_server(bin_dir, tmp_path, "slow mapping", model, *flags) as (server, injector):
+        check_slow_waking_is_healthy(server, injector)
+        # The account also holds the cache's tables, which are less than a slab.
+        slabs = [pool["accounts"]["kv_cache"] // (2 * MIB) for pool in server.memory()["pools"]]
+        assert [count for count in slabs if count > 0] == [40] * stages
+        workloads.fetch(server, "/v1/completions", PROMPT)
 
 
 def test_a_request_is_answered_when_mappings_are_slow_to_fail(bin_dir, tmp_path, model):

@@ -19,7 +19,8 @@ enum class Kind : int32_t {
   kHeldMapping,
   kHeldUnmapping,
   kSlowRead,
-  kSlowRefusal
+  kSlowRefusal,
+  kSlowMapping
 };
 
 bool is_armed(Kind kind);

@@ -75,6 +75,7 @@ STANDS_IN int mprotect(void* address, size_t bytes, int access) {
     ::usleep(kHoldMicroseconds);
     return out_of_memory(-1);
   }
+  if (access != 0 && is_armed(Kind::kSlowMapping)) ::usleep(kHoldMicroseconds);
   if (access != 0 && IS_REFUSED(kMapping)) return out_of_memory(-1);
   return static_cast<int>(::syscall(SYS_mprotect, address, bytes, access));
 }
