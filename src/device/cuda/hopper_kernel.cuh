@@ -35,6 +35,7 @@ __device__ void multiply_tiles(const HopperTask& task, HopperShared<Operands>& s
       for (int box = 0; box < Operands::kBoxes; ++box) {
         Operands::start_products(sums, shared.stages[place.stage], group, box, step > 0 || box > 0);
         wait_for_all_but_the_last_products();
+        // One lane speaks for the warp: the finished products needed every lane's reads.
         if (box == 0 && step > 0 && releases) shared.empty[last_stage].arrive_in(released_rank);
       }
       last_stage = place.stage;
