@@ -1,5 +1,5 @@
-# Instruments the project's own code as PLIMSOLL_SANITIZER says. XGrammar and generated code stay
-# as they are. With `address`, the same libraries also serve libFuzzer.
+# Instruments the project's own code as PLIMSOLL_SANITIZER says. Generated code stays as it is, and
+# with `address` so does XGrammar. The same libraries then also serve libFuzzer.
 
 if(NOT PLIMSOLL_SANITIZER MATCHES "^(address|thread)$")
   message(FATAL_ERROR "PLIMSOLL_SANITIZER is '${PLIMSOLL_SANITIZER}', and must be address or thread")
@@ -13,6 +13,8 @@ if(PLIMSOLL_SANITIZER STREQUAL "address")
   set(guide_fuzzer -fsanitize=fuzzer-no-link)
 else()
   set(sanitize -fsanitize=thread)
+  # Otherwise the guards of its static tables go unseen, and reading one looks like a race.
+  target_compile_options(xgrammar_objects PRIVATE ${sanitize})
   # That part would clash with the tests that replace operator new.
   target_link_options(plimsoll_settings INTERFACE -fno-sanitize-link-c++-runtime)
 endif()
