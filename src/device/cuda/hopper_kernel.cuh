@@ -20,8 +20,18 @@ __device__ void multiply_tiles(const HopperTask& task, HopperShared<Operands>& s
   const int steps = walk.end_step() - walk.first_step();
   const int lane = threadIdx.x % kWarpThreads;
   const bool is_paired = fetches_in_pairs(task.tiling);
-  const bool releases = lane < (is_paired ? 2 : 1);
+  // An arrival orders only its own lane's reads of the scales, so with scales every lane arrives.
+  // Otherwise one lane speaks for the warp, whose finished products needed all of its reads.
+  const bool releases = Operands::kHasGroupScales || lane < (is_paired ? 2 : 1);
   const int released_rank = is_paired ? lane : walk.rank();
+  const auto release = [&](ArrivalBarrier& empty) {
+    if constexpr (Operands::kHasGroupScales) {
+      empty.arrive();
+      if (is_paired && lane == 0) empty.arrive_in(walk.rank() ^ 1);
+    } else {
+      empty.arrive_in(released_rank);
+    }
+  };
   typename HopperShared<Operands>::Place place;
   wait_for_earlier_kernels();
   while (walk.next()) {
@@ -35,14 +45,13 @@ __device__ void multiply_tiles(const HopperTask& task, HopperShared<Operands>& s
       for (int box = 0; box < Operands::kBoxes; ++box) {
         Operands::start_products(sums, shared.stages[place.stage], group, box, step > 0 || box > 0);
         wait_for_all_but_the_last_products();
-        // One lane speaks for the warp: the finished products needed every lane's reads.
-        if (box == 0 && step > 0 && releases) shared.empty[last_stage].arrive_in(released_rank);
+        if (box == 0 && step > 0 && releases) release(shared.empty[last_stage]);
       }
       last_stage = place.stage;
       place.advance();
     }
     WarpgroupProduct<Operands::kTokens>::wait(sums);
-    if (releases) shared.empty[last_stage].arrive_in(released_rank);
+    if (releases) release(shared.empty[last_stage]);
     epilogue.store(sums);
   }
   wait_for_stored_boxes();
@@ -58,7 +67,9 @@ __global__ __launch_bounds__(kHopperThreads,
   auto& shared = *reinterpret_cast<Shared*>(hopper_shared);
   if (threadIdx.x < Shared::kStages) {
     shared.full[threadIdx.x].initialise(2 + (Operands::kHasGroupScales ? kWarpThreads : 0));
-    shared.empty[threadIdx.x].initialise(kProductWarps * (fetches_in_pairs(task.tiling) ? 2 : 1));
+    constexpr int kOwnLanes = Operands::kHasGroupScales ? kWarpThreads : 1;
+    const int lanes = fetches_in_pairs(task.tiling) ? kOwnLanes + 1 : kOwnLanes;
+    shared.empty[threadIdx.x].initialise(kProductWarps * lanes);
   }
   if (threadIdx.x == kProductThreads) {
     prefetch_description(task.weights);
